@@ -1,0 +1,34 @@
+"""What a data folder holds, before any image is read."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from uqmed.io.scan import Source
+
+SPLITS = ("train", "val", "calibration", "test")
+
+
+@dataclass(frozen=True)
+class Case:
+    """One input of a network, with whatever is known about it."""
+
+    case_id: str
+    patient_id: str
+    images: tuple[Source, ...]  # one per modality
+    labels: tuple[Source, ...] = ()  # one per rater
+    split: str | None = None
+    site: str | None = None
+    group: str | None = None  # the object that several cases show, as the slices of one nodule do
+    prediction: Path | None = None
+    position: tuple[float, float, float] | None = None  # LPS millimetres
+    problem: str | None = None  # why the case cannot be read, where the listing already shows it
+
+
+@dataclass(frozen=True)
+class Cohort:
+    """The cases of a folder, the layout that they were found in, and the files that were passed over."""
+
+    cases: tuple[Case, ...]
+    layout: str
+    skipped: tuple[Path, ...] = ()
+    notes: tuple[str, ...] = ()
