@@ -1,0 +1,24 @@
+"""Files to images and back. SimpleITK, pydicom and highdicom are imported only for the formats that need them."""
+
+from uqmed.io.finding import FoundImages, find_images, source_files
+from uqmed.io.grids import covered, resample_like
+from uqmed.io.images import read_image
+from uqmed.io.maps import write_map
+from uqmed.io.masks import mask_values, read_mask
+from uqmed.io.scan import DicomSeries, Limits, Scan, Source
+
+__all__ = [
+    "DicomSeries",
+    "FoundImages",
+    "Limits",
+    "Scan",
+    "Source",
+    "covered",
+    "find_images",
+    "mask_values",
+    "read_image",
+    "read_mask",
+    "resample_like",
+    "source_files",
+    "write_map",
+]

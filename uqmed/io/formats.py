@@ -1,0 +1,41 @@
+"""Which format a source is in."""
+
+from enum import Enum
+from pathlib import Path
+
+from uqmed.errors import InputError
+from uqmed.io.scan import DicomSeries, Source
+
+
+class Format(Enum):
+    NIFTI = (".nii", ".nii.gz", ".hdr")
+    ITK = (".nrrd", ".nhdr", ".mha", ".mhd")
+    PICTURE = (".png", ".jpg", ".jpeg", ".tif", ".tiff")
+    DICOM = (".dcm", ".dicom", ".ima")
+
+
+def format_by_name(path: Path) -> Format | None:
+    name = path.name.lower()
+    return next((candidate for candidate in Format if name.endswith(candidate.value)), None)
+
+
+def starts_like_dicom(path: Path) -> bool:
+    with path.open("rb") as file:
+        start = file.read(132)
+    # Old exports have no preamble, and begin with one of the first tags of group 2 or 8.
+    bare = len(start) == 132 and start[:2] in (b"\x02\x00", b"\x08\x00") and start[2] <= 0x16 and start[3] == 0
+    return start[128:] == b"DICM" or bare
+
+
+def format_of(source: Source) -> Format:
+    if isinstance(source, DicomSeries) or source.is_dir():
+        return Format.DICOM
+    if source.stat().st_size == 0:
+        raise InputError(f"{source} is empty. Copy or export it again.")
+    if named := format_by_name(source):
+        return named
+    if starts_like_dicom(source):
+        return Format.DICOM
+    raise InputError(
+        f"{source} is in no known image format. Convert it to DICOM, NIfTI, NRRD, MetaImage, PNG, JPEG or TIFF."
+    )

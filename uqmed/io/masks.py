@@ -1,0 +1,93 @@
+"""Reading labels onto the grid of their image."""
+
+from pathlib import Path
+
+import numpy as np
+
+from uqmed.errors import InputError
+from uqmed.io.formats import Format, format_of
+from uqmed.io.grids import is_same_grid, place_on_lattice
+from uqmed.io.images import read_stored
+from uqmed.io.labels import picture_labels, to_classes
+from uqmed.io.pictures import read_picture
+from uqmed.io.refusals import check_affine, describe, reading, size_text
+from uqmed.io.scan import Limits, Scan, Source
+
+
+def read_mask(source: Source, like: Scan, classes: int, limits: Limits = Limits()) -> np.ndarray:
+    """Read a uint8 label map of shape ``like.shape``, or raise ``InputError``.
+
+    ``classes`` counts the background. A mask is flipped and permuted to fit its image, but never interpolated.
+    """
+    with reading(source):
+        if structures := _structure_file(source):
+            from uqmed.io.dicom.structures import read_structures
+
+            values = read_structures(structures, like, limits)
+        else:
+            mask, may_be_cropped = _read_label_image(source, limits)
+            values = _fit(source, mask, like, may_be_cropped)
+        return to_classes(source, values, classes)
+
+
+def mask_values(source: Source, limits: Limits = Limits()) -> list[float]:
+    """The distinct label values of a mask, in rising order, before they are matched to classes."""
+    with reading(source):
+        if structures := _structure_file(source):
+            from uqmed.io.dicom.structures import structure_values
+
+            return structure_values(structures, limits)
+        return np.unique(_read_label_image(source, limits)[0].array).astype(float).tolist()
+
+
+def _structure_file(source: Source) -> Path | None:
+    if format_of(source) is not Format.DICOM:
+        return None
+    from uqmed.io.dicom.grouping import structure_file
+
+    return structure_file(source)
+
+
+def _read_label_image(source: Source, limits: Limits) -> tuple[Scan, bool]:
+    """Return a one-channel label image, and whether its format crops it to what was drawn."""
+    kind = format_of(source)
+    if isinstance(source, Path) and kind is Format.PICTURE:
+        return Scan(picture_labels(source, read_picture(source, limits))[None], np.eye(4)), False
+    if isinstance(source, Path) and kind is Format.ITK:
+        from uqmed.io.itk import read_itk_labels
+
+        mask, may_be_cropped = read_itk_labels(source, limits)
+        check_affine(source, mask.affine)
+    else:
+        mask, may_be_cropped = read_stored(source, limits), False
+    if len(mask.array) > 1:
+        raise InputError(f"{describe(source)} has {len(mask.array)} channels. Save the labels as one map of classes.")
+    return mask, may_be_cropped
+
+
+def _fit(source: Source, mask: Scan, like: Scan, may_be_cropped: bool) -> np.ndarray:
+    if is_same_grid(mask, like):
+        return mask.array[0]
+    placement = None if mask.is_picture or like.is_picture else place_on_lattice(mask, like)
+    if placement and placement.fills(like.shape):
+        return placement.array[0]
+    if may_be_cropped and not like.is_picture and not mask.array.any():
+        return np.zeros(like.shape, np.uint8)  # Slicer saves an empty segmentation as one voxel, anywhere
+    if placement and may_be_cropped:
+        region, part = placement.overlap(like.shape)
+        if np.count_nonzero(part) == np.count_nonzero(mask.array):
+            values = np.zeros(like.shape, part.dtype)
+            values[region] = part[0]
+            return values
+    raise InputError(
+        f"{describe(source)} {_mismatch(mask, like)}. "
+        "Check that the two belong together, or export the mask on the image's grid."
+    )
+
+
+def _mismatch(mask: Scan, like: Scan) -> str:
+    if mask.is_picture or sorted(mask.shape) != sorted(like.shape):
+        return f"has the size {size_text(mask.shape)} and does not fit its image of {size_text(like.shape)}"
+    centres = [scan.affine @ (*(np.array(scan.shape) - 1) / 2, 1) for scan in (mask, like)]
+    distance = np.linalg.norm(centres[0] - centres[1])
+    return f"has another origin, spacing or orientation than its image (their centres are {distance:.3g} mm apart)"

@@ -1,0 +1,106 @@
+"""NIfTI 1 and 2."""
+
+import gzip
+import logging
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from numpy.lib.recfunctions import structured_to_unstructured
+
+from uqmed.errors import InputError
+from uqmed.io.refusals import check_voxels, size_text
+from uqmed.io.scan import Limits, Scan
+
+logger = logging.getLogger(__name__)
+
+MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the codes for metre and micron
+LONGEST_NIFTI1_AXIS = 32767
+
+
+def read_nifti(path: Path, limits: Limits) -> Scan:
+    """Read the values in their stored type. Skipping ``nibabel.load`` halves the time for a small file."""
+    with _open(path) as file:
+        header = _parse_header(path, file.read(nibabel.Nifti2Header.sizeof_hdr))
+    shape = header.get_data_shape()
+    check_voxels(path, shape, limits)
+    if sum(length > 1 for length in shape[3:]) > 1:
+        raise InputError(f"{path} has the axes {size_text(shape)}. Save three of space and at most one of channels.")
+    if header.get_data_dtype().kind == "c":
+        raise InputError(f"{path} holds complex numbers. Save their magnitude.")
+    with _open(nifti_files(path)[-1]) as file:
+        array = header.data_from_fileobj(file)
+        file.read(1)  # gzip compares its checksum only on reaching the end
+    if array.dtype.names:
+        array = structured_to_unstructured(array)[..., :3]
+    space = (*shape, 1, 1)[:3]
+    return Scan(np.moveaxis(array.reshape(*space, -1), -1, 0), _affine(path, header, space))
+
+
+def nifti_files(path: Path) -> list[Path]:
+    """The header's file, then the data's where that is another."""
+    if path.suffix.lower() == ".hdr":
+        return [path, path.with_suffix(".IMG" if path.suffix.isupper() else ".img")]
+    return [path]
+
+
+def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray) -> None:
+    data = array[0] if len(array) == 1 else np.moveaxis(array, 0, -1)
+    kind = nibabel.Nifti1Image if max(data.shape) <= LONGEST_NIFTI1_AXIS else nibabel.Nifti2Image
+    image = kind(data, affine, dtype=data.dtype)
+    directions = affine[:3, :3] / np.linalg.norm(affine[:3, :3], axis=0)
+    is_sheared = not np.allclose(directions.T @ directions, np.eye(3), atol=1e-4)
+    image.set_sform(affine, code="scanner")
+    # A qform cannot hold shear, and a viewer that trusted it would misplace the map.
+    image.set_qform(affine, code="unknown" if is_sheared else "scanner")
+    image.header.set_xyzt_units("mm")
+    image.to_filename(path)  # nibabel writes slice by slice, at gzip's fastest level
+
+
+def _open(path: Path) -> Any:
+    with path.open("rb") as file:
+        is_compressed = file.read(3) == b"\x1f\x8b\x08" and path.suffix.lower() != ".img"
+    return gzip.open(path) if is_compressed else path.open("rb")
+
+
+def _parse_header(path: Path, start: bytes) -> nibabel.Nifti1Header:
+    kind = nibabel.Nifti2Header if start[4:7] in (b"n+2", b"ni2") else nibabel.Nifti1Header
+    header = kind(start[: kind.sizeof_hdr], check=False)
+    is_pair = len(nifti_files(path)) == 2
+    if header["magic"].item() != (kind.pair_magic if is_pair else kind.single_magic):
+        raise InputError(f"{path} has no NIfTI header. Export it again as NIfTI.")
+    if not is_pair:
+        header.set_data_offset(max(header.get_data_offset(), kind.single_vox_offset))
+    header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1  # many writers leave the handedness at 0
+    return header
+
+
+def _affine(path: Path, header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> np.ndarray:
+    spacing = header["pixdim"][1:4]
+    spacing[:] = np.abs(spacing)
+    spacing[(spacing == 0) & (np.array(shape) == 1)] = 1
+    affine = header.get_best_affine()
+    if header["sform_code"]:
+        if shape[2] == 1 and not affine[:3, 2].any():
+            normal = np.cross(affine[:3, 0], affine[:3, 1])
+            affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
+        if _contradicts_sform(header, affine, shape):
+            logger.warning("%s: the qform or pixdim disagrees with the sform. The sform is used.", path)
+    elif not header["qform_code"]:
+        logger.warning("%s has neither sform nor qform, so its orientation is a guess.", path)
+    affine[:3] *= MILLIMETRES_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    return affine
+
+
+def _contradicts_sform(header: nibabel.Nifti1Header, sform: np.ndarray, shape: tuple[int, ...]) -> bool:
+    spacing = np.linalg.norm(sform[:3, :3], axis=0)
+    if (np.abs(spacing - header["pixdim"][1:4]) > 0.01 * spacing).any():
+        return True
+    if not header["qform_code"]:
+        return False
+    try:
+        qform = header.get_qform()
+    except ValueError:  # its quaternion is no rotation
+        return True
+    return bool((np.abs(qform - sform) @ (*shape, 1)).max() > spacing.min() / 2)
