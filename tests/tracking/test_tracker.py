@@ -150,3 +150,13 @@ def test_jobs_of_one_name_get_a_run_each(output_dir, read_store):
 def test_logging_outside_the_block_is_an_error(output_dir):
     with pytest.raises(RuntimeError, match="with"):
         Tracker(output_dir, run_name="job").log_metrics({"loss": 1.0})
+
+
+def test_other_experiments_in_the_database_keep_their_location(output_dir, tmp_path, read_store):
+    client, theirs = read_store(output_dir).client, (tmp_path / "mlflow_artifacts").as_uri()
+    run = client.create_run(client.create_experiment("theirs", theirs))
+    with Tracker(output_dir, run_name="job"):
+        pass
+
+    assert client.get_experiment_by_name("theirs").artifact_location == theirs
+    assert client.get_run(run.info.run_id).info.artifact_uri == run.info.artifact_uri

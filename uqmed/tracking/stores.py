@@ -18,7 +18,8 @@ from uqmed.tracking.privacy import without_credentials
 
 T = TypeVar("T")
 
-ARTIFACT_FOLDER = "mlflow_artifacts"
+# A name of our own, by which relocation tells our runs from others in a shared database.
+ARTIFACT_FOLDER = "uqmed_artifacts"
 LOCK_FOLDER = ".mlflow_locks"
 SLOWEST_UPLOAD_BYTES_PER_SECOND = 1e6
 
