@@ -19,12 +19,12 @@ def format_by_name(path: Path) -> Format | None:
     return next((candidate for candidate in Format if name.endswith(candidate.value)), None)
 
 
-def starts_like_dicom(path: Path) -> bool:
+def starts_like_dicom(path: Path, *, needs_preamble: bool = False) -> bool:
     with path.open("rb") as file:
         start = file.read(132)
     # Old exports have no preamble, and begin with one of the first tags of group 2 or 8.
     bare = len(start) == 132 and start[:2] in (b"\x02\x00", b"\x08\x00") and start[2] <= 0x16 and start[3] == 0
-    return start[128:] == b"DICM" or bare
+    return start[128:] == b"DICM" or (bare and not needs_preamble)
 
 
 def format_of(source: Source) -> Format:

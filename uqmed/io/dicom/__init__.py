@@ -1,0 +1,1 @@
+"""DICOM in: images, SEG and RTSTRUCT. Importing any module here imports pydicom."""

@@ -1,0 +1,82 @@
+"""Opening DICOM files without letting their tags reach a log."""
+
+import logging
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+import pydicom
+from pydicom import Dataset
+from pydicom.pixels import get_decoder, iter_pixels
+from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
+
+from uqmed.errors import InputError
+
+LIBRARY_LOGGERS = ("pydicom", "highdicom")
+
+
+@contextmanager
+def discreetly() -> Iterator[None]:
+    """Silence pydicom and highdicom, whose warnings and log lines quote names and UIDs."""
+    levels = {logger: logger.level for logger in map(logging.getLogger, LIBRARY_LOGGERS)}
+    for logger in levels:
+        logger.setLevel(logging.CRITICAL)
+    try:
+        with warnings.catch_warnings(action="ignore"), pydicom.config.disable_value_validation():
+            yield
+    finally:
+        for logger, level in levels.items():
+            logger.setLevel(level)
+
+
+def read_header(path: Path) -> Dataset:
+    return pydicom.dcmread(path, stop_before_pixels=True, force=True)
+
+
+def frame_count(header: Dataset) -> int:
+    return int(header.get("NumberOfFrames") or 1)
+
+
+def claimed_shape(header: Dataset) -> tuple[int, int, int]:
+    return int(header.Columns), int(header.Rows), frame_count(header)
+
+
+def functional_group(header: Dataset, frame: int, keyword: str) -> Dataset:
+    """The item that describes one frame. Classic images hold the same attributes in the header itself."""
+    for groups, index in (("PerFrameFunctionalGroupsSequence", frame), ("SharedFunctionalGroupsSequence", 0)):
+        if (items := header.get(groups)) and (group := items[index].get(keyword)):
+            return group[0]
+    return header
+
+
+def stored_frames(path: Path) -> Iterator[np.ndarray]:
+    """Yield each frame's stored values as (row, column) or (row, column, sample)."""
+    dataset = pydicom.dcmread(path, force=True)
+    if "TransferSyntaxUID" not in dataset.file_meta:  # files without a preamble do not state it
+        is_implicit = dataset.original_encoding[0]
+        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
+    _check_decodable(path, dataset)
+    count = 0
+    for count, frame in enumerate(iter_pixels(dataset), start=1):
+        if count > frame_count(dataset):
+            break
+        yield frame
+    if count != frame_count(dataset):
+        raise InputError(f"{path} does not hold the {frame_count(dataset)} frames that it claims. Export it again.")
+
+
+def _check_decodable(path: Path, dataset: Dataset) -> None:
+    syntax = dataset.file_meta.TransferSyntaxUID
+    try:
+        is_available = get_decoder(syntax).is_available
+    except NotImplementedError:
+        is_available = False
+    if not is_available:
+        raise InputError(f"{path} is compressed in a way that no installed decoder reads. Export it uncompressed.")
+    if not syntax.is_compressed and "PixelData" in dataset:
+        # pydicom would drop the surplus, and a wrong row length shears the image.
+        bits = np.prod(claimed_shape(dataset)) * dataset.SamplesPerPixel * dataset.BitsAllocated
+        if len(dataset.PixelData) > bits / 8 + dataset.Rows + 2:
+            raise InputError(f"{path} holds more pixels than its header describes. Export it again.")

@@ -1,0 +1,128 @@
+"""Where the frames of DICOM files lie, and the regular grid that they form."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+
+from uqmed.errors import InputError
+from uqmed.io.dicom.datasets import frame_count, functional_group
+from uqmed.io.grids import LPS_TO_RAS
+from uqmed.io.refusals import describe
+from uqmed.io.scan import Source
+
+POSITION_TOLERANCE = 0.1  # voxels: scanners round their positions, while a missing slice shifts one by a half or more
+SAME_POSITION = 0.001  # mm
+
+
+@dataclass(frozen=True)
+class Frame:
+    """One slice, in LPS millimetres."""
+
+    path: Path
+    header: Dataset
+    index: int
+    position: np.ndarray
+    axes: np.ndarray  # (3, 2): the steps to the next column and to the next row
+
+    @property
+    def normal(self) -> np.ndarray:
+        normal = np.cross(*self.axes.T)
+        return normal / np.linalg.norm(normal)
+
+    @property
+    def thickness(self) -> float:
+        measures = self.group("PixelMeasuresSequence")
+        return abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1))
+
+    def group(self, keyword: str) -> Dataset:
+        return functional_group(self.header, self.index, keyword)
+
+    def affine(self, step: np.ndarray) -> np.ndarray:
+        """From (column, row, slice) to RAS, for a stack that starts at this frame."""
+        affine = np.eye(4)
+        affine[:3] = np.column_stack([self.axes, step, self.position])
+        return LPS_TO_RAS @ affine
+
+
+def locate_frames(path: Path, header: Dataset) -> list[Frame]:
+    if "MOSAIC" in (header.get("ImageType") or ()):
+        raise InputError(f"{path} is a mosaic of many slices in one frame. Convert it to NIfTI first.")
+    if frame_count(header) > 1 and "PerFrameFunctionalGroupsSequence" not in header:
+        raise InputError(
+            f"{path} has {frame_count(header)} frames but no position for each. Convert it to NIfTI first."
+        )
+    return [_locate(path, header, index) for index in range(frame_count(header))]
+
+
+def stack_frames(source: Source, frames: list[Frame]) -> tuple[list[Frame], np.ndarray]:
+    """Order the frames in space and return them with their affine. A tilted gantry gives a sheared one."""
+    _check_parallel(source, frames)
+    normal = frames[0].normal
+    frames = sorted(frames, key=lambda frame: frame.position @ normal)
+    first = frames[0]
+    if len(frames) == 1:
+        return frames, first.affine(normal * first.thickness)
+    offsets = np.array([frame.position for frame in frames]) - first.position
+    heights = offsets @ normal
+    if (np.diff(heights) < SAME_POSITION).any():
+        raise InputError(
+            f"{describe(source)} has several images at one position, such as echoes, phases or copies. "
+            "Export one volume a series."
+        )
+    # Rounding alone must not give a shear, which many programs refuse.
+    for step in (normal * heights[-1] / (len(frames) - 1), offsets[-1] / (len(frames) - 1)):
+        indices = np.linalg.solve(np.column_stack([first.axes, step]), offsets.T)
+        if np.abs(indices[2] - np.arange(len(frames))).max() > POSITION_TOLERANCE:
+            raise InputError(_name_gap(source, frames, np.diff(heights)))
+        if np.abs(indices[:2]).max() <= POSITION_TOLERANCE:
+            return frames, first.affine(step)
+    raise InputError(f"{describe(source)} has slices that are shifted against each other. Resample it to one grid.")
+
+
+def _locate(path: Path, header: Dataset, index: int) -> Frame:
+    def numbers(group: str, keyword: str, count: int) -> np.ndarray:
+        values = np.array(functional_group(header, index, group).get(keyword) or (), float)
+        if values.shape != (count,) or not np.isfinite(values).all():
+            raise InputError(f"{path} has no valid {keyword}, so its pixels have no place. Export it again.")
+        return values
+
+    position = numbers("PlanePositionSequence", "ImagePositionPatient", 3)
+    directions = numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6).reshape(2, 3).T
+    spacing = numbers("PixelMeasuresSequence", "PixelSpacing", 2)[::-1]
+    left, lengths, right = np.linalg.svd(directions, full_matrices=False)
+    if np.abs(lengths - 1).max() > 0.01 or spacing.min() <= 0:
+        raise InputError(f"{path} has an impossible ImageOrientationPatient or PixelSpacing. Export it again.")
+    is_rounded = np.abs(lengths - 1).max() > 1e-9
+    return Frame(path, header, index, position, (left @ right if is_rounded else directions) * spacing)
+
+
+def _check_parallel(source: Source, frames: list[Frame]) -> None:
+    first = frames[0]
+    size = first.header.Columns, first.header.Rows
+    tolerance = POSITION_TOLERANCE * np.linalg.norm(first.axes, axis=0).min()
+    for frame in frames:
+        if (frame.header.Columns, frame.header.Rows) != size:
+            difference = "sizes"
+        elif (np.abs(frame.axes - first.axes) @ size).max() > tolerance:
+            difference = "orientations or pixel spacings"
+        elif frame.header.get("FrameOfReferenceUID") != first.header.get("FrameOfReferenceUID"):
+            difference = "frames of reference"
+        else:
+            continue
+        raise InputError(
+            f"{describe(source)} mixes slices of different {difference}, as in {frame.path.name}. "
+            "Export one volume a series."
+        )
+
+
+def _name_gap(source: Source, frames: list[Frame], distances: np.ndarray) -> str:
+    usual = np.quantile(distances, 0.5, method="lower")
+    worst = int(np.abs(distances - usual).argmax())
+    before, after = frames[worst], frames[worst + 1]
+    files = "" if before.path == after.path else f" ({before.path.name} and {after.path.name})"
+    return (
+        f"{describe(source)} has a gap of {distances[worst]:.3g} mm between slices {worst + 1} and {worst + 2}{files}, "
+        f"while others are {usual:.3g} mm apart. Export the missing slices, or resample it to even spacing."
+    )

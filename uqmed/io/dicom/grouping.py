@@ -1,0 +1,156 @@
+"""Sorting DICOM files into series."""
+
+import filecmp
+from collections import defaultdict
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from pydicom import uid
+
+from uqmed.errors import InputError
+from uqmed.io.dicom.datasets import discreetly, frame_count, read_header
+from uqmed.io.refusals import reading
+from uqmed.io.scan import DicomSeries, Source
+from uqmed.io.tree import list_tree
+
+TOMOGRAPHIC = ("CT", "MR", "PT")  # modalities whose images always have a position
+LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
+STRUCTURE_CLASSES = (uid.SegmentationStorage, LABEL_MAP_SEGMENTATION, uid.RTStructureSetStorage)
+
+
+@dataclass(frozen=True)
+class Instance:
+    """As much of a file's header as grouping needs."""
+
+    path: Path
+    series_uid: str
+    patient_id: str
+    modality: str
+    instance_uid: str
+    sop_class: uid.UID
+    has_pixels: bool
+    is_slice: bool
+    is_multi_frame: bool
+    is_localizer: bool
+
+    @property
+    def is_structure(self) -> bool:
+        return self.sop_class in STRUCTURE_CLASSES or self.modality in ("SEG", "RTSTRUCT")
+
+    @property
+    def is_stray(self) -> bool:
+        """Whether it is known to be something else than a scan. A damaged file is not known to be anything."""
+        if self.is_structure:
+            return True
+        if self.sop_class.type == "SOP Class":
+            return "Image Storage" not in self.sop_class.name
+        return self.sop_class.is_private and bool(self.series_uid) and not self.has_pixels
+
+
+def group_series(paths: Iterable[Path]) -> tuple[list[DicomSeries], list[Path], list[tuple[Path, str]]]:
+    """Return the series, the strays, and the files that are too damaged to tell, each with its cause."""
+    groups: dict[object, list[Instance]] = defaultdict(list)
+    skipped, broken = [], []
+    for path in sorted(paths):
+        try:
+            instance = _read_instance(path)
+        except InputError as error:
+            broken.append((path, str(error)))
+            continue
+        if instance.is_stray:
+            skipped.append(path)
+        elif not instance.series_uid:
+            broken.append((path, _damage(path)))
+        elif instance.has_pixels and not instance.is_slice and instance.modality not in TOMOGRAPHIC:
+            groups[path].append(instance)  # each radiograph or photograph stands alone
+        else:
+            groups[instance.series_uid, instance.patient_id].append(instance)
+    series = []
+    for members in groups.values():
+        if not any(member.has_pixels for member in members):
+            broken += [(member.path, _damage(member.path)) for member in members]
+            continue
+        kept = _without_extras(members)
+        skipped += {member.path for member in members} - {member.path for member in kept}
+        series.append(_as_series(kept))
+    return series, skipped, broken
+
+
+def series_at(source: Source) -> DicomSeries:
+    """The one series of a folder, or the series that a file forms with its neighbours."""
+    if isinstance(source, DicomSeries):
+        return source
+    if source.is_dir():
+        tree = list_tree(source)
+        series, _, broken = group_series(tree.dicom_files)
+        broken += tree.unlisted
+    else:
+        instance = _read_instance(source)
+        if instance.is_structure or (instance.is_stray and not instance.has_pixels):
+            kind = "a set of structures" if instance.is_structure else "a DICOM object"
+            raise InputError(f"{source} is {kind}, not an image. Name the scan that it belongs to.")
+        if instance.is_stray or instance.is_multi_frame or (instance.has_pixels and not instance.is_slice):
+            return _as_series([instance])
+        neighbours = list_tree(source.parent, recursive=False).dicom_files
+        candidates, _, broken = group_series({source, *neighbours})
+        identity = instance.series_uid, instance.patient_id
+        series = [candidate for candidate in candidates if (candidate.series_uid, candidate.patient_id) == identity]
+    if broken:  # it may be the first or last slice, which would leave no gap
+        raise InputError(broken[0][1])
+    if not series:
+        raise InputError(f"{source} holds no DICOM series. Name an image file, or the folder of one series.")
+    if len(series) > 1:
+        raise InputError(
+            f"{source} holds {len(series)} DICOM series. Name the folder, or one file, of a single series."
+        )
+    return series[0]
+
+
+def structure_file(source: Source) -> Path | None:
+    """The SEG or RTSTRUCT file that a source is, or that a folder holds as its only DICOM file."""
+    if isinstance(source, DicomSeries):
+        paths = list(source.files)
+    elif source.is_dir():
+        paths = list_tree(source).dicom_files
+    else:
+        paths = [source]
+    return paths[0] if len(paths) == 1 and _read_instance(paths[0]).is_structure else None
+
+
+def _read_instance(path: Path) -> Instance:
+    with reading(path), discreetly():
+        header = read_header(path)
+        sop_class = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID") or ""
+        return Instance(
+            path=path,
+            series_uid=str(header.get("SeriesInstanceUID") or ""),
+            patient_id=str(header.get("PatientID") or ""),
+            modality=str(header.get("Modality") or ""),
+            instance_uid=str(header.get("SOPInstanceUID") or ""),
+            sop_class=uid.UID(sop_class),
+            has_pixels="Rows" in header,
+            is_slice="ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header,
+            is_multi_frame=frame_count(header) > 1,
+            is_localizer="LOCALIZER" in (header.get("ImageType") or ()),
+        )
+
+
+def _without_extras(members: list[Instance]) -> list[Instance]:
+    """Drop the second copy of a file, and the overview that some scanners put into a series."""
+    firsts: dict[str, Instance] = {}
+    kept = []
+    for member in [member for member in members if not member.is_localizer] or members:
+        first = firsts.setdefault(member.instance_uid, member)
+        if first is member or not filecmp.cmp(first.path, member.path, shallow=False):
+            kept.append(member)
+    return kept
+
+
+def _as_series(members: list[Instance]) -> DicomSeries:
+    first = members[0]
+    return DicomSeries(tuple(member.path for member in members), first.series_uid, first.patient_id, first.modality)
+
+
+def _damage(path: Path) -> str:
+    return f"{path} is truncated or damaged, so a DICOM series may lack a slice. Export it again, or remove it."

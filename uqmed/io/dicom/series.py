@@ -1,0 +1,90 @@
+"""Reading a DICOM series as one image."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+from pydicom import Dataset
+from pydicom.pixels import apply_color_lut, apply_modality_lut
+from pydicom.uid import ParametricMapStorage
+
+from uqmed.io.dicom.datasets import claimed_shape, discreetly, frame_count, functional_group, read_header, stored_frames
+from uqmed.io.dicom.geometry import Frame, locate_frames, stack_frames
+from uqmed.io.dicom.grouping import TOMOGRAPHIC, series_at
+from uqmed.io.refusals import check_pixels, check_voxels, reading
+from uqmed.io.scan import DicomSeries, Limits, Scan, Source
+
+
+def read_series(source: Source, limits: Limits) -> Scan:
+    """Read a volume with the axes (column, row, slice), or a radiograph or photograph as a picture."""
+    series = series_at(source)
+    with discreetly():
+        headers = _read_headers(series)
+        path, first = next(iter(headers.items()))
+        channels = 3 if first.get("PhotometricInterpretation") == "PALETTE COLOR" else first.SamplesPerPixel
+        if len(headers) == 1 and _is_picture(first):
+            check_pixels(path, claimed_shape(first)[:2], limits)
+            check_voxels(path, (*claimed_shape(first)[:2], channels), limits)
+            return _read_picture(path, first)
+        shape = (first.Columns, first.Rows, sum(map(frame_count, headers.values())))
+        check_voxels(series, shape if channels == 1 else (*shape, channels), limits)
+        frames, affine = _stack(series, headers)
+        slots = {(frame.path, frame.index): k for k, frame in enumerate(frames)}
+        # Whole slices are copied in, as writing across the last axis is several times slower.
+        array = np.empty((channels, *shape[::-1]), np.float32)
+        for path, header in headers.items():
+            with reading(path):
+                for index, values in enumerate(_real_frames(path, header)):
+                    array[:, slots[path, index]] = values
+    return Scan(array.transpose(0, 3, 2, 1), affine, series)
+
+
+def series_grid(series: DicomSeries) -> tuple[list[Frame], np.ndarray]:
+    """The frames in the order of the volume's last axis, and its affine."""
+    with reading(series), discreetly():
+        return _stack(series, _read_headers(series))
+
+
+def _read_headers(series: DicomSeries) -> dict[Path, Dataset]:
+    headers = {}
+    for path in series.files:
+        with reading(path):
+            headers[path] = read_header(path)
+            claimed_shape(headers[path])  # a header that was cut short fails here, under its own name
+    return headers
+
+
+def _stack(series: DicomSeries, headers: dict[Path, Dataset]) -> tuple[list[Frame], np.ndarray]:
+    return stack_frames(series, [frame for path, header in headers.items() for frame in locate_frames(path, header)])
+
+
+def _is_picture(header: Dataset) -> bool:
+    has_place = header.get("ImagePositionPatient") or header.get("PerFrameFunctionalGroupsSequence")
+    return frame_count(header) == 1 and not has_place and header.get("Modality") not in TOMOGRAPHIC
+
+
+def _read_picture(path: Path, header: Dataset) -> Scan:
+    (values,) = _real_frames(path, header)
+    if header.PhotometricInterpretation == "MONOCHROME1":  # a viewer shows the lowest value as white
+        highest = 2**header.BitsStored - 1 if header.PixelRepresentation == 0 else -1
+        values = _rescale(np.array([0, highest]), header).sum() - values.astype(np.float32)
+    return Scan(values, np.eye(4))
+
+
+def _real_frames(path: Path, header: Dataset) -> Iterator[np.ndarray]:
+    """Yield (channel, row, column) in the modality's own units."""
+    for index, stored in enumerate(stored_frames(path)):
+        mapping = functional_group(header, index, "RealWorldValueMappingSequence")
+        if header.PhotometricInterpretation == "PALETTE COLOR":
+            values = apply_color_lut(stored, header)[..., :3]
+        elif header.get("SOPClassUID") == ParametricMapStorage and "RealWorldValueSlope" in mapping:
+            values = stored * mapping.RealWorldValueSlope + mapping.RealWorldValueIntercept
+        else:
+            values = _rescale(stored, functional_group(header, index, "PixelValueTransformationSequence"))
+        yield np.moveaxis(np.atleast_3d(values), -1, 0)
+
+
+def _rescale(stored: np.ndarray, group: Dataset) -> np.ndarray:
+    if group.get("ModalityLUTSequence"):
+        return apply_modality_lut(stored, group)
+    return stored * float(group.get("RescaleSlope") or 1) + float(group.get("RescaleIntercept") or 0)

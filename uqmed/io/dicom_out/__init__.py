@@ -1,0 +1,7 @@
+"""DICOM out: objects that join the study and frame of reference of the series that they were computed from."""
+
+from uqmed.io.dicom_out.parametric_map import write_parametric_map
+from uqmed.io.dicom_out.segmentation import write_segmentation
+from uqmed.io.dicom_out.synthetic_mr import write_synthetic_mr
+
+__all__ = ["write_parametric_map", "write_segmentation", "write_synthetic_mr"]

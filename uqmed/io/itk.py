@@ -1,0 +1,71 @@
+"""NRRD and MetaImage, through SimpleITK."""
+
+import re
+from pathlib import Path
+
+import numpy as np
+import SimpleITK as sitk
+
+from uqmed.errors import InputError
+from uqmed.io.detached import data_files, header_text
+from uqmed.io.grids import LPS_TO_RAS
+from uqmed.io.labels import merge_segments
+from uqmed.io.refusals import check_voxels, size_text
+from uqmed.io.scan import Limits, Scan
+
+MILLIMETRES_PER_UNIT = {"m": 1000.0, "cm": 10.0, "um": 0.001, "µm": 0.001, "micron": 0.001, "microns": 0.001}
+
+
+def read_itk(path: Path, limits: Limits) -> Scan:
+    return _read(path, limits)[0]
+
+
+def read_itk_labels(path: Path, limits: Limits) -> tuple[Scan, bool]:
+    """Return the labels, and whether they are a Slicer segmentation, which may be cropped."""
+    scan, fields = _read(path, limits)
+    if not path.name.lower().endswith(".seg.nrrd") and not any(key.startswith("Segment0_") for key in fields):
+        return scan, False
+    numbers = sorted(int(match[1]) for key in fields if (match := re.fullmatch(r"Segment(\d+)_ID", key)))
+    if len(scan.array) == 1 or not numbers:
+        return scan, True
+    # Older files give each segment a layer of its own, without saying so.
+    layers = [int(fields.get(f"Segment{number}_Layer", number)) for number in numbers]
+    values = [int(fields.get(f"Segment{number}_LabelValue", 1)) for number in numbers]
+    # Label values may start again in each layer, and then only the order tells the segments apart.
+    labels = values if len(set(values)) == len(values) else range(1, len(values) + 1)
+    masks = (scan.array[layer] == value for layer, value in zip(layers, values, strict=True))
+    return Scan(merge_segments(path, scan.shape, zip(labels, masks, strict=True))[None], scan.affine), True
+
+
+def _read(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:
+    for data_file in data_files(path):
+        data_file.stat()  # so that the message names the file that is missing
+    is_nrrd = path.suffix.lower() in (".nrrd", ".nhdr")
+    reader = sitk.ImageFileReader()
+    reader.SetImageIO("NrrdImageIO" if is_nrrd else "MetaImageIO")
+    reader.SetFileName(str(path))
+    reader.ReadImageInformation()
+    size, components = reader.GetSize(), reader.GetNumberOfComponents()
+    check_voxels(path, size if components == 1 else (*size, components), limits)
+    if sum(length > 1 for length in (*size[3:], components)) > 1:
+        raise InputError(f"{path} has the axes {size_text(size)}. Save three of space and at most one of channels.")
+    image = reader.Execute()
+    stored = sitk.GetArrayFromImage(image)
+    if stored.dtype.kind == "c":
+        raise InputError(f"{path} holds complex numbers. Save their magnitude.")
+    array = stored.reshape(-1, *(*size, 1)[:3][::-1], components).transpose(0, 4, 3, 2, 1)
+    affine = _affine(image)
+    if is_nrrd and (unit := re.search(r'^space units: *"(.*?)"', header_text(path), re.MULTILINE)):
+        affine[:3] *= MILLIMETRES_PER_UNIT.get(unit[1], 1.0)
+    fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
+    return Scan(array.reshape(-1, *array.shape[2:]), affine), fields
+
+
+def _affine(image: sitk.Image) -> np.ndarray:
+    dimension = image.GetDimension()
+    spatial = min(dimension, 3)
+    axes = np.reshape(image.GetDirection(), (dimension, dimension)) * image.GetSpacing()
+    affine = np.eye(4)
+    affine[:spatial, :spatial] = axes[:spatial, :spatial]
+    affine[:spatial, 3] = image.GetOrigin()[:spatial]
+    return LPS_TO_RAS @ affine
