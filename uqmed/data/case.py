@@ -22,6 +22,7 @@ class Case:
     prediction: Path | None = None
     position: tuple[float, float, float] | None = None  # LPS millimetres
     problem: str | None = None  # why the case cannot be read, where the listing already shows it
+    label_values: tuple[int, ...] | None = None  # the values that the data set declares for its masks
 
 
 @dataclass(frozen=True)
@@ -32,3 +33,6 @@ class Cohort:
     layout: str
     skipped: tuple[Path, ...] = ()
     notes: tuple[str, ...] = ()
+
+    def select(self, split: str) -> tuple[Case, ...]:
+        return tuple(case for case in self.cases if case.split == split)

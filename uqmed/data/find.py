@@ -1,0 +1,62 @@
+"""From a folder to its cases."""
+
+from collections import Counter
+from pathlib import Path
+
+from uqmed.data.case import Cohort
+from uqmed.data.layouts import LAYOUTS
+from uqmed.data.pseudonyms import Pseudonyms
+from uqmed.data.search import Search
+from uqmed.data.splits import patients_in_two_splits, with_blank_splits_filled
+from uqmed.errors import InputError
+from uqmed.io.scan import Limits
+
+_PROBLEMS_SHOWN = 5
+
+
+def find_cases(
+    folder: Path,
+    *,
+    labelled: bool,
+    limits: Limits = Limits(),
+    pseudonyms: Pseudonyms | None = None,
+    exclude: Path | None = None,
+) -> Cohort:
+    """List the cases in ``folder`` without reading their voxels. The output folder ``exclude`` is not searched.
+
+    A fault of one case is kept in its ``problem``. A fault of the data set as a whole raises ``InputError``.
+    """
+    search = Search(folder.absolute(), labelled, limits, pseudonyms or Pseudonyms(), exclude and exclude.resolve())
+    cohort = survey(search)
+    if search.problems:
+        lines = search.problems[:_PROBLEMS_SHOWN]
+        if more := len(search.problems) - len(lines):
+            lines.append(f"There are {more:,} more problems, which `uqmed check` lists.")
+        raise InputError("\n".join(lines))
+    return cohort
+
+
+def survey(search: Search) -> Cohort:
+    """The cases in the first layout that fits. Faults that leave the cases readable go to ``search.problems``."""
+    if not search.folder.exists():
+        raise InputError(f"{search.folder} does not exist. Give the folder that holds the data.")
+    for layout in LAYOUTS:
+        if (cases := layout.find(search)) is not None:
+            break
+    else:
+        raise InputError(
+            f"{search.folder} holds no labelled data set. Add a dataset.csv with the columns image and label, or give "
+            "a Decathlon or nnU-Net folder, or IXI, ISIC or LIDC as downloaded."
+        )
+    if not cases and not search.problems:
+        reasons = "".join(f" {note}" for note in search.notes if note.startswith("Left out"))
+        search.problems.append(
+            f"{search.folder} holds no cases (layout: {layout.NAME}).{reasons} Check that it is the right folder."
+        )
+    search.problems += [
+        f"The case_id {name!r} stands {uses} times. Remove the repeats, or give each case its own case_id."
+        for name, uses in Counter(case.case_id for case in cases).items()
+        if uses > 1
+    ]
+    search.problems += patients_in_two_splits(cases)
+    return Cohort(with_blank_splits_filled(cases), layout.NAME, tuple(search.skipped), tuple(search.notes))

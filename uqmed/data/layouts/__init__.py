@@ -1,0 +1,9 @@
+"""The ways that a data set can lie in a folder.
+
+A layout is a module with a ``NAME`` and a function ``find(search)``, which gives the cases, or None if the folder is
+not of its kind.
+"""
+
+from uqmed.data.layouts import dataset_csv, decathlon, folder_tree, isic, ixi, lidc_patches
+
+LAYOUTS = (dataset_csv, decathlon, ixi, lidc_patches, isic, folder_tree)

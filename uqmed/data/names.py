@@ -1,0 +1,52 @@
+"""Case ids made from file names."""
+
+from collections import Counter
+from collections.abc import Iterable
+from pathlib import Path
+
+from uqmed.io.formats import Format
+
+_PLAIN_SUFFIXES = (".seg.nrrd", *Format.NIFTI.value, *Format.ITK.value, *Format.PICTURE.value, ".npy", ".npz")
+
+
+def is_plain(path: Path) -> bool:
+    """Whether the name is that of a file other than DICOM. Any other path may hold a patient's name or a UID."""
+    return path.name.lower().endswith(_PLAIN_SUFFIXES)
+
+
+def stem(path: Path) -> str:
+    suffix = next((suffix for suffix in _PLAIN_SUFFIXES if path.name.lower().endswith(suffix)), path.suffix)
+    return path.name[: len(path.name) - len(suffix)] or path.name
+
+
+def ids_from_paths(paths: Iterable[Path]) -> dict[Path, str]:
+    """Each file's name without its suffix, with as many parent folders in front as make it unique."""
+    distinct = sorted(set(paths))
+    namesakes = Counter((path.parent, stem(path)) for path in distinct)
+    parts = {
+        path: (*path.parent.parts[bool(path.anchor) :], _own_name(path, namesakes[path.parent, stem(path)] > 1))
+        for path in distinct
+    }
+    depths = dict.fromkeys(distinct, 1)
+    while True:
+        ids = {path: "_".join(parts[path][-depths[path] :]) for path in distinct}
+        uses = Counter(ids.values())
+        extensible = [path for path in distinct if uses[ids[path]] > 1 and depths[path] < len(parts[path])]
+        if not extensible:
+            return dict(zip(distinct, numbered(list(ids.values())), strict=True))
+        for path in extensible:
+            depths[path] += 1
+
+
+def numbered(names: list[str], separator: str = "_") -> list[str]:
+    """The names, with a running number after those that stand more than once."""
+    uses, seen = Counter(names), Counter[str]()
+    result = []
+    for name in names:
+        seen[name] += 1
+        result.append(name if uses[name] == 1 else f"{name}{separator}{seen[name]}")
+    return result
+
+
+def _own_name(path: Path, with_suffix: bool) -> str:
+    return stem(path) + (path.name.removeprefix(stem(path)).replace(".", "_") if with_suffix else "")

@@ -1,0 +1,101 @@
+"""Sequential names that stand in for DICOM's identifiers."""
+
+import os
+import re
+from pathlib import Path
+
+from pydantic import BaseModel
+
+from uqmed.data.text_files import read_record
+from uqmed.files import whole_file
+from uqmed.io.scan import DicomSeries
+
+# The standard's own UIDs, such as those of transfer syntaxes, name nobody and help to explain an error.
+_UID = r"(?<!\d)(?<!\d\.)(?!1\.2\.840\.10008\.)(?:\d+(?:\.\d+){4,}|2\.25\.\d{6,})"
+
+
+class _Record(BaseModel):
+    format_version: int = 1
+    patients: dict[str, str] = {}  # PatientID to pseudonym
+    patients_without_id: dict[str, str] = {}  # SeriesInstanceUID to pseudonym
+    series: dict[str, str] = {}  # SeriesInstanceUID to pseudonym
+    locations: dict[str, str] = {}  # a series' pseudonym to the first of its files
+
+
+class Pseudonyms:
+    """Gives ``patient-0001`` and ``series-0001``, the same in every run that uses the file at ``path``."""
+
+    def __init__(self, path: Path | None = None) -> None:
+        self.path = path
+        self._record = read_record(_Record, path)
+        self._saved = self._record.model_copy(deep=True)
+        self._hidden: dict[str, str] = {}
+
+    def patient(self, series: DicomSeries) -> str:
+        record = self._record
+        fresh = f"patient-{len(record.patients) + len(record.patients_without_id) + 1:04d}"
+        if patient_id := series.patient_id.strip():
+            return record.patients.setdefault(patient_id, fresh)
+        # Nothing shows that two such series are of one person, so each is a patient of its own.
+        return record.patients_without_id.setdefault(_identity(series), fresh)
+
+    def series(self, series: DicomSeries) -> str:
+        """The series' pseudonym. From now on, ``scrub`` also knows its paths and its patient."""
+        record = self._record
+        name = record.series.setdefault(_identity(series), f"series-{len(record.series) + 1:04d}")
+        record.locations[name] = str(series.files[0].absolute())
+        self.patient(series)
+        for file in series.files:
+            self.hide(file, f"a file of {name}")
+        for folder in {file.parent for file in series.files}:
+            self.hide(folder, name)
+        return name
+
+    def unreadable(self, path: Path) -> str:
+        """A series' pseudonym for a DICOM file or folder whose identifiers cannot be read."""
+        name = self.series(DicomSeries((path,), series_uid="", patient_id="", modality=""))
+        self.hide(path, name)
+        return name
+
+    def hide(self, path: Path, replacement: str) -> None:
+        """Have ``scrub`` replace this path, and its last part where that is no ordinary word."""
+        for spelling in (str(path), os.path.abspath(path)):  # noqa: PTH100  (resolving would follow links)
+            if os.sep in spelling.strip(os.sep) or _is_distinctive(spelling):
+                self._hidden[spelling] = replacement
+        if _is_distinctive(path.name):
+            self._hidden[path.name] = replacement
+
+    def scrub(self, text: str) -> str:
+        """The message without paths of DICOM files, PatientIDs and UIDs."""
+        record = self._record
+        known = {name: pseudonym for name, pseudonym in record.patients.items() if _is_distinctive(name)}
+        known |= self._hidden
+        present = sorted((name for name in known if name in text), key=len, reverse=True)
+        if present:
+            names = "|".join(map(re.escape, present))
+            text = re.sub(rf"(?<![^\W_])(?:{names})(?![^\W_])", lambda match: known[match[0]], text)
+        text = re.sub(
+            r"(?i)(patient ?id\W{1,3})([\w-]+)", lambda match: match[1] + record.patients.get(match[2], match[2]), text
+        )
+        return re.sub(_UID, lambda match: record.series.get(match[0], "<UID>"), text)
+
+    def save(self) -> None:
+        """Write the file that maps pseudonyms back, if there is anything new to write."""
+        if self.path is None or self._record == self._saved:
+            return
+        with whole_file(self.path) as partial:
+            partial.touch(mode=0o600)
+            partial.write_text(self._record.model_dump_json(indent=1), encoding="utf-8")
+        self._saved = self._record.model_copy(deep=True)
+
+
+def _identity(series: DicomSeries) -> str:
+    return series.series_uid or ascii(str(series.files[0].absolute()))
+
+
+def _is_distinctive(name: str) -> bool:
+    """Whether the name is unlikely to stand in a message as a number or a word."""
+    if name.isdigit():
+        return len(name) >= 5
+    is_word = name.isalpha() and (name.islower() or name.upper() in ("DICOM", "NIFTI", "RTSTRUCT"))
+    return len(name) >= 4 and not is_word
