@@ -1,5 +1,24 @@
-"""The one error that users are meant to see."""
+"""The one error that users are meant to see, and the checks that raise it everywhere."""
+
+from collections.abc import Mapping, Sequence
+from typing import TypeVar
+
+T = TypeVar("T")
 
 
 class InputError(ValueError):
     """Something that the user passed cannot be used. The message names the cause and the cure."""
+
+
+def choose(setting: str, value: str, options: Mapping[str, T]) -> T:
+    if value not in options:
+        raise InputError(f"Unknown {setting} {value!r}. Choose from: {', '.join(options)}.")
+    return options[value]
+
+
+def require_same_shape(output: Sequence[int], label: Sequence[int]) -> None:
+    if tuple(output) != tuple(label):
+        raise InputError(
+            f"Labels of shape {tuple(label)} do not match the network's output of shape {tuple(output)}. "
+            "Pass labels as (batch, channel, ...), at the output's size."
+        )

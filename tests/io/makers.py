@@ -1,5 +1,6 @@
 """Test files in every format. Arrays are (i, j, k) and affines map to RAS millimetres, as in ``Scan``."""
 
+import gdcm
 import nibabel
 import numpy as np
 import SimpleITK as sitk
@@ -127,6 +128,23 @@ def write_rtstruct(path, structures, affine, frame_of_reference=None):
         **PATIENT,
     )
     return save(dataset, path)
+
+
+def compress(path, syntax):
+    """Compress a DICOM file in place; ``syntax`` is one of GDCM's names, such as ``JPEGLosslessProcess14_1``."""
+    reader, change, writer = gdcm.ImageReader(), gdcm.ImageChangeTransferSyntax(), gdcm.Writer()
+    reader.SetFileName(str(path))
+    assert reader.Read()
+    change.SetTransferSyntax(gdcm.TransferSyntax(getattr(gdcm.TransferSyntax, syntax)))
+    change.SetInput(reader.GetImage())
+    assert change.Change()
+    # GDCM's image writer would rewrite the geometry, so only the pixels are exchanged.
+    reader.GetFile().GetDataSet().Replace(change.GetOutput().GetDataElement())
+    reader.GetFile().GetHeader().SetDataSetTransferSyntax(change.GetOutput().GetTransferSyntax())
+    writer.SetFile(reader.GetFile())
+    writer.SetFileName(str(path))
+    assert writer.Write()
+    return path
 
 
 def change_tags(path, **tags):

@@ -5,8 +5,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from uqmed.errors import InputError
-from uqmed.io.detached import data_files
 from uqmed.io.formats import Format, format_of
+from uqmed.io.itk_storage import data_files
 from uqmed.io.nifti import nifti_files
 from uqmed.io.refusals import reading
 from uqmed.io.scan import DicomSeries, Source

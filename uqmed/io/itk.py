@@ -7,8 +7,8 @@ import numpy as np
 import SimpleITK as sitk
 
 from uqmed.errors import InputError
-from uqmed.io.detached import data_files, header_text
 from uqmed.io.grids import LPS_TO_RAS
+from uqmed.io.itk_storage import data_files, header_text, verify_checksums
 from uqmed.io.labels import merge_segments
 from uqmed.io.refusals import check_voxels, size_text
 from uqmed.io.scan import Limits, Scan
@@ -49,6 +49,7 @@ def _read(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:
     check_voxels(path, size if components == 1 else (*size, components), limits)
     if sum(length > 1 for length in (*size[3:], components)) > 1:
         raise InputError(f"{path} has the axes {size_text(size)}. Save three of space and at most one of channels.")
+    verify_checksums(path)
     image = reader.Execute()
     stored = sitk.GetArrayFromImage(image)
     if stored.dtype.kind == "c":

@@ -31,7 +31,8 @@ def read_nifti(path: Path, limits: Limits) -> Scan:
         raise InputError(f"{path} holds complex numbers. Save their magnitude.")
     with _open(nifti_files(path)[-1]) as file:
         array = header.data_from_fileobj(file)
-        file.read(1)  # gzip compares its checksum only on reaching the end
+        while file.read(1 << 20):  # gzip compares its checksum only on reaching the end
+            pass
     if array.dtype.names:
         array = structured_to_unstructured(array)[..., :3]
     space = (*shape, 1, 1)[:3]

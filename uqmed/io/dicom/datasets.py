@@ -8,13 +8,21 @@ from pathlib import Path
 
 import numpy as np
 import pydicom
-from pydicom import Dataset
+from pydicom import Dataset, uid
 from pydicom.pixels import get_decoder, iter_pixels
-from pydicom.uid import ExplicitVRLittleEndian, ImplicitVRLittleEndian
 
 from uqmed.errors import InputError
+from uqmed.io.dicom.codestreams import check_codestreams
 
 LIBRARY_LOGGERS = ("pydicom", "highdicom")
+# GDCM, which pydicom tries first, aborts the process on some damaged streams. It gets only what no other can read.
+DECODERS = {
+    uid.JPEGBaseline8Bit: "pillow",
+    uid.JPEG2000: "pillow",
+    uid.JPEG2000Lossless: "pillow",
+    uid.JPEGLSLossless: "pyjpegls",
+    uid.JPEGLSNearLossless: "pyjpegls",
+}
 
 
 @contextmanager
@@ -56,10 +64,11 @@ def stored_frames(path: Path) -> Iterator[np.ndarray]:
     dataset = pydicom.dcmread(path, force=True)
     if "TransferSyntaxUID" not in dataset.file_meta:  # files without a preamble do not state it
         is_implicit = dataset.original_encoding[0]
-        dataset.file_meta.TransferSyntaxUID = ImplicitVRLittleEndian if is_implicit else ExplicitVRLittleEndian
+        dataset.file_meta.TransferSyntaxUID = uid.ImplicitVRLittleEndian if is_implicit else uid.ExplicitVRLittleEndian
     _check_decodable(path, dataset)
+    syntax = dataset.file_meta.TransferSyntaxUID
     count = 0
-    for count, frame in enumerate(iter_pixels(dataset), start=1):
+    for count, frame in enumerate(iter_pixels(dataset, decoding_plugin=DECODERS.get(syntax, "")), start=1):
         if count > frame_count(dataset):
             break
         yield frame
@@ -75,6 +84,7 @@ def _check_decodable(path: Path, dataset: Dataset) -> None:
         is_available = False
     if not is_available:
         raise InputError(f"{path} is compressed in a way that no installed decoder reads. Export it uncompressed.")
+    check_codestreams(path, dataset, frame_count(dataset))
     if not syntax.is_compressed and "PixelData" in dataset:
         # pydicom would drop the surplus, and a wrong row length shears the image.
         bits = np.prod(claimed_shape(dataset)) * dataset.SamplesPerPixel * dataset.BitsAllocated

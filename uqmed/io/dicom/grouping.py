@@ -31,7 +31,7 @@ class Instance:
     sop_class: uid.UID
     has_pixels: bool
     is_slice: bool
-    is_multi_frame: bool
+    is_whole_volume: bool
     is_localizer: bool
 
     @property
@@ -90,7 +90,7 @@ def series_at(source: Source) -> DicomSeries:
         if instance.is_structure or (instance.is_stray and not instance.has_pixels):
             kind = "a set of structures" if instance.is_structure else "a DICOM object"
             raise InputError(f"{source} is {kind}, not an image. Name the scan that it belongs to.")
-        if instance.is_stray or instance.is_multi_frame or (instance.has_pixels and not instance.is_slice):
+        if instance.is_stray or instance.is_whole_volume or (instance.has_pixels and not instance.is_slice):
             return _as_series([instance])
         neighbours = list_tree(source.parent, recursive=False).dicom_files
         candidates, _, broken = group_series({source, *neighbours})
@@ -131,7 +131,7 @@ def _read_instance(path: Path) -> Instance:
             sop_class=uid.UID(sop_class),
             has_pixels="Rows" in header,
             is_slice="ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header,
-            is_multi_frame=frame_count(header) > 1,
+            is_whole_volume=frame_count(header) > 1 and "ConcatenationUID" not in header,
             is_localizer="LOCALIZER" in (header.get("ImageType") or ()),
         )
 

@@ -1,5 +1,6 @@
 """What a derived object takes from its source series."""
 
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -159,6 +160,8 @@ def _complete(header: Dataset) -> None:
         header.setdefault(keyword, "")
     if header.PatientSex not in ("M", "F", "O"):
         header.PatientSex = ""
+    if not re.fullmatch(r"\d{3}[DWMY]", header.get("PatientAge") or ""):  # converters write plain numbers
+        header.pop("PatientAge", None)
     for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
         if not header.get(keyword):  # repeatable, so that all objects of one source agree
             setattr(header, keyword, generate_uid(entropy_srcs=[keyword, header.SeriesInstanceUID]))

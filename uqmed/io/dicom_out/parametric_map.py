@@ -33,6 +33,7 @@ def write_parametric_map(path: Path, array: np.ndarray, like: Scan, description:
             **origin.multi_frame_arguments(),
             **origin.identity(SERIES_OFFSET, description),
         )
+        parametric_map.Laterality = origin.frames[0].header.get("Laterality")
         content = encode(parametric_map)
     with whole_file(path) as partial:
         partial.write_bytes(content)

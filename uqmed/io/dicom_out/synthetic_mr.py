@@ -54,12 +54,8 @@ def _series_template(origin: Origin, description: str) -> Dataset:
         **origin.identity(SERIES_OFFSET, description if is_marked else f"Synthetic {description}"),
     )
     image.copy_patient_and_study_information(source)
-    for keyword in ("FrameOfReferenceUID", "PositionReferenceIndicator", "PatientPosition"):
+    for keyword in ("FrameOfReferenceUID", "PositionReferenceIndicator", "PatientPosition", "Laterality"):
         setattr(image, keyword, source.get(keyword))
-    if source.get("BodyPartExamined"):
-        image.BodyPartExamined = source.BodyPartExamined
-    if "Laterality" in source or "BodyPartExamined" not in image:
-        image.Laterality = source.get("Laterality")
     image.ImageType = ["DERIVED", "SECONDARY", "OTHER", "SYNTHETIC"]
     image.DerivationDescription = image.ImageComments = NOTICE
     image.ScanningSequence, image.SequenceVariant = "RM", "NONE"  # research mode

@@ -1,0 +1,82 @@
+"""Thresholds with a guarantee over new patients."""
+
+import math
+from typing import Literal
+
+import numpy as np
+from pydantic import Field
+from scipy import special, stats
+
+from uqmed.stored import Settings
+
+# Lets 9 patients reach α = 0.1, although 1 ÷ 10 and 0.1 may round differently.
+_SLACK = 1e-9
+
+
+class Guarantee(Settings):
+    """What the bounds promise about a patient's loss, a number in [0, 1] such as the share of a lesion that is missed.
+
+    Args:
+        alpha: The loss that is allowed.
+        form: ``"mean"``: the mean over new patients is at most ``alpha`` (conformal risk control).
+            ``"high_probability"``: so it is for this very calibration set, with probability 1 − ``delta`` (RCPS).
+            ``"patient_share"``: a ``share`` of new patients each have a loss of at most ``alpha``.
+        per_site: Whether each site gets thresholds of its own.
+    """
+
+    alpha: float = Field(0.1, gt=0, lt=1)
+    form: Literal["mean", "high_probability", "patient_share"] = "mean"
+    delta: float = Field(0.1, gt=0, lt=1)
+    share: float = Field(0.9, gt=0, lt=1)
+    per_site: bool = False
+
+    @property
+    def patients_needed(self) -> int:
+        needed = {
+            "mean": 1 / self.alpha - 1,
+            "high_probability": math.log(self.delta) / math.log(1 - self.alpha),
+            "patient_share": self.share / (1 - self.share),
+        }[self.form]
+        return max(math.ceil(needed - _SLACK), 1)
+
+    def first_safe(self, losses: np.ndarray) -> int | None:
+        """The first threshold that keeps the promise, given (patient, threshold) losses that fall along each row."""
+        patients, mean = len(losses), losses.mean(0, dtype=np.float64)
+        if self.form == "mean":
+            safe = (patients * mean + 1) / (patients + 1) <= self.alpha + _SLACK
+        elif self.form == "high_probability":
+            safe = hoeffding_bentkus(mean, patients, self.alpha) <= self.delta
+        else:
+            safe = (losses <= self.alpha + _SLACK).sum(0) >= (patients + 1) * self.share - _SLACK
+        return int(safe.argmax()) if safe.any() else None
+
+    def left_out_loss(self, losses: np.ndarray) -> float | None:
+        """The mean loss of each patient at the threshold that the others give; of 100 evenly spaced ones at most."""
+        if len(losses) <= self.patients_needed:
+            return None
+        found = []
+        for patient in np.unique(np.linspace(0, len(losses) - 1, 100).round().astype(int)):
+            index = self.first_safe(np.delete(losses, patient, axis=0))
+            found.append(0.0 if index is None else losses[patient, index])
+        return float(np.mean(found))
+
+    def sentence(self, loss: str) -> str:
+        """The promise in plain words. ``loss`` completes "at most 10% …"."""
+        claim = f"at most {percent(self.alpha)} {loss}"
+        return {
+            "mean": f"On average over new patients, {claim}.",
+            "high_probability": f"With {percent(1 - self.delta)} confidence: on average over new patients, {claim}.",
+            "patient_share": f"For {percent(self.share)} of new patients, {claim}.",
+        }[self.form]
+
+
+def hoeffding_bentkus(mean: np.ndarray, count: int, level: float) -> np.ndarray:
+    """A p-value against "the true mean of these losses in [0, 1] exceeds ``level``" (Bates et al. 2021)."""
+    capped = np.minimum(mean, level)
+    hoeffding = np.exp(-count * (special.rel_entr(capped, level) + special.rel_entr(1 - capped, 1 - level)))
+    bentkus = math.e * stats.binom.cdf(np.ceil(count * mean - _SLACK), count, level)
+    return np.minimum(hoeffding, bentkus)
+
+
+def percent(share: float) -> str:
+    return f"{100 * share:.4g}%"

@@ -1,0 +1,87 @@
+"""A case's expected quality, from scores that need no label."""
+
+from collections.abc import Mapping
+from itertools import product
+from typing import Self
+
+import numpy as np
+from scipy import linalg
+from scipy.spatial.distance import cdist
+from sklearn.model_selection import GroupKFold
+
+from uqmed.stored import Array, Record
+
+_MAX_CASES = 1500
+_RIDGES = (0.3, 1.0, 3.0, 10.0, 30.0)
+_CURVATURES = (0.0, 0.1, 0.5)
+# A score far outside the validation range must not be extrapolated without end.
+_REACH = 5.0
+
+
+class QualityModel(Record):
+    """Kernel ridge regression on standardised scores, with a linear kernel plus a Gaussian one.
+
+    Cross-validation by patient chooses the ridge and the Gaussian's width, so few patients give a plain line.
+    """
+
+    names: list[str]
+    centre: Array
+    spread: Array
+    cases: Array
+    weights: Array
+    curvature: float
+    mean: float
+    low: float
+    high: float
+
+    @classmethod
+    def fit(
+        cls, scores: Mapping[str, np.ndarray], quality: np.ndarray, patients: np.ndarray, limits: tuple[float, float]
+    ) -> tuple[Self, np.ndarray]:
+        """Also gives each case's estimate by a model that did not see its patient."""
+        table = np.column_stack(list(scores.values()))
+        centre, spread = table.mean(0), np.where(table.std(0) > 1e-6 * np.abs(table).max(0), table.std(0), 1.0)
+        cases, mean = ((table - centre) / spread).clip(-_REACH, _REACH), float(quality.mean())
+        folds = list(GroupKFold(min(5, len(set(patients)))).split(cases, groups=patients))
+
+        def held_out(curvature: float, ridge: float) -> np.ndarray:
+            estimates = np.empty(len(cases))
+            for known, unknown in folds:
+                known = _thinned(known)
+                offset = quality[known].mean()
+                weights = _solve(cases[known], quality[known] - offset, curvature, ridge)
+                estimates[unknown] = offset + _kernel(cases[unknown], cases[known], curvature) @ weights
+            return estimates.clip(*limits)
+
+        trials = {setting: held_out(*setting) for setting in product(_CURVATURES, _RIDGES)}
+        curvature, ridge = min(trials, key=lambda setting: np.square(trials[setting] - quality).mean())
+        kept = _thinned(np.arange(len(cases)))
+        model = cls(
+            names=list(scores),
+            centre=centre,
+            spread=spread,
+            cases=cases[kept],
+            weights=_solve(cases[kept], quality[kept] - mean, curvature, ridge),
+            curvature=curvature,
+            mean=mean,
+            low=limits[0],
+            high=limits[1],
+        )
+        return model, trials[curvature, ridge]
+
+    def expect(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
+        cases = ((np.column_stack([scores[name] for name in self.names]) - self.centre) / self.spread).clip(-_REACH, _REACH)
+        return (self.mean + _kernel(cases, self.cases, self.curvature) @ self.weights).clip(self.low, self.high)
+
+
+def _thinned(indices: np.ndarray) -> np.ndarray:
+    return indices[np.linspace(0, len(indices) - 1, min(len(indices), _MAX_CASES)).round().astype(int)]
+
+
+def _kernel(first: np.ndarray, second: np.ndarray, curvature: float) -> np.ndarray:
+    linear = first @ second.T / first.shape[1]
+    return linear + np.exp(-curvature * cdist(first, second, "sqeuclidean")) if curvature else linear
+
+
+def _solve(cases: np.ndarray, targets: np.ndarray, curvature: float, ridge: float) -> np.ndarray:
+    return linalg.solve(_kernel(cases, cases, curvature) + ridge * np.eye(len(cases)), targets, assume_a="pos")

@@ -1,0 +1,74 @@
+"""The few numbers that calibration keeps of each case."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class Signals:
+    """What a batch shows without labels. Every array has one row for each case."""
+
+    scores: dict[str, np.ndarray]  # the first is the case's uncertainty
+    features: np.ndarray
+    thumbnails: np.ndarray
+
+    @property
+    def uncertainty(self) -> np.ndarray:
+        return next(iter(self.scores.values()))
+
+    @classmethod
+    def join(cls, batches: Sequence["Signals"]) -> "Signals":
+        return cls(
+            {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores},
+            np.concatenate([batch.features for batch in batches]),
+            np.concatenate([batch.thumbnails for batch in batches]),
+        )
+
+
+@dataclass(frozen=True)
+class CaseRecord:
+    patient_id: str
+    content: str  # a hash of the image
+    signals: Signals
+    spatial_dims: int = 2
+    site: str | None = None
+    quality: float = np.nan
+    losses: dict[str, np.ndarray] = field(default_factory=dict)  # of each bound, at each of its thresholds
+
+
+def signals_of(records: Sequence[CaseRecord]) -> Signals:
+    return Signals.join([record.signals for record in records])
+
+
+def patient_numbers(records: Sequence[CaseRecord]) -> np.ndarray:
+    """For each case its patient as 0, 1, 2, …, so that no id is stored."""
+    return np.unique([record.patient_id for record in records], return_inverse=True)[1]
+
+
+def patient_means(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """The mean over each patient's cases, along the first axis."""
+    _, index, counts = np.unique(patients, return_inverse=True, return_counts=True)
+    sums = np.zeros((len(counts), *values.shape[1:]))
+    np.add.at(sums, index, values)
+    return sums / counts.reshape(-1, *[1] * (values.ndim - 1))
+
+
+def case_weights(patients: np.ndarray) -> np.ndarray:
+    """Weights under which every patient counts once."""
+    _, index, counts = np.unique(patients, return_inverse=True, return_counts=True)
+    return 1 / counts[index]
+
+
+def patient_losses(records: Sequence[CaseRecord]) -> dict[str, np.ndarray]:
+    """For each bound, the (patient, threshold) losses. Patients are exchangeable; their slices are not."""
+    by_bound = defaultdict(list)
+    for record in records:
+        for name in record.losses:
+            by_bound[name].append(record)
+    return {
+        name: patient_means(np.stack([record.losses[name] for record in having]), patient_numbers(having))
+        for name, having in by_bound.items()
+    }

@@ -1,0 +1,139 @@
+"""All that calibration finds, as it is stored in ``calibration.json``."""
+
+from collections.abc import Mapping, Sequence
+from typing import Self
+
+import numpy as np
+
+from uqmed.calibration.guarantees import Guarantee
+from uqmed.calibration.quality import QualityModel
+from uqmed.calibration.records import CaseRecord, patient_losses, patient_numbers, signals_of
+from uqmed.calibration.shift import PATIENTS_TO_FLAG, Detectors, ShiftReference
+from uqmed.calibration.triage import Outcomes, Triage, TriageRule
+from uqmed.stored import Array, Record, StoredFile
+
+FEWEST_TO_ESTIMATE = 3
+
+
+class Estimates(Record):
+    """What is fitted on the training and validation patients, and never on those who set the thresholds."""
+
+    quality: QualityModel
+    detectors: Detectors
+    # The validation cases, from which triage takes its default failure and its first threshold.
+    held_out: Array
+    true_quality: Array
+    patients: list[int]
+
+    @classmethod
+    def fit(
+        cls, validation: Sequence[CaseRecord], training: Sequence[CaseRecord], quality_range: tuple[float, float]
+    ) -> Self:
+        patients, quality = patient_numbers(validation), np.array([record.quality for record in validation])
+        model, held_out = QualityModel.fit(signals_of(validation).scores, quality, patients, quality_range)
+        detectors = Detectors.fit(signals_of(max(training, validation, key=len)))
+        return cls(quality=model, detectors=detectors, held_out=held_out, true_quality=quality, patients=patients.tolist())
+
+
+class Bound(Record):
+    threshold: float
+    patients: int
+    left_out_loss: float | None  # the mean loss of calibration patients, each left out in turn
+
+
+class Thresholds(Record):
+    """What the calibration patients set."""
+
+    guarantee: Guarantee
+    patients: int
+    cases: int
+    spatial_dims: list[int]
+    bounds: dict[str, Bound]
+    site_bounds: dict[str, dict[str, Bound]]
+    shift: ShiftReference | None
+    triage: Triage | None
+    warnings: list[str]
+
+    @classmethod
+    def fit(
+        cls,
+        records: Sequence[CaseRecord],
+        grids: Mapping[str, np.ndarray],
+        estimates: Estimates | None,
+        guarantee: Guarantee,
+        rule: TriageRule,
+    ) -> Self:
+        """``grids`` holds, for each bound, the thresholds that the records' losses belong to."""
+        patients, warnings = patient_numbers(records), list[str]()
+        sites = sorted({record.site for record in records if record.site}) if guarantee.per_site else []
+        if guarantee.per_site and not sites:
+            warnings.append("Calibration per site was asked for, but no calibration case names a site.")
+        bounds = _fit_bounds(records, grids, guarantee, warnings, "")
+        site_bounds = {
+            site: _fit_bounds([r for r in records if r.site == site], grids, guarantee, warnings, f" at site {site}")
+            for site in sites
+        }
+        shift = triage = None
+        if estimates is None:
+            warnings.append(
+                f"With fewer than {FEWEST_TO_ESTIMATE} validation patients there is no expected quality and no "
+                "warning of shift, so every case goes to review."
+            )
+        else:
+            signals = signals_of(records)
+            shift = ShiftReference(patients=patients.tolist(), distances=estimates.detectors.distances(signals))
+            triage = Triage.fit(
+                rule,
+                Outcomes(estimates.held_out, estimates.true_quality, np.array(estimates.patients)),
+                Outcomes(estimates.quality.expect(signals.scores), np.array([r.quality for r in records]), patients),
+            )
+            if patients.max() + 1 < PATIENTS_TO_FLAG:
+                warnings.append(
+                    f"No case can be flagged for shift: that needs {PATIENTS_TO_FLAG} calibration patients, "
+                    f"and there are {patients.max() + 1}."
+                )
+        return cls(
+            guarantee=guarantee,
+            patients=patients.max() + 1,
+            cases=len(records),
+            spatial_dims=sorted({record.spatial_dims for record in records}),
+            bounds=bounds,
+            site_bounds=site_bounds,
+            shift=shift,
+            triage=triage,
+            warnings=warnings,
+        )
+
+    def for_site(self, site: str | None) -> dict[str, float]:
+        """A named site gets its own thresholds or none, as the pooled guarantee need not hold within it."""
+        bounds = self.site_bounds.get(site, {}) if site and self.site_bounds else self.bounds
+        return {name: bound.threshold for name, bound in bounds.items()}
+
+
+class Calibration(StoredFile):
+    weights: str = ""  # a digest of the weights that this belongs to
+    scales: dict[str, float] = {}  # noqa: RUF012 (pydantic copies it)
+    estimates: Estimates | None = None
+    thresholds: Thresholds | None = None
+
+
+def _fit_bounds(
+    records: Sequence[CaseRecord], grids: Mapping[str, np.ndarray], guarantee: Guarantee, warnings: list[str], where: str
+) -> dict[str, Bound]:
+    bounds, losses, needed = {}, patient_losses(records), guarantee.patients_needed
+    for name, grid in grids.items():
+        count = len(losses.get(name, ()))
+        if count < needed:
+            warnings.append(
+                f"The bound '{name}'{where} is left out: at alpha {guarantee.alpha:g} it needs at least {needed} "
+                f"calibration patients (about {2 * needed + 2} to be tight), and there are {count}."
+            )
+        elif (index := guarantee.first_safe(losses[name])) is None:
+            warnings.append(
+                f"The bound '{name}'{where} is left out: on these {count} calibration patients, no threshold keeps "
+                f"the loss to alpha {guarantee.alpha:g}. Raise alpha or add patients."
+            )
+        else:
+            left_out = guarantee.left_out_loss(losses[name])
+            bounds[name] = Bound(threshold=grid[index], patients=count, left_out_loss=left_out)
+    return bounds

@@ -1,0 +1,123 @@
+"""The arithmetic of class probabilities, shaped (batch, channel, ...).
+
+Channels are either *exclusive* classes under a softmax, of which the first is the background, or independent labels
+under a sigmoid. A *structure* is a class other than the background, or a label.
+"""
+
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from uqmed.errors import InputError, choose, require_same_shape
+
+# −log 10⁻¹²: one voxel outside the network's crop must not decide a mean.
+MAX_NLL = 27.6
+
+
+def is_exclusive(activation: str | None, channels: int) -> bool:
+    if activation is None:
+        return channels > 1
+    exclusive = choose("activation", activation, {"softmax": True, "sigmoid": False})
+    if exclusive and channels == 1:
+        raise InputError("A softmax needs several output channels, and the network has one. Use the sigmoid.")
+    return exclusive
+
+
+def probabilities(logits: Tensor, exclusive: bool) -> Tensor:
+    return logits.softmax(1) if exclusive else logits.sigmoid()
+
+
+def entropy(logits: Tensor, exclusive: bool) -> Tensor:
+    """In nats: one channel for exclusive classes, else one for each label."""
+    if exclusive:
+        log_probability = logits.log_softmax(1)
+        return -(log_probability.exp() * log_probability).sum(1, keepdim=True)
+    size = logits.abs()
+    return F.softplus(-size) + size * torch.sigmoid(-size)
+
+
+def masks(logits: Tensor, exclusive: bool) -> Tensor:
+    """The mask of each structure."""
+    if not exclusive:
+        return logits > 0
+    if logits.shape[1] == 2:
+        return logits[:, 1:] > logits[:, :1]
+    return to_masks(logits.max(1, keepdim=True).indices, logits.shape[1])
+
+
+def to_masks(label_map: Tensor, classes: int) -> Tensor:
+    return torch.cat([label_map == value for value in range(1, classes)], dim=1)
+
+
+def to_label_map(structures: Tensor) -> Tensor:
+    label_map = torch.zeros_like(structures[:, :1], dtype=torch.uint8)
+    for value, mask in enumerate(structures.split(1, dim=1), start=1):
+        label_map.masked_fill_(mask, value)
+    return label_map
+
+
+def structure_logits(logits: Tensor, exclusive: bool) -> Tensor:
+    """log p ÷ (1 − p) of each structure, which keeps its order where p itself has rounded to 0 or 1."""
+    if not exclusive:
+        return logits
+    if logits.shape[1] == 2:
+        return logits[:, 1:] - logits[:, :1]
+    others = [torch.cat([logits[:, :c], logits[:, c + 1 :]], dim=1).logsumexp(1) for c in range(1, logits.shape[1])]
+    return logits[:, 1:] - torch.stack(others, dim=1)
+
+
+def negative_log_likelihood(logits: Tensor, reference: Tensor, exclusive: bool) -> Tensor:
+    """For each voxel, given the structures' true masks. Labels are averaged."""
+    if exclusive:
+        return -logits.log_softmax(1).gather(1, to_label_map(reference).long())
+    losses = F.binary_cross_entropy_with_logits(logits, reference.to(logits.dtype), reduction="none")
+    return losses.mean(1, keepdim=True)
+
+
+def totals(maps: Tensor) -> Tensor:
+    """Sum over the voxels, which leaves (batch, channel)."""
+    return maps.flatten(2).sum(2)
+
+
+def dice(first: Tensor, second: Tensor) -> Tensor:
+    """Of each case and structure. Two empty masks score 1."""
+    sizes = totals(first) + totals(second)
+    return torch.where(sizes > 0, 2 * totals(first & second) / sizes, 1.0)
+
+
+def iou(first: Tensor, second: Tensor) -> Tensor:
+    score = dice(first, second)
+    return score / (2 - score)
+
+
+def reference_masks(label: Tensor, logits_shape: torch.Size, exclusive: bool) -> Tensor:
+    """The structures' masks, from a label map with or without a channel axis, or from one mask for each channel."""
+    batch, channels, *size = logits_shape
+    if label.ndim == len(logits_shape) - 1:
+        label = label[:, None]
+    is_label_map = exclusive and label.shape[1] == 1
+    require_same_shape((batch, 1 if is_label_map else channels, *size), label.shape)
+    classes = channels if is_label_map else 2
+    structures = to_masks(label, classes) if is_label_map else label == 1
+    known = (label == 0) | (structures.any(1, keepdim=True) if is_label_map else structures)
+    if not known.all():
+        raise InputError(
+            f"A label holds the value {label[~known][0].item():g}, for which the network has no class. "
+            f"Its label values run from 0 to {classes - 1}."
+        )
+    return structures[:, 1:] if exclusive and not is_label_map else structures
+
+
+def consensus(raters: Tensor) -> Tensor:
+    """From (rater, ...) label maps, the (1, ...) map of the classes that at least half of the raters give."""
+    label_map, best = torch.zeros_like(raters[:1]), torch.zeros_like(raters[:1], dtype=torch.uint8)
+    for value in range(1, int(raters.max()) + 1):
+        votes = (raters == value).sum(0, keepdim=True, dtype=torch.uint8)
+        label_map[(2 * votes >= len(raters)) & (votes > best)] = value
+        best = torch.maximum(best, votes)
+    return label_map
+
+
+def suffixes(structures: int) -> list[str]:
+    """What tells the structures apart in names such as ``volume_2``. A single one needs nothing."""
+    return [""] if structures == 1 else [f"_{number}" for number in range(1, structures + 1)]

@@ -1,0 +1,114 @@
+"""What all methods share."""
+
+from abc import abstractmethod
+from collections.abc import Callable, Iterable
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from monai.inferers import Inferer
+from monai.utils import convert_to_tensor
+from torch import Tensor, nn
+
+from uqmed.errors import InputError
+from uqmed.inferers.features import FeaturePool, feature_layers
+from uqmed.inferers.predictions import Prediction
+from uqmed.networks.tracing import Layer, hooked, trace
+
+Batches = Iterable[tuple[Tensor, Tensor]]
+
+
+class Fitness(NamedTuple):
+    """How well logits do on the validation set: the task's quality, and the NLL after temperature scaling."""
+
+    quality: float
+    nll: float
+
+
+# Takes a function from images to logits.
+Judge = Callable[[Callable[[Tensor], Tensor]], Fitness]
+
+
+class UncertaintyInferer(nn.Module, Inferer):
+    """A method: ``inferer(images, network)`` gives a ``Prediction`` and leaves the network as it is.
+
+    The inferer holds the weights that the method adds. It builds them in ``attach``, once it has seen the network.
+
+    Args:
+        window: The MONAI inferer that lays the network over an image, such as a ``SlidingWindowInferer``.
+    """
+
+    name: ClassVar[str]
+    returns: ClassVar[type[Prediction]]
+    learning_rate: ClassVar[float]
+
+    def __init__(self, window: Inferer | None, **options: Any) -> None:
+        super().__init__()
+        self.window = window
+        self.options = options  # stored with the weights, to build the same inferer again
+        self.scale = 1.0  # set by calibration
+
+    def attach(self, network: nn.Module, example: Tensor) -> None:
+        """Build the added weights for a frozen network, given one input that it takes."""
+        layers = trace(network, example)
+        self._feature_layers = feature_layers(layers)
+        self._build(network, example, layers)
+        self.to(example.device).eval()
+
+    @torch.no_grad()
+    def forward(self, inputs: Tensor, network: nn.Module) -> Prediction:
+        inputs = convert_to_tensor(inputs, track_meta=False)
+        # A window inferer mixes the windows of a batch, and features are pooled by case.
+        batches = [inputs] if self.window is None else inputs.split(1)
+        return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(self.scale)
+
+    def _windowed(self, inputs: Tensor, predictor: Callable[[Tensor], Tensor]) -> Tensor:
+        return predictor(inputs) if self.window is None else self.window(inputs, predictor)
+
+    def _plain_pass(
+        self, inputs: Tensor, network: nn.Module, predictor: Callable[[Tensor], Tensor]
+    ) -> tuple[Tensor, Tensor]:
+        """Run a predictor that calls the frozen network once for each window; give its result and the features."""
+        pool = FeaturePool(self._feature_layers)
+        with hooked(network, pool.hooks):
+            result = self._windowed(inputs, predictor)
+        if not self._feature_layers:
+            pool.add("input", inputs)
+            pool.add("result", result)
+        return result, pool.features(len(inputs))
+
+    @abstractmethod
+    def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None: ...
+
+    @abstractmethod
+    def _predict(self, inputs: Tensor, network: nn.Module) -> Prediction: ...
+
+    @abstractmethod
+    def training_output(self, inputs: Tensor, network: nn.Module) -> Any:
+        """What the method's loss takes."""
+
+    @abstractmethod
+    def default_loss(self, likelihood: Callable[[Tensor, Tensor], Tensor]) -> nn.Module:
+        """The method's loss, given the task's negative log-likelihood of a network's output."""
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        """What an optimiser trains."""
+        return [{"params": list(self.parameters())}]
+
+    def before_fit(self, network: nn.Module, batches: Batches) -> None:
+        """Look at the training data before the first step."""
+
+    def after_fit(self, network: nn.Module, judge: Judge) -> None:
+        """Choose on the validation set what training leaves open."""
+
+    def added_state(self) -> dict[str, Tensor]:
+        """The tensors that must be stored beside the frozen network's."""
+        return self.state_dict()
+
+    def load_added_state(self, state: dict[str, Tensor]) -> None:
+        expected = {name: tensor.shape for name, tensor in self.added_state().items()}
+        if expected != {name: tensor.shape for name, tensor in state.items()}:
+            raise InputError(
+                f"The stored uncertainty weights do not fit the method {self.name!r} with these settings. "
+                "Use the settings that they were fitted with, or run fit again."
+            )
+        self.load_state_dict(state, strict=False)

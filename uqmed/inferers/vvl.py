@@ -1,0 +1,176 @@
+"""Variational visible layers (Abboud et al., MICCAI 2025)."""
+
+import logging
+from bisect import bisect_left
+from collections.abc import Callable, Iterator, Sequence
+from copy import deepcopy
+from typing import Any
+
+import torch
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from uqmed.categorical import is_exclusive
+from uqmed.errors import InputError, choose
+from uqmed.inferers.base import Fitness, Judge, UncertaintyInferer
+from uqmed.inferers.predictions import CategoricalPrediction
+from uqmed.inferers.samples import SampleAverage
+from uqmed.losses.elbo import ELBOLoss, VariationalOutput
+from uqmed.networks.tracing import Layer, first_layers, last_layer
+from uqmed.networks.variational import VariationalNetwork
+
+logger = logging.getLogger(__name__)
+
+_SIZES = (1.0, 0.7, 0.5, 0.35, 0.25, 0.18, 0.125, 0.09, 0.06, 0.045, 0.03, 0.02, 0.01, 0.005, 0.001)
+_TOLERATED_COST = 0.005
+_SIGMA_LEARNING_RATE = 0.02
+
+
+class VVLInferer(UncertaintyInferer):
+    """Gaussian weights in the first layer, the last, or both. Probabilities are the mean over weight samples.
+
+    Args:
+        layers: ``"first"``, ``"last"``, ``"both"``, or a list of names from ``network.named_modules()``.
+        scheme: ``"frozen"`` or ``"trainable"`` backbone after training, or ``"joint"`` training from new weights.
+        samples: Weight samples. The same ones serve every case and window.
+        size: σ as a share of the layer's weights. By default it is chosen on the validation set.
+        use_mean: Take the masks from the mean probabilities, as the paper does, not from the frozen network.
+            Schemes that train the backbone always do.
+        activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+    """
+
+    name = "vvl"
+    returns = CategoricalPrediction
+    learning_rate = 1e-3
+
+    def __init__(
+        self,
+        *,
+        layers: str | Sequence[str] = "both",
+        scheme: str = "frozen",
+        samples: int = 5,
+        size: float | None = None,
+        use_mean: bool = False,
+        activation: str | None = None,
+        seed: int = 0,
+        window: Inferer | None = None,
+    ) -> None:
+        options = {"layers": layers, "scheme": scheme, "samples": samples, "size": size, "use_mean": use_mean}
+        super().__init__(window, **options, activation=activation, seed=seed)
+        self._trains_backbone = choose("scheme", scheme, {"frozen": False, "trainable": True, "joint": True})
+        self._layers, self._joint = layers, scheme == "joint"
+        self._use_mean = use_mean or self._trains_backbone
+        if samples < 2:
+            raise InputError(f"samples must be at least 2, got {samples}.")
+        if size is not None and size <= 0:
+            raise InputError(f"size must be positive, got {size}.")
+
+    def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
+        if not layers:
+            raise InputError(
+                f"{type(network).__name__} has no linear layer or convolution that {self.name} could make variational."
+            )
+        self.exclusive = is_exclusive(self.options["activation"], network(example).shape[1])
+        first, last = first_layers(layers), [last_layer(layers)]
+        presets = {"first": first, "last": last, "both": list(dict.fromkeys(first + last))}
+        names = presets.get(self._layers, [self._layers]) if isinstance(self._layers, str) else self._layers
+        start = _reinitialised(network) if self._joint else network
+        self.variational = VariationalNetwork(
+            start, names, size=self.options["size"] or 0.05, train_backbone=self._trains_backbone
+        )
+        self._noise = _centred_noise(self.variational, self.options["samples"], self.options["seed"])
+
+    def _weight_samples(self) -> Iterator[VariationalNetwork]:
+        for noise in self._noise:
+            self.variational.draw(noise)
+            yield self.variational
+        self.variational.use_means()
+
+    def _average(self, run: Callable[[nn.Module], Tensor]) -> SampleAverage:
+        average = SampleAverage(self.exclusive)
+        for sample in self._weight_samples():
+            average.add(run(sample))
+        return average
+
+    def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
+        plain, features = self._plain_pass(inputs, network, network)
+        return self._from_samples(self._average(lambda sample: self._windowed(inputs, sample)), plain, features)
+
+    def _from_samples(self, average: SampleAverage, plain: Tensor, features: Tensor) -> CategoricalPrediction:
+        return CategoricalPrediction(
+            logits=average.logits,
+            plain_logits=plain,
+            exclusive=self.exclusive,
+            use_mean=self._use_mean,
+            mutual_information=average.mutual_information,
+            agreement=average.agreement,
+            features=features,
+        )
+
+    def training_output(self, inputs: Tensor, network: nn.Module) -> VariationalOutput:
+        # Validation scores the means, so that the best epoch is not the one with the luckiest sample.
+        if self.training:
+            self.variational.draw()
+        else:
+            self.variational.use_means()
+        return VariationalOutput(self.variational(inputs), self.variational.kl(), self.variational.variational_share)
+
+    def default_loss(self, likelihood: Callable[[Tensor, Tensor], Tensor]) -> nn.Module:
+        return ELBOLoss(likelihood)
+
+    def parameter_groups(self) -> list[dict[str, Any]]:
+        trained = {name: weight for name, weight in self.named_parameters() if weight.requires_grad}
+        sigmas = [trained.pop(name) for name in list(trained) if name.endswith("log_sigma")]
+        # At the means' learning rate σ would stay where it started.
+        return [{"params": list(trained.values())}, {"params": sigmas, "lr": _SIGMA_LEARNING_RATE, "weight_decay": 0}]
+
+    @torch.no_grad()
+    def after_fit(self, network: nn.Module, judge: Judge) -> None:
+        """Take the largest σ that costs at most 0.005 of quality and does not worsen the temperature-scaled NLL."""
+        self.variational.use_means()
+        baseline = judge(self.variational if self._trains_backbone else network)
+        if not self._trains_backbone and not _as_good(judge(self.variational), baseline):
+            logger.info("Fitting the means did not help on the validation set, so the network's own are kept.")
+            self._restore_means(network)
+        if self.options["size"] is not None:
+            return
+
+        def acceptable(size: float) -> bool:
+            self.variational.resize(size)
+            return _as_good(judge(lambda images: self._predict(images, network).logits), baseline)
+
+        window, self.window = self.window, None  # validation batches already have the network's size
+        size = _SIZES[min(bisect_left(_SIZES, True, key=acceptable), len(_SIZES) - 1)]
+        self.window = window
+        self.variational.resize(size)
+        logger.info("Chose σ on the validation set: %g of the layers' weights.", size)
+
+    def _restore_means(self, network: nn.Module) -> None:
+        for name in self.variational.layers:
+            for kind, chain in self.variational.network.get_submodule(name).parametrizations.items():  # type: ignore[union-attr, operator]
+                chain.original.copy_(getattr(network.get_submodule(name), kind))
+
+    def added_state(self) -> dict[str, Tensor]:
+        state = self.state_dict()
+        if self._trains_backbone:
+            return state
+        return {name: tensor for name, tensor in state.items() if ".parametrizations." in name}
+
+
+def _as_good(candidate: Fitness, baseline: Fitness) -> bool:
+    return candidate.quality >= baseline.quality - _TOLERATED_COST and candidate.nll <= baseline.nll
+
+
+def _reinitialised(network: nn.Module) -> nn.Module:
+    fresh = deepcopy(network)
+    for module in fresh.modules():
+        if callable(reset := getattr(module, "reset_parameters", None)):
+            reset()
+    return fresh
+
+
+def _centred_noise(network: VariationalNetwork, samples: int, seed: int) -> list[tuple[Tensor, ...]]:
+    """Standard normal noise whose mean over the samples is zero, so that few samples bring no common offset."""
+    generator = torch.Generator().manual_seed(seed)
+    draws = [torch.randn(samples, *mean.shape, generator=generator) for mean, _ in network.gaussians()]
+    return list(zip(*((draw - draw.mean(0)) * (samples / (samples - 1)) ** 0.5 for draw in draws), strict=True))

@@ -1,0 +1,50 @@
+"""BayesCap's loss."""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from uqmed.errors import InputError, require_same_shape
+from uqmed.losses.generalized_gaussian import negative_log_likelihood
+
+
+class CapOutput(NamedTuple):
+    """The frozen output ŷ and the cap's distribution around its own copy ỹ of it."""
+
+    frozen: Tensor
+    mean: Tensor
+    log_std: Tensor
+    shape: Tensor
+    data_range: Tensor
+
+
+class BayesCapLoss(nn.Module):
+    """λ·|ỹ − ŷ|² plus the generalised Gaussian's negative log-likelihood: equation 10 of Upadhyay et al.
+
+    Intensities are counted in units of the labels' range, so that λ means the same for any data.
+
+    Args:
+        identity_weight: λ at the start of training.
+        final_identity_weight: λ at its end, reached exponentially. By default λ is constant.
+    """
+
+    def __init__(self, identity_weight: float = 1e4, final_identity_weight: float | None = None) -> None:
+        super().__init__()
+        self.start = identity_weight
+        self.end = identity_weight if final_identity_weight is None else final_identity_weight
+        if min(self.start, self.end) < 0 or (self.start != self.end and min(self.start, self.end) == 0):
+            raise InputError(f"λ cannot go exponentially from {self.start} to {self.end}. Pass two positive weights.")
+        self.identity_weight = self.start
+
+    def anneal(self, progress: float) -> None:
+        """Set λ for a share of the training, from 0 to 1."""
+        self.identity_weight = self.start ** (1 - progress) * self.end**progress
+
+    def forward(self, output: CapOutput, target: Tensor) -> Tensor:
+        require_same_shape(output.frozen.shape, target.shape)
+        with torch.autocast(target.device.type, enabled=False):
+            frozen, mean, log_std, shape, data_range = (part.float() for part in output)
+            identity = ((mean - frozen) / data_range).square()
+            likelihood = negative_log_likelihood(target.float() - mean, log_std, shape)
+            return (self.identity_weight * identity + likelihood).mean()

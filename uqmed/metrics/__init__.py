@@ -1,0 +1,1 @@
+"""Accuracy, calibration and failure detection, from statistics that add up over cases."""

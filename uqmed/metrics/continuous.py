@@ -1,0 +1,136 @@
+"""Metrics of a predicted image and its variance, over the whole image and in the foreground."""
+
+import math
+
+import numpy as np
+import torch
+from skimage.metrics import structural_similarity
+from torch import Tensor
+
+from uqmed.errors import require_same_shape
+from uqmed.inferers.predictions import ContinuousPrediction
+from uqmed.losses.generalized_gaussian import central_mass, negative_log_likelihood
+from uqmed.metrics import regions, statistics
+from uqmed.metrics.observation import Observation
+from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted
+
+# Variances are summed in fine logarithmic bins, which are merged into the paper's even ones once the range is known.
+_BINS_A_DECADE, _DECADES = 16, 14
+_VARIANCE_BINS = 2 * _DECADES * _BINS_A_DECADE
+_UCE_BINS = 15
+_LEVELS = 20
+_MAX_PSNR = 100.0
+
+
+class ContinuousMetrics(MetricSet[ContinuousPrediction]):
+    """PSNR and SSIM are means over cases; all else is pooled over voxels.
+
+    Args:
+        foreground_level: The share of the input's range above which a voxel is foreground. ``None`` takes all.
+        data_range: For PSNR and SSIM. By default each reference's own.
+    """
+
+    def __init__(self, foreground_level: float | None = 0.08, data_range: float | None = None) -> None:
+        self.foreground_level = foreground_level
+        self.data_range = data_range
+
+    def whole(self, observation: Observation[ContinuousPrediction]) -> Tensor:
+        mean = observation.prediction.mean
+        require_same_shape(mean.shape, observation.reference.shape)
+        covered = torch.ones_like(mean, dtype=torch.bool) if observation.covered is None else observation.covered
+        return covered.expand_as(mean)
+
+    def foreground(self, observation: Observation[ContinuousPrediction]) -> Tensor:
+        whole = self.whole(observation)
+        return whole & regions.foreground(observation.image, whole.shape[2:], self.foreground_level)
+
+    def psnr(self, observation: Observation[ContinuousPrediction], region: Tensor) -> float:
+        error = float((observation.prediction.mean - observation.reference)[region].double().square().mean())
+        peak = self._range(observation.reference) ** 2
+        return 10 * math.log10(peak / max(error, peak * 10 ** (-_MAX_PSNR / 10)))
+
+    def _range(self, reference: Tensor) -> float:
+        return self.data_range or float(reference.max() - reference.min()) or 1.0
+
+    def measure(self, observation: Observation[ContinuousPrediction]) -> Statistics:
+        prediction, sums = observation.prediction, {}
+        similarity = _similarity_map(prediction.mean, observation.reference, self._range(observation.reference))
+        for prefix, region in (("", self.whole(observation)), ("foreground_", self.foreground(observation))):
+            if not region.any():
+                continue
+            error = (observation.reference - prediction.mean)[region].float()
+            found = _voxel_statistics(error, prediction.std[region], prediction.beta[region])
+            found["psnr"] = counted(self.psnr(observation, region))
+            if len(inside := similarity[region & ~similarity.isnan()]):
+                found["ssim"] = counted(inside.mean())
+            sums |= {prefix + name: value for name, value in found.items()}
+        return sums
+
+    def summarise(self, sums: Statistics) -> dict[str, float]:
+        metrics = statistics.means(sums)
+        for prefix in ("", "foreground_"):
+            if prefix + "l2" not in metrics:
+                continue
+            metrics[prefix + "uce"] = _uce(sums[prefix + "by_variance"])
+            if metrics[prefix + "l2"] > 0:
+                metrics[prefix + "uce_over_mse"] = metrics[prefix + "uce"] / metrics[prefix + "l2"]
+            nominal, observed = _coverage(sums[prefix + "by_mass"])
+            metrics[prefix + "ece"] = float(np.abs(nominal - observed)[1:-1].mean())
+            if (correlation := statistics.correlation(sums[prefix + "moments"])) is not None:
+                metrics[prefix + "correlation"] = correlation
+        return metrics
+
+    def curves(self, sums: Statistics) -> dict[str, Curve]:
+        table = sums["foreground_by_variance"]
+        deciles = ((np.cumsum(table[0]) - table[0] / 2) / table[0].sum() * 10).astype(int).clip(max=9)
+        count, variance, error = statistics.merge_bins(table, deciles)
+        nominal, observed = _coverage(sums["foreground_by_mass"])
+        return {
+            "reliability": {"x": np.sqrt(variance / count).tolist(), "y": np.sqrt(error / count).tolist()},
+            "coverage": {"x": nominal.tolist(), "y": observed.tolist()},
+        }
+
+
+def _voxel_statistics(error: Tensor, std: Tensor, beta: Tensor) -> Statistics:
+    squared, variance, log_std = error.square(), std.square(), std.log()
+    variance_bin = ((variance.log10() + _DECADES) * _BINS_A_DECADE).clamp(0, _VARIANCE_BINS - 1).long()
+    mass_bin = (central_mass(error, log_std, beta) * _LEVELS).clamp(0, _LEVELS - 1).long()
+    return {
+        "l1": counted(error.abs()),
+        "l2": counted(squared),
+        "nll": counted(negative_log_likelihood(error, log_std, beta)),
+        "sharpness": counted(std),
+        "z2": counted(squared / variance),
+        "moments": statistics.co_moments(variance, squared),
+        "by_variance": statistics.binned(variance_bin, _VARIANCE_BINS, variance, squared),
+        "by_mass": statistics.binned(mass_bin, _LEVELS),
+    }
+
+
+def _uce(table: np.ndarray) -> float:
+    table = table[:, table[0] > 0]
+    centres = table[1] / table[0]
+    groups = np.digitize(centres, np.linspace(centres[0], centres[-1], _UCE_BINS + 1)[1:-1])
+    count, variance, error = statistics.merge_bins(table, groups)
+    return float(np.abs(error - variance).sum() / count.sum())
+
+
+def _coverage(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The nominal and the observed share of voxels inside central intervals."""
+    return np.linspace(0, 1, _LEVELS + 1), np.append(0, np.cumsum(table[0]) / table[0].sum())
+
+
+def _similarity_map(mean: Tensor, reference: Tensor, data_range: float) -> Tensor:
+    """SSIM in windows of seven voxels, along the axes that hold one. NaN where the window leaves the image."""
+    similarity = np.full(mean.shape, np.nan, dtype=np.float32)
+    thin = [axis for axis, side in enumerate(mean.shape) if axis < 2 or side < 7]
+    if len(thin) < mean.ndim:
+        first, second, out = (
+            np.moveaxis(array, thin, range(len(thin)))
+            for array in (mean.float().cpu().numpy(), reference.float().cpu().numpy(), similarity)
+        )
+        inside = (slice(3, -3),) * (mean.ndim - len(thin))
+        for index in np.ndindex(first.shape[: len(thin)]):
+            _, full = structural_similarity(first[index], second[index], data_range=data_range, full=True)
+            out[index][inside] = full[inside]
+    return torch.from_numpy(similarity).to(mean.device)

@@ -1,0 +1,6 @@
+"""The layers and networks that the methods add."""
+
+from uqmed.networks.caps import PaperCap, SmallCap
+from uqmed.networks.variational import VariationalNetwork
+
+__all__ = ["PaperCap", "SmallCap", "VariationalNetwork"]

@@ -1,0 +1,46 @@
+"""What a report says. The stages fill this in; the page only shows it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from uqmed.calibration.shift import BatchShift
+from uqmed.calibration.triage import Triage
+from uqmed.metrics.statistics import Curve
+
+Interval = tuple[float, float]
+Cell = str | float | None
+
+
+@dataclass(frozen=True)
+class Promise:
+    """One guarantee beside what was observed, where there are labels."""
+
+    bound: str  # "interval", "outer", "inner_2", "volume", …
+    sentence: str
+    calibration_patients: int
+    left_out: float | None = None  # the mean loss of the calibration patients, each left out in turn
+    observed: float | None = None  # on this run's patients, in the sentence's own terms
+    observed_words: str = ""  # what ``observed`` is a share of, such as "mean loss over 55 patients"
+    interval: Interval | None = None
+    broken: bool = False  # the whole interval lies on the wrong side of the promise
+
+
+@dataclass(frozen=True)
+class Findings:
+    """The results of one run over some cases."""
+
+    stage: str  # "evaluate" or "infer"
+    facts: Mapping[str, str]  # what ran on what: bundle, model, method, data, device, date
+    quality_name: str  # "Dice" or "PSNR"
+    rows: Sequence[Mapping[str, Cell]]  # those of cases.csv
+    warnings: Sequence[str] = ()
+    notes: Sequence[str] = ()
+    promises: Sequence[Promise] = ()
+    triage: Triage | None = None
+    batch_shift: BatchShift | None = None
+    # The rest needs labels.
+    headline: Sequence[str] = ()  # the names of the few metrics to show first
+    metrics: Mapping[str, float] = field(default_factory=dict)
+    intervals: Mapping[str, Interval] = field(default_factory=dict)  # 95%, from resampling patients
+    sites: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    curves: Mapping[str, Curve] = field(default_factory=dict)

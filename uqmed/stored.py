@@ -1,0 +1,62 @@
+"""Records that are checked when they are made or read, and stored as plain JSON."""
+
+import json
+from pathlib import Path
+from typing import Annotated, Any, ClassVar, Self
+
+import numpy as np
+from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError
+
+from uqmed.errors import InputError
+
+
+def _rounded(values: Any) -> np.ndarray:
+    """Seven digits keep files small. Rounding at once means that saving changes no result."""
+    array = np.asarray(values, dtype=float)
+    if not np.isfinite(array).all():
+        raise ValueError("must hold finite numbers")
+    return np.char.mod("%.7g", array).astype(float).reshape(array.shape)
+
+
+Array = Annotated[np.ndarray, BeforeValidator(_rounded), PlainSerializer(np.ndarray.tolist)]
+
+
+class Record(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", arbitrary_types_allowed=True, allow_inf_nan=False)
+
+
+class Settings(Record):
+    """A record that users fill in, so that a bad value gives an ``InputError``."""
+
+    def __init__(self, **values: Any) -> None:
+        try:
+            super().__init__(**values)
+        except ValidationError as error:
+            raise InputError(_first_problem(error)) from None
+
+
+class StoredFile(Record):
+    """A record with a file of its own, which carries a format version."""
+
+    newest_version: ClassVar[int] = 1
+    format_version: int = 1
+
+    @classmethod
+    def read(cls, path: Path) -> Self:
+        try:
+            content = json.loads(path.read_text(encoding="utf-8-sig"))
+            version = content["format_version"]
+            if version <= cls.newest_version:
+                return cls.model_validate(content)
+        except (OSError, ValueError, TypeError, KeyError) as error:
+            cause = _first_problem(error) if isinstance(error, ValidationError) else repr(error)
+            raise InputError(f"{path} is damaged or was not written by uqmed: {cause} Restore it from a copy.") from None
+        raise InputError(
+            f"{path} has format version {version}, and this uqmed reads up to {cls.newest_version}. Upgrade uqmed."
+        )
+
+
+def _first_problem(error: ValidationError) -> str:
+    problem = error.errors()[0]
+    name, demand = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Input ")
+    return f"{name}: {demand}, got {problem['input']!r:.60}."

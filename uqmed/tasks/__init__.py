@@ -1,0 +1,9 @@
+"""All that differs between tasks, in one place for each."""
+
+from uqmed.tasks.base import Task
+from uqmed.tasks.regression import Regression
+from uqmed.tasks.segmentation import Segmentation
+
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Segmentation)}
+
+__all__ = ["Regression", "Segmentation", "Task"]

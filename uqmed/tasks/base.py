@@ -1,0 +1,92 @@
+"""What a task has to say about predictions."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import Any, ClassVar, Generic
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqmed.inferers.base import Batches, Fitness
+from uqmed.inferers.predictions import Prediction
+from uqmed.metrics.observation import Observation, P
+from uqmed.metrics.statistics import MetricSet, Statistics
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The bounds of a batch. ``None`` stands for one that calibration left out."""
+
+    lower: Tensor | None = None
+    upper: Tensor | None = None
+    volumes: dict[str, Tensor] = field(default_factory=dict)  # in voxels
+
+
+class Task(ABC, Generic[P]):
+    """A task's scores, quality, losses and bounds. Engines, calibration and writers never ask which task it is."""
+
+    name: ClassVar[str]
+    predicts: ClassVar[type[Prediction]]
+    default_method: ClassVar[str]
+    quality_name: ClassVar[str]
+    quality_range: ClassVar[tuple[float, float]]
+    # The scores that are reported as failure detectors: 1 where a high score means a failure, else −1.
+    detectors: ClassVar[dict[str, int]]
+    # For each kind of bound: the thresholds to try, in the order of falling loss, and the loss in words.
+    grids: ClassVar[dict[str, np.ndarray]]
+    loss_words: ClassVar[dict[str, str]]
+
+    def __init__(self, **options: Any) -> None:
+        self.options = options  # stored with the model, to build the same task again
+
+    @abstractmethod
+    def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
+        """The mean negative log-likelihood of a batch of the network's raw output."""
+
+    @abstractmethod
+    def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:
+        """The quality of each case in a batch of the network's raw output."""
+
+    def fitness(self, run: Callable[[Tensor], Tensor], batches: Batches) -> Fitness:
+        """How well a function from images to raw outputs does, for methods that choose a setting by it."""
+        raise NotImplementedError
+
+    @abstractmethod
+    def scale_statistics(self, observation: Observation[P]) -> Statistics: ...
+
+    @abstractmethod
+    def scales(self, sums: Statistics) -> dict[str, float]:
+        """From added-up ``scale_statistics``. The entry ``scale`` goes to the inferer."""
+
+    @abstractmethod
+    def scores(self, prediction: P, images: Tensor) -> dict[str, Tensor]:
+        """Numbers for each case that need no label. The first is the case's uncertainty."""
+
+    @abstractmethod
+    def quality(self, observation: Observation[P]) -> float: ...
+
+    @abstractmethod
+    def bound_names(self, prediction: P) -> dict[str, str]:
+        """Each bound's name and kind."""
+
+    @abstractmethod
+    def losses(self, observation: Observation[P]) -> dict[str, np.ndarray]:
+        """The case's loss at each threshold of each bound that it bears on."""
+
+    @abstractmethod
+    def bounds(self, prediction: P, thresholds: Mapping[str, float]) -> Bounds: ...
+
+    @abstractmethod
+    def achieved(self, observation: Observation[P], bounds: Bounds) -> dict[str, float]:
+        """The loss of each bound as it is written, named ``loss_<bound>``, and the bounds' sizes."""
+
+    @abstractmethod
+    def metrics(self, scales: Mapping[str, float]) -> MetricSet[P]: ...
+
+
+def count_above(values: Tensor, grid: np.ndarray) -> np.ndarray:
+    """How many of the values exceed each point of a rising grid."""
+    places = torch.bucketize(values.float(), torch.as_tensor(grid, dtype=torch.float32, device=values.device))
+    return len(values) - torch.bincount(places, minlength=len(grid) + 1).cumsum(0)[:-1].cpu().numpy()

@@ -1,0 +1,103 @@
+"""Image-to-image regression."""
+
+from collections.abc import Mapping
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional as F
+
+from uqmed.inferers.predictions import ContinuousPrediction
+from uqmed.metrics import statistics
+from uqmed.metrics.continuous import ContinuousMetrics
+from uqmed.metrics.observation import Observation
+from uqmed.metrics.statistics import Statistics
+from uqmed.tasks.base import Bounds, Task, count_above
+
+Case = Observation[ContinuousPrediction]
+
+
+class Regression(Task[ContinuousPrediction]):
+    """The interval is the prediction ± a calibrated factor × the standard deviation. Quality is the PSNR.
+
+    Args:
+        foreground_level: Scales and intervals are fitted where the input exceeds this share of its range, with holes
+            filled. ``None`` takes every voxel, as suits pictures with no background.
+        data_range: For PSNR and SSIM. By default each reference's own.
+    """
+
+    name = "regression"
+    predicts = ContinuousPrediction
+    default_method = "bayescap"
+    quality_name = "PSNR"
+    quality_range = (-100.0, 100.0)
+    detectors: ClassVar = {"mean_std": 1, "log_variance": 1}
+    grids: ClassVar = {"interval": np.geomspace(0.01, 1000, 2048)}
+    loss_words: ClassVar = {"interval": "of the foreground's true values lie outside the interval"}
+
+    def __init__(self, *, foreground_level: float | None = 0.08, data_range: float | None = None) -> None:
+        super().__init__(foreground_level=foreground_level, data_range=data_range)
+        self._metrics = ContinuousMetrics(foreground_level, data_range)
+
+    def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
+        return F.mse_loss(output, label) / 2
+
+    def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:
+        data_range = self.options["data_range"] or label.max() - label.min()
+        return 10 * torch.log10(data_range**2 / (output - label).flatten(1).square().mean(1).clamp_min(1e-20))
+
+    def _z_scores(self, observation: Case) -> Tensor:
+        region, prediction = self._metrics.foreground(observation), observation.prediction
+        return (observation.reference - prediction.mean)[region].abs() / prediction.std[region]
+
+    def scale_statistics(self, observation: Case) -> Statistics:
+        return {"z2": statistics.counted(self._z_scores(observation).square())}
+
+    def scales(self, sums: Statistics) -> dict[str, float]:
+        return {"scale": max(statistics.means(sums)["z2"] ** 0.5, 1e-3)}
+
+    def scores(self, prediction: ContinuousPrediction, images: Tensor) -> dict[str, Tensor]:
+        std, mean = prediction.std.flatten(1), prediction.mean.flatten(1).float()
+        low, high = mean.aminmax(dim=1)
+        level = (mean.mean(1) - low) / (high - low).clamp_min(1e-30)
+        return {
+            "mean_std": std.mean(1),
+            "log_variance": std.square().mean(1).log10(),
+            "peak_std": std.amax(1).log10(),
+            "brightness": level,
+            "contrast": mean.std(1),
+            "range": high - low,
+        }
+
+    def quality(self, observation: Case) -> float:
+        return self._metrics.psnr(observation, self._metrics.whole(observation))
+
+    def bound_names(self, prediction: ContinuousPrediction) -> dict[str, str]:
+        return {"interval": "interval"}
+
+    def losses(self, observation: Case) -> dict[str, np.ndarray]:
+        z_scores = self._z_scores(observation)
+        return {"interval": count_above(z_scores, self.grids["interval"]) / len(z_scores)} if len(z_scores) else {}
+
+    def bounds(self, prediction: ContinuousPrediction, thresholds: Mapping[str, float]) -> Bounds:
+        if "interval" not in thresholds:
+            return Bounds()
+        reach = thresholds["interval"] * prediction.std
+        return Bounds(prediction.mean - reach, prediction.mean + reach)
+
+    def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
+        if bounds.lower is None or bounds.upper is None:
+            return {}
+        outside = (observation.reference < bounds.lower) | (observation.reference > bounds.upper)
+        width, found = bounds.upper - bounds.lower, {}
+        for prefix, region in (("", self._metrics.whole(observation)), ("foreground_", self._metrics.foreground(observation))):
+            if region.any():
+                found[prefix + "coverage"] = 1 - float(outside[region].double().mean())
+                found[prefix + "width"] = float(width[region].double().mean())
+        if "foreground_coverage" in found:
+            found["loss_interval"] = 1 - found["foreground_coverage"]
+        return found
+
+    def metrics(self, scales: Mapping[str, float]) -> ContinuousMetrics:
+        return self._metrics

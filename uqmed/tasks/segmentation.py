@@ -1,0 +1,162 @@
+"""Segmentation: binary, with several classes, or with several labels."""
+
+from collections.abc import Callable, Mapping
+from typing import ClassVar
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from uqmed import categorical
+from uqmed.calibration.scales import best_temperature, nll_by_temperature
+from uqmed.categorical import suffixes, totals
+from uqmed.inferers.base import Batches, Fitness
+from uqmed.inferers.predictions import CategoricalPrediction
+from uqmed.metrics.categorical import CategoricalMetrics, reference_masks
+from uqmed.metrics.observation import Observation
+from uqmed.metrics.statistics import Statistics
+from uqmed.tasks.base import Bounds, Task, count_above
+
+Case = Observation[CategoricalPrediction]
+
+# Logits, finely spaced around zero and reaching ±200.
+_MARGINS = np.sinh(np.linspace(-6, 6, 1201))
+
+
+class Segmentation(Task[CategoricalPrediction]):
+    """Each structure gets an inner mask, an outer mask and a range for its volume. Quality is the mean Dice.
+
+    The outer mask adds to the prediction the voxels whose logit reaches −t. The inner mask keeps those of the
+    prediction whose logit exceeds t. The range is the predicted volume ± t × the volume that is in doubt.
+
+    Args:
+        activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+    """
+
+    name = "segmentation"
+    predicts = CategoricalPrediction
+    default_method = "vvl"
+    quality_name = "Dice"
+    quality_range = (0.0, 1.0)
+    detectors: ClassVar = {"mean_entropy": 1, "size": -1, "soft_dice": -1, "agreement": -1}
+    grids: ClassVar = {"outer": _MARGINS, "inner": _MARGINS, "volume": np.geomspace(1e-3, 1e6, 1201)}
+    loss_words: ClassVar = {
+        "outer": "of the object lies outside the outer mask",
+        "inner": "of the predicted size is taken up by voxels of the inner mask that are not the object",
+        "volume": "of cases have a true volume outside the stated range",
+    }
+
+    def __init__(self, *, activation: str | None = None) -> None:
+        super().__init__(activation=activation)
+
+    def _against(self, output: Tensor, label: Tensor) -> tuple[Tensor, bool]:
+        exclusive = categorical.is_exclusive(self.options["activation"], output.shape[1])
+        return categorical.reference_masks(label, output.shape, exclusive), exclusive
+
+    def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
+        return categorical.negative_log_likelihood(output, *self._against(output, label)).mean()
+
+    def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:
+        reference, exclusive = self._against(output, label)
+        return categorical.dice(categorical.masks(output, exclusive), reference).mean(1)
+
+    def fitness(self, run: Callable[[Tensor], Tensor], batches: Batches) -> Fitness:
+        qualities, sums = [], []
+        for image, label in batches:
+            output = run(image)
+            qualities.append(self.raw_quality(output, label))
+            sums.append(nll_by_temperature(output, *self._against(output, label)))
+        return Fitness(float(torch.cat(qualities).mean()), best_temperature(np.sum(sums, axis=0))[1])
+
+    def scale_statistics(self, observation: Case) -> Statistics:
+        prediction, reference = observation.prediction, reference_masks(observation)
+        logits = {"scale": prediction.logits, "plain_temperature": prediction.plain_logits}
+        return {name: nll_by_temperature(values, reference, prediction.exclusive) for name, values in logits.items()}
+
+    def scales(self, sums: Statistics) -> dict[str, float]:
+        return {name: best_temperature(values)[0] for name, values in sums.items()}
+
+    def scores(self, prediction: CategoricalPrediction, images: Tensor) -> dict[str, Tensor]:
+        masks, probability = prediction.masks, prediction.structure_probability
+        voxels, size, mass = masks[0, 0].numel(), totals(masks), totals(probability)
+        entropy = totals(prediction.entropy).mean(1)
+        # An empty mask is right where the structure is absent, which takes at least its likeliest voxel to be.
+        peak = probability.flatten(2).amax(2)
+        scores = {
+            "mean_entropy": entropy / voxels,
+            "size": (size / voxels + 1e-4).log().mean(1),
+            "soft_dice": torch.where(size > 0, 2 * totals(probability * masks) / (size + mass), 1 - peak).mean(1),
+            "empty": (size == 0).float().mean(1),
+            "peak": peak.mean(1),
+            "mass": (mass / voxels + 1e-4).log().mean(1),
+            "entropy_per_mass": ((entropy / voxels + 1e-4) / (mass.mean(1) / voxels + 1e-4)).log(),
+        }
+        if prediction.agreement is not None:
+            scores["agreement"] = prediction.agreement
+            scores["epistemic_share"] = totals(prediction.epistemic).mean(1) / (entropy + 1e-4 * voxels)
+        return scores
+
+    def quality(self, observation: Case) -> float:
+        return float(categorical.dice(observation.prediction.masks, reference_masks(observation)).mean())
+
+    def bound_names(self, prediction: CategoricalPrediction) -> dict[str, str]:
+        return {kind + suffix: kind for kind in self.grids for suffix in suffixes(prediction.masks.shape[1])}
+
+    def losses(self, observation: Case) -> dict[str, np.ndarray]:
+        prediction, reference, losses = observation.prediction, reference_masks(observation)[0], {}
+        for index, suffix in enumerate(suffixes(len(reference))):
+            logit, mask, truth = prediction.structure_logits[0, index], prediction.masks[0, index], reference[index]
+            predicted, true = int(mask.sum()), int(truth.sum())
+            if true:
+                losses["outer" + suffix] = count_above(-logit[truth & ~mask], _MARGINS) / true
+            losses["inner" + suffix] = count_above(logit[mask & ~truth], _MARGINS) / max(predicted, 1)
+            doubt = float(_volume_in_doubt(prediction)[0, index])
+            losses["volume" + suffix] = (abs(true - predicted) > self.grids["volume"] * doubt).astype(float)
+        return losses
+
+    def bounds(self, prediction: CategoricalPrediction, thresholds: Mapping[str, float]) -> Bounds:
+        masks, logits, names = prediction.masks, prediction.structure_logits, suffixes(prediction.masks.shape[1])
+
+        def margins(kind: str) -> Tensor | None:
+            """A structure without a threshold of its own gets the bound that is always true."""
+            if not any(kind + suffix in thresholds for suffix in names):
+                return None
+            values = [thresholds.get(kind + suffix, torch.inf) for suffix in names]
+            return logits.new_tensor(values).view(-1, *[1] * (logits.ndim - 2))
+
+        inner, outer = margins("inner"), margins("outer")
+        sizes, doubts, volumes = totals(masks).double(), _volume_in_doubt(prediction).double(), {}
+        for suffix, size, doubt in zip(names, sizes.unbind(1), doubts.unbind(1), strict=True):
+            volumes["volume" + suffix] = size
+            if (factor := thresholds.get("volume" + suffix)) is not None:
+                volumes[f"volume{suffix}_lower"] = (size - factor * doubt).clamp_min(0)
+                volumes[f"volume{suffix}_upper"] = size + factor * doubt
+        return Bounds(
+            lower=None if inner is None else (masks & (logits > inner)).to(torch.uint8),
+            upper=None if outer is None else (masks | (logits >= -outer)).to(torch.uint8),
+            volumes=volumes,
+        )
+
+    def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
+        reference, found = reference_masks(observation)[0], {}
+        for index, suffix in enumerate(suffixes(len(reference))):
+            truth, true = reference[index], int(reference[index].sum())
+            if bounds.upper is not None and true:
+                outer = bounds.upper[0, index].bool()
+                found["loss_outer" + suffix] = int((truth & ~outer).sum()) / true
+                found["outer_ratio" + suffix] = int(outer.sum()) / true
+            if bounds.lower is not None:
+                predicted = max(float(bounds.volumes["volume" + suffix]), 1)
+                found["loss_inner" + suffix] = int((bounds.lower[0, index].bool() & ~truth).sum()) / predicted
+            if f"volume{suffix}_lower" in bounds.volumes:
+                low, high = (float(bounds.volumes[f"volume{suffix}_{end}"]) for end in ("lower", "upper"))
+                found["loss_volume" + suffix] = float(not low <= true <= high)
+        return found
+
+    def metrics(self, scales: Mapping[str, float]) -> CategoricalMetrics:
+        return CategoricalMetrics(scales.get("plain_temperature"))
+
+
+def _volume_in_doubt(prediction: CategoricalPrediction) -> Tensor:
+    """The expected number of wrong voxels of each case and structure, and one more."""
+    return totals((prediction.structure_probability - prediction.masks.float()).abs()) + 1
