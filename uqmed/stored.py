@@ -50,7 +50,9 @@ class StoredFile(Record):
                 return cls.model_validate(content)
         except (OSError, ValueError, TypeError, KeyError) as error:
             cause = _first_problem(error) if isinstance(error, ValidationError) else repr(error)
-            raise InputError(f"{path} is damaged or was not written by uqmed: {cause} Restore it from a copy.") from None
+            raise InputError(
+                f"{path} is damaged or was not written by uqmed: {cause} Restore it from a copy."
+            ) from None
         raise InputError(
             f"{path} has format version {version}, and this uqmed reads up to {cls.newest_version}. Upgrade uqmed."
         )

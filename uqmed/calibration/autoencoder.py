@@ -19,7 +19,9 @@ def thumbnails(images: Tensor) -> np.ndarray:
     """Small standardised grey pictures of a batch; of a volume, the middle slice along its last axis."""
     while images.ndim > 4:
         images = images[..., images.shape[-1] // 2]
-    small = F.adaptive_avg_pool2d(images.float().mean(1, keepdim=True).reshape(len(images), 1, images.shape[2], -1), _SIDE)
+    small = F.adaptive_avg_pool2d(
+        images.float().mean(1, keepdim=True).reshape(len(images), 1, images.shape[2], -1), _SIDE
+    )
     std, mean = torch.std_mean(small, dim=(2, 3), keepdim=True)
     return ((small - mean) / std.clamp_min(1e-30)).cpu().numpy()
 

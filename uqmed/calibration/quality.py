@@ -70,7 +70,9 @@ class QualityModel(Record):
         return model, trials[curvature, ridge]
 
     def expect(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
-        cases = ((np.column_stack([scores[name] for name in self.names]) - self.centre) / self.spread).clip(-_REACH, _REACH)
+        cases = ((np.column_stack([scores[name] for name in self.names]) - self.centre) / self.spread).clip(
+            -_REACH, _REACH
+        )
         return (self.mean + _kernel(cases, self.cases, self.curvature) @ self.weights).clip(self.low, self.high)
 
 

@@ -73,7 +73,9 @@ class ShiftReference(Record):
     def p_values(self, distances: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Conformal p-values in which each calibration patient weighs the same."""
         return {
-            name: ((1 + (self.distances[name] >= values[:, None]) @ self._weights) / (max(self.patients) + 2)).clip(max=1)
+            name: ((1 + (self.distances[name] >= values[:, None]) @ self._weights) / (max(self.patients) + 2)).clip(
+                max=1
+            )
             for name, values in distances.items()
         }
 

@@ -32,7 +32,9 @@ class Estimates(Record):
         patients, quality = patient_numbers(validation), np.array([record.quality for record in validation])
         model, held_out = QualityModel.fit(signals_of(validation).scores, quality, patients, quality_range)
         detectors = Detectors.fit(signals_of(max(training, validation, key=len)))
-        return cls(quality=model, detectors=detectors, held_out=held_out, true_quality=quality, patients=patients.tolist())
+        return cls(
+            quality=model, detectors=detectors, held_out=held_out, true_quality=quality, patients=patients.tolist()
+        )
 
 
 class Bound(Record):
@@ -118,7 +120,11 @@ class Calibration(StoredFile):
 
 
 def _fit_bounds(
-    records: Sequence[CaseRecord], grids: Mapping[str, np.ndarray], guarantee: Guarantee, warnings: list[str], where: str
+    records: Sequence[CaseRecord],
+    grids: Mapping[str, np.ndarray],
+    guarantee: Guarantee,
+    warnings: list[str],
+    where: str,
 ) -> dict[str, Bound]:
     bounds, losses, needed = {}, patient_losses(records), guarantee.patients_needed
     for name, grid in grids.items():

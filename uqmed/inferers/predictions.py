@@ -153,6 +153,8 @@ class CategoricalPrediction(Prediction):
             return torch.cat([resample(values[:, :1], 0.0), resample(values[:, 1:], ABSENT)], dim=1)
 
         spreads: dict[str, Any] = {
-            name: resample(self[name], 0.0) for name in ("mutual_information", "logit_variance") if self[name] is not None
+            name: resample(self[name], 0.0)
+            for name in ("mutual_information", "logit_variance")
+            if self[name] is not None
         }
         return replace(self, logits=logits(self.logits), plain_logits=logits(self.plain_logits), **spreads)

@@ -53,7 +53,9 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
         metrics = statistics.means(sums)
         for name, table in sums.items():
             if name.endswith("by_confidence") and table[0].sum() > 0:
-                metrics[name.replace("by_confidence", "ece")] = float(np.abs(table[1] - table[2]).sum() / table[0].sum())
+                metrics[name.replace("by_confidence", "ece")] = float(
+                    np.abs(table[1] - table[2]).sum() / table[0].sum()
+                )
         if "rater_moments" in sums and (correlation := statistics.correlation(sums["rater_moments"])) is not None:
             metrics["rater_correlation"] = correlation
         return metrics
@@ -79,7 +81,9 @@ def _overlap(prediction: CategoricalPrediction, reference: Tensor) -> Statistics
         sums[variant + "dice"] = counted(categorical.dice(mask, reference).mean())
         sums[variant + "iou"] = counted(categorical.iou(mask, reference).mean())
     scores = categorical.dice(prediction.masks, reference)[0]
-    sums |= {"dice" + suffix: counted(score) for suffix, score in zip(categorical.suffixes(len(scores)), scores, strict=True)}
+    sums |= {
+        "dice" + suffix: counted(score) for suffix, score in zip(categorical.suffixes(len(scores)), scores, strict=True)
+    }
     right = prediction.masks == reference
     return sums | {"accuracy": counted(right.all(1) if prediction.exclusive else right)}
 
@@ -94,7 +98,9 @@ def _voxel_statistics(logits: Tensor, reference: Tensor, exclusive: bool) -> Sta
         truth, confidence = reference, torch.maximum(probability, 1 - probability)
     bins = (confidence.flatten() * _BINS).clamp(max=_BINS - 1).long()
     return {
-        "nll": counted(categorical.negative_log_likelihood(logits, reference, exclusive).clamp(max=categorical.MAX_NLL)),
+        "nll": counted(
+            categorical.negative_log_likelihood(logits, reference, exclusive).clamp(max=categorical.MAX_NLL)
+        ),
         "brier": counted((probability - truth.float()).square()),
         "by_confidence": statistics.binned(bins, _BINS, confidence.flatten(), right.flatten()),
     }

@@ -51,7 +51,8 @@ class PatientSums:
     def intervals(self) -> dict[str, tuple[float, float]]:
         pooled = self.pooled()
         stacks = {
-            name: np.stack([sums.get(name, 0 * like) for sums in self.patients.values()]) for name, like in pooled.items()
+            name: np.stack([sums.get(name, 0 * like) for sums in self.patients.values()])
+            for name, like in pooled.items()
         }
         return percentile_intervals(
             self.metric_set.summarise({name: np.tensordot(counts, stack, 1) for name, stack in stacks.items()})

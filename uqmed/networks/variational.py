@@ -58,7 +58,9 @@ class VariationalNetwork(nn.Module):
         convertible = weight_layers(self.network)
         for name in self.layers:
             if name not in convertible:
-                raise InputError(f"The network has no layer {name!r} to convert. Choose from: {', '.join(convertible)}.")
+                raise InputError(
+                    f"The network has no layer {name!r} to convert. Choose from: {', '.join(convertible)}."
+                )
             layer = convertible[name]
             unit = float(cast(Tensor, layer.weight).detach().square().mean().sqrt()) or 1.0
             for kind in ("weight", "bias"):

@@ -91,7 +91,10 @@ class Regression(Task[ContinuousPrediction]):
             return {}
         outside = (observation.reference < bounds.lower) | (observation.reference > bounds.upper)
         width, found = bounds.upper - bounds.lower, {}
-        for prefix, region in (("", self._metrics.whole(observation)), ("foreground_", self._metrics.foreground(observation))):
+        for prefix, region in (
+            ("", self._metrics.whole(observation)),
+            ("foreground_", self._metrics.foreground(observation)),
+        ):
             if region.any():
                 found[prefix + "coverage"] = 1 - float(outside[region].double().mean())
                 found[prefix + "width"] = float(width[region].double().mean())
