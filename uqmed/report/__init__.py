@@ -1,0 +1,8 @@
+"""One offline HTML page about a run, and its plots as files."""
+
+from uqmed.report.content import Findings, Promise
+from uqmed.report.page import write_report
+from uqmed.report.plots import write_figures
+from uqmed.report.previews import Previews
+
+__all__ = ["Findings", "Previews", "Promise", "write_figures", "write_report"]

@@ -1,0 +1,36 @@
+// The page's data, and making elements of it. The scripts are joined into one module, this one first.
+
+const byId = (id) => document.getElementById(id);
+const { columns, rows, pictures, colours } = JSON.parse(byId("data").textContent);
+
+// Strings among the children become text, never markup: case names come from the user's files.
+function element(tag, properties = {}, ...children) {
+  const made = Object.assign(document.createElement(tag), properties);
+  made.append(...children);
+  return made;
+}
+
+// Not `disabled`, which would take the keyboard's focus away on the last page or case.
+function setAvailable(id, available) {
+  byId(id).ariaDisabled = String(!available);
+}
+
+function formatNumber(value) {
+  const whole = Math.abs(value) >= 99.95 || Number.isInteger(value);
+  return whole ? Math.round(value).toLocaleString("en") : value.toPrecision(3);
+}
+
+function decisionTag(decision) {
+  return element("span", { className: `tag ${decision}` }, decision);
+}
+
+function cellContent(row, index) {
+  const value = row.cells[index];
+  const { kind, key } = columns[index];
+  if (value === null) return ["–"];
+  if (kind === "text") return [value];
+  if (kind === "decision") return [decisionTag(value)];
+  if (kind === "share") return [`${(100 * value).toFixed(1)}%`];
+  if (key === "quality" && row.failed) return [element("strong", { className: "bad" }, "failed "), formatNumber(value)];
+  return index in row.ranges ? [formatNumber(value), " ", element("small", {}, row.ranges[index])] : [formatNumber(value)];
+}

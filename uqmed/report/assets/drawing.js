@@ -1,0 +1,120 @@
+// Drawing one slice's layers on canvases.
+
+const CANVAS_SIDE = 640;
+// Okabe and Ito's colours, which colour-blind readers can tell apart. The fills keep the hues of Abboud et al.
+const OUTLINES = {
+  outer: { label: "Outer mask", colour: "#56b4e9", width: 3 },
+  inner: { label: "Inner mask", colour: "#cc79a7", width: 3 },
+  reference: { label: "Reference", colour: "#ffffff", width: 3 },
+  prediction: { label: "Prediction", colour: "#f0e442", width: 3 },
+};
+const FILLS = {
+  right: { label: "True positive", rgb: [0, 158, 115], opacity: 110 },
+  extra: { label: "False positive", rgb: [0, 114, 255], opacity: 235 },
+  missed: { label: "False negative", rgb: [230, 80, 0], opacity: 235 },
+  confused: { label: "Wrong structure", rgb: [240, 228, 66], opacity: 235 },
+};
+
+async function loadImage(source) {
+  const image = element("img", { src: source });
+  await image.decode();
+  return image;
+}
+
+function pixelsOf(image) {
+  const context = element("canvas", { width: image.width, height: image.height }).getContext("2d");
+  context.drawImage(image, 0, 0);
+  return context.getImageData(0, 0, image.width, image.height);
+}
+
+function canvasOf(pixels) {
+  const canvas = element("canvas", { width: pixels.width, height: pixels.height });
+  canvas.getContext("2d").putImageData(pixels, 0, 0);
+  return canvas;
+}
+
+function blankCanvas(aspect) {
+  const size = { width: CANVAS_SIDE * Math.min(aspect, 1), height: CANVAS_SIDE / Math.max(aspect, 1) };
+  return element("canvas", { width: Math.ceil(size.width), height: Math.ceil(size.height), role: "img" });
+}
+
+// Enlarged voxels stay square, so that outlines and fills lie on their edges.
+function paint(canvas, image) {
+  const context = canvas.getContext("2d");
+  context.imageSmoothingEnabled = image.width > canvas.width / 3;
+  context.drawImage(image, 0, 0, canvas.width, canvas.height);
+}
+
+function heatMap(image) {
+  const pixels = pixelsOf(image);
+  for (let at = 0; at < pixels.data.length; at += 4) pixels.data.set(colours[pixels.data[at]], at);
+  return canvasOf(pixels);
+}
+
+function colourBar() {
+  const pixels = new ImageData(colours.length, 1);
+  colours.forEach((rgb, level) => pixels.data.set([...rgb, 255], 4 * level));
+  return Object.assign(canvasOf(pixels), { className: "scale" });
+}
+
+// The masks' image holds a plane for each structure in the slice, and in each pixel a bit for each mask.
+function maskPlanes(image, present, structure) {
+  const { data, width } = pixelsOf(image);
+  const height = image.height / present.length;
+  const planes = present.map((_, plane) =>
+    Uint8Array.from({ length: width * height }, (_, at) => data[4 * (plane * width * height + at)]),
+  );
+  return { width, height, planes: planes.filter((_, plane) => structure === null || present[plane] === structure) };
+}
+
+function drawOutline(canvas, { width, height, planes }, bit, style) {
+  const path = new Path2D();
+  const [across, down] = [canvas.width / width, canvas.height / height];
+  const edge = (x0, y0, x1, y1) => {
+    path.moveTo(x0 * across, y0 * down);
+    path.lineTo(x1 * across, y1 * down);
+  };
+  for (const plane of planes) {
+    for (let y = 0, at = 0; y < height; y++) {
+      for (let x = 0; x < width; x++, at++) {
+        if (x > 0 && (plane[at] ^ plane[at - 1]) & bit) edge(x, y, x, y + 1);
+        if (y > 0 && (plane[at] ^ plane[at - width]) & bit) edge(x, y, x + 1, y);
+      }
+    }
+  }
+  const context = canvas.getContext("2d");
+  // A dark rim keeps the line visible on pale skin and on bright tissue.
+  Object.assign(context, { lineCap: "square", strokeStyle: "#00000080", lineWidth: style.width + 2.5 }).stroke(path);
+  Object.assign(context, { strokeStyle: style.colour, lineWidth: style.width }).stroke(path);
+}
+
+function errorMap({ width, height, planes }, predicted, reference) {
+  const pixels = new ImageData(width, height);
+  for (let at = 0; at < width * height; at++) {
+    const has = (flags) => planes.some((plane) => (plane[at] & (predicted | reference)) === flags);
+    const [extra, missed] = [has(predicted), has(reference)];
+    let fill = has(predicted | reference) ? FILLS.right : null;
+    if (extra || missed) fill = extra && missed ? FILLS.confused : extra ? FILLS.extra : FILLS.missed;
+    if (fill) pixels.data.set([...fill.rgb, fill.opacity], 4 * at);
+  }
+  return canvasOf(pixels);
+}
+
+function drawFrame(canvas, [top, left, height, width]) {
+  const context = Object.assign(canvas.getContext("2d"), { strokeStyle: "#f0e442", lineWidth: 3 });
+  context.strokeRect(left * canvas.width, top * canvas.height, width * canvas.width, height * canvas.height);
+}
+
+// The letters of the top, right, bottom and left edges.
+function drawEdges(canvas, edges) {
+  const { width, height } = canvas;
+  const places = [[width / 2, 24], [width - 20, height / 2], [width / 2, height - 20], [20, height / 2]];
+  const context = Object.assign(canvas.getContext("2d"), {
+    font: "bold 30px sans-serif", textAlign: "center", textBaseline: "middle",
+    fillStyle: "white", strokeStyle: "black", lineWidth: 5, lineJoin: "round",
+  });
+  [...edges].forEach((letter, side) => {
+    context.strokeText(letter, ...places[side]);
+    context.fillText(letter, ...places[side]);
+  });
+}

@@ -1,0 +1,35 @@
+// Ties the controls to the table and the viewer.
+
+function openCase(index) {
+  if (index === undefined) return;
+  showCase(index);
+  const place = table.listed.indexOf(index);
+  showPage(place < 0 ? table.page : Math.floor(place / PAGE));
+}
+
+// Links are followed here, since a page that MLflow shows in a frame has no address to add an anchor to.
+document.addEventListener("click", (event) => {
+  const link = event.target.closest("a[href^='#']");
+  if (!link) return;
+  event.preventDefault();
+  const target = byId(link.getAttribute("href").slice(1));
+  if ("case" in link.dataset) openCase(Number(link.dataset.case));
+  if ("show" in link.dataset) {
+    byId("search").value = "";
+    byId("filter").value = link.dataset.show;
+    listRows();
+  }
+  target.tabIndex = -1;
+  target.focus({ preventScroll: true });
+  target.scrollIntoView();
+});
+byId("search").oninput = byId("filter").onchange = listRows;
+byId("slice").oninput = byId("structure").onchange = drawSlice;
+byId("previous-page").onclick = () => showPage(table.page - 1);
+byId("next-page").onclick = () => showPage(table.page + 1);
+byId("previous-case").onclick = () => openCase(neighbour(-1));
+byId("next-case").onclick = () => openCase(neighbour(1));
+
+showHeadings();
+listRows();
+if (rows.length) openCase(Number(Object.keys(pictures)[0] ?? 0));

@@ -1,0 +1,142 @@
+// One case at a time. A panel has a title, an aspect, what stands below it, and a function that draws a slice.
+
+const viewer = { index: null, panels: [], hidden: new Set(), drawing: 0 };
+
+function scaleLegend(top, unit) {
+  const ticks = ["0", unit, formatNumber(top)].map((words) => element("span", {}, words));
+  return [colourBar(), element("div", { className: "ticks" }, ...ticks)];
+}
+
+function swatch(colour) {
+  const made = element("i");
+  made.style.background = colour;
+  return made;
+}
+
+function outlineSwitch(name) {
+  const box = element("input", { type: "checkbox", checked: !viewer.hidden.has(name) });
+  box.onchange = () => {
+    viewer.hidden[box.checked ? "delete" : "add"](name);
+    drawSlice();
+  };
+  return element("label", {}, box, swatch(OUTLINES[name].colour), OUTLINES[name].label);
+}
+
+function inputPanel(picture) {
+  const draw = (canvas, images) => {
+    paint(canvas, images.input);
+    if (picture.close_up) drawFrame(canvas, picture.close_up.place);
+    drawEdges(canvas, picture.edges);
+  };
+  return { title: "Input", draw };
+}
+
+function continuousPanels(picture) {
+  const grey = (layer, title) => ({ layer, title, draw: (canvas, images) => paint(canvas, images[layer]) });
+  const heat = (layer, title) => ({
+    layer,
+    title,
+    below: scaleLegend(picture.top, "output's units"),
+    draw: (canvas, images) => paint(canvas, heatMap(images[layer])),
+  });
+  const panels = [
+    grey("prediction", "Prediction"),
+    grey("reference", "Reference"),
+    heat("error", "Absolute error"),
+    heat("uncertainty", "Uncertainty (std. deviation)"),
+  ];
+  return [inputPanel(picture), ...panels.filter(({ layer }) => layer in picture.layers)];
+}
+
+function categoricalPanels(picture) {
+  const bit = (name) => 1 << picture.bits.indexOf(name);
+  const legend = (entries) => [element("div", { className: "legend" }, ...entries)];
+  const masks = (images, slice) => {
+    const chosen = byId("structure").value;
+    return maskPlanes(images.masks, picture.present[slice], chosen === "all" ? null : Number(chosen));
+  };
+  const given = Object.keys(OUTLINES).filter((name) => picture.bits.includes(name));
+  const fills = Object.values(FILLS).filter((fill) => fill !== FILLS.confused || picture.structures > 1);
+  const outlines = {
+    title: "Outlines",
+    below: legend(given.map(outlineSwitch).reverse()),
+    draw(canvas, images, slice) {
+      paint(canvas, images.close_up ?? images.input);
+      const planes = masks(images, slice);
+      for (const name of given) if (!viewer.hidden.has(name)) drawOutline(canvas, planes, bit(name), OUTLINES[name]);
+    },
+  };
+  const errors = {
+    title: "Errors",
+    below: legend(fills.map((fill) => element("span", {}, swatch(`rgb(${fill.rgb})`), fill.label))),
+    draw(canvas, images, slice) {
+      paint(canvas, images.close_up ?? images.input);
+      paint(canvas, errorMap(masks(images, slice), bit("prediction"), bit("reference")));
+    },
+  };
+  const entropy = {
+    title: "Uncertainty (entropy)",
+    below: scaleLegend(picture.top, "nats"),
+    draw: (canvas, images) => paint(canvas, heatMap(images.uncertainty)),
+  };
+  const close = picture.bits.includes("reference") ? [outlines, errors, entropy] : [outlines, entropy];
+  return [inputPanel(picture), ...close.map((panel) => ({ ...panel, aspect: picture.close_up?.aspect }))];
+}
+
+const PANELS = { continuous: continuousPanels, categorical: categoricalPanels };
+
+function notesOn(row, picture) {
+  if (!picture) return row.decision === "error" ? [] : ["This file holds no pictures of this case."];
+  const { plane, slices, depth, layers } = picture;
+  return [
+    plane && `The slices are ${plane}, in radiological convention.`,
+    slices.length < depth && `Of ${depth} slices, this file holds ${slices.length}; it opens at an uncertain one.`,
+    picture.close_up && "The frame on the input marks the close-up.",
+    layers.error && "Error and uncertainty share one colour scale.",
+    picture.kind === "continuous" && "Each case has its own scale.",
+    ...picture.notes,
+    "These are previews: measure on the written maps.",
+  ].filter(Boolean);
+}
+
+function showCase(index) {
+  const [row, picture] = [rows[index], pictures[index]];
+  viewer.index = index;
+  byId("case-title").replaceChildren(element("bdi", {}, row.cells[0]), " ", decisionTag(row.decision));
+  byId("case-reason").textContent = row.reason;
+  byId("case-notes").textContent = notesOn(row, picture).join(" ");
+  const facts = columns.flatMap(({ title, kind }, at) =>
+    at === 0 || kind === "decision" || row.cells[at] === null
+      ? []
+      : element("div", {}, element("dt", {}, title), element("dd", {}, ...cellContent(row, at))),
+  );
+  byId("case-facts").replaceChildren(...facts);
+
+  const structures = Array.from({ length: picture?.structures ?? 0 }, (_, at) => new Option(at + 1, at));
+  byId("structure").replaceChildren(new Option("all", "all"), ...structures);
+  byId("structure-control").hidden = structures.length < 2;
+  byId("slice-control").hidden = !picture || picture.depth === 1;
+  if (picture) Object.assign(byId("slice"), { max: picture.slices.length - 1, value: picture.start });
+
+  viewer.panels = picture ? PANELS[picture.kind](picture) : [];
+  const figures = viewer.panels.map((panel) => {
+    panel.canvas = Object.assign(blankCanvas(panel.aspect ?? picture.aspect), { ariaLabel: panel.title });
+    return element("figure", {}, element("figcaption", {}, panel.title), panel.canvas, ...(panel.below ?? []));
+  });
+  byId("panels").replaceChildren(...figures);
+  drawSlice();
+}
+
+async function drawSlice() {
+  const [picture, slice, turn] = [pictures[viewer.index], byId("slice").valueAsNumber, ++viewer.drawing];
+  byId("panels").ariaBusy = String(Boolean(picture));
+  if (!picture) return;
+  const name = `${picture.slices[slice] + 1} of ${picture.depth}`;
+  byId("slice-name").value = byId("slice").ariaValueText = name;
+  const loading = Object.entries(picture.layers).map(async ([layer, each]) => [layer, await loadImage(each[slice])]);
+  const images = Object.fromEntries(await Promise.all(loading));
+  // The reader may have moved on while the images were decoded.
+  if (turn !== viewer.drawing) return;
+  for (const panel of viewer.panels) panel.draw(panel.canvas, images, slice);
+  byId("panels").ariaBusy = "false";
+}

@@ -1,0 +1,108 @@
+"""The table of cases, which the browser sorts, filters and shows a page at a time."""
+
+import math
+import re
+from collections import Counter
+from collections.abc import Mapping
+from typing import Any, NamedTuple
+
+from uqmed.report import names
+from uqmed.report.content import Cell, Findings
+
+Row = Mapping[str, Cell]
+
+# With more structures than this, their columns are left to cases.csv.
+_MOST_STRUCTURES = 2
+
+
+class Column(NamedTuple):
+    key: str
+    title: str
+    kind: str  # "text", "number", "share" or "decision"
+
+
+def decision(row: Row) -> str:
+    return "error" if row.get("status") == "error" else str(row.get("decision") or "review")
+
+
+def reason(row: Row) -> str:
+    return _text(row.get("message" if decision(row) == "error" else "reason")) or ""
+
+
+def by_urgency(findings: Findings) -> list[Row]:
+    """The cases to review, then those that could not be run, then the accepted; the worst first in each."""
+
+    def urgency(row: Row) -> tuple[int, float]:
+        expected = names.finite(row.get("expected_quality"))
+        return {"review": 0, "error": 1}.get(decision(row), 2), -math.inf if expected is None else expected
+
+    return sorted(findings.rows, key=urgency)
+
+
+def tally(findings: Findings) -> Counter[str]:
+    return Counter(decision(row) for row in findings.rows)
+
+
+def columns(findings: Findings) -> list[Column]:
+    """The useful columns that any case has a value in."""
+    rows, quality = findings.rows, findings.quality_name
+    filled = dict.fromkeys(key for row in rows for key, cell in row.items() if cell is not None and cell != "")
+    wanted = [Column("case_id", "Case", "text")]
+    if any(row.get("patient_id") != row["case_id"] for row in rows):
+        wanted.append(Column("patient_id", "Patient", "text"))
+    if len({row.get("site") for row in rows}) > 1:
+        wanted.append(Column("site", "Site", "text"))
+    wanted += [
+        Column("decision", "Decision", "decision"),
+        Column("expected_quality", f"Expected {quality}", "number"),
+        Column("quality", f"True {quality}", "number"),
+        Column("shift_p", "Shift p", "number"),
+        Column("uncertainty", "Uncertainty", "number"),
+    ]
+    volumes = [key for key in filled if re.fullmatch(r"volume(_\d+)?", key)]
+    if len(volumes) <= _MOST_STRUCTURES:
+        wanted += [Column(key, key.replace("_", " ").capitalize(), "number") for key in volumes]
+    losses = [key for key in filled if re.fullmatch(r"loss_(interval|outer(_\d+)?)", key)]
+    if len(losses) <= _MOST_STRUCTURES:
+        wanted += [Column(key, f"Outside {names.bound_name(key[5:]).lower()}", "share") for key in losses]
+    return [column for column in wanted if column.key in filled or column.key in ("case_id", "decision")]
+
+
+def table(findings: Findings) -> dict[str, Any]:
+    """As JSON's types, the most urgent case first."""
+    shown = columns(findings)
+    return {
+        "columns": [column._asdict() for column in shown],
+        "rows": [
+            {
+                "cells": [_cell(row, column) for column in shown],
+                "ranges": {index: words for index, column in enumerate(shown) if (words := _range(row, column.key))},
+                "decision": decision(row),
+                "failed": bool(names.finite(row.get("failed"))),
+                "reason": reason(row),
+            }
+            for row in by_urgency(findings)
+        ],
+    }
+
+
+def _cell(row: Row, column: Column) -> Cell:
+    if column.kind == "decision":
+        return decision(row)
+    if column.kind == "text":
+        return _text(row.get(column.key))
+    value = names.finite(row.get(column.key))
+    return None if value is None else float(f"{value:.6g}")
+
+
+def _text(cell: Cell) -> str | None:
+    return None if cell is None or (isinstance(cell, float) and math.isnan(cell)) else str(cell)
+
+
+def _range(row: Row, key: str) -> str:
+    """What follows a volume: its unit, which may differ between cases, and its range."""
+    if not key.startswith("volume") or names.finite(row.get(key)) is None:
+        return ""
+    low, high = (names.finite(row.get(f"{key}_{end}")) for end in ("lower", "upper"))
+    unit = (_text(row.get("volume_unit")) or "").replace("mm3", "mm³")
+    return unit if low is None or high is None else f"{unit} ({names.number(low)} to {names.number(high)})"

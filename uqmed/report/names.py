@@ -1,0 +1,157 @@
+"""Metrics' names and values in words."""
+
+import math
+import re
+from numbers import Real
+
+_METRICS = {
+    "cases": "Cases",
+    "patients": "Patients",
+    "psnr": "PSNR (dB)",
+    "ssim": "SSIM",
+    "l1": "Mean absolute error",
+    "l2": "Mean squared error",
+    "nll": "Negative log-likelihood",
+    "sharpness": "Mean standard deviation",
+    "z2": "Mean squared z-score",
+    "uce": "Uncertainty calibration error (UCE)",
+    "uce_over_mse": "UCE ÷ MSE",
+    "ece": "Calibration error (ECE)",
+    "correlation": "Correlation of variance with squared error",
+    "coverage": "Coverage of the interval",
+    "width": "Width of the interval",
+    "dice": "Dice",
+    "iou": "IoU",
+    "mean_dice": "Dice of the predictive mean",
+    "mean_iou": "IoU of the predictive mean",
+    "accuracy": "Accuracy",
+    "brier": "Brier score",
+    "entropy": "Entropy",
+    "epistemic": "Epistemic entropy",
+    "aleatoric": "Aleatoric entropy",
+    "ged": "Generalised energy distance",
+    "rater_dice": "Dice between raters",
+    "rater_correlation": "Correlation of entropy with the raters' disagreement",
+    "outer_ratio": "Outer mask ÷ true size (median)",
+    "loss_interval": "Loss of the interval",
+    "loss_outer": "Loss of the outer mask",
+    "loss_inner": "Loss of the inner mask",
+    "loss_volume": "Loss of the volume range",
+    "failure_base_rate": "Share of below-average cases",
+    "failure_aurc_random": "AURC of a random score",
+    "failure_aurc_best": "AURC of a perfect score",
+    "triage_accepted_share": "Cases accepted",
+    "triage_failure_rate": "Failures among accepted cases",
+    "triage_overall_failure_rate": "Failures among all cases",
+}
+_PREFIXES = {
+    "patient_": "mean over patients",
+    "group_": "per nodule",
+    "plain_": "plain network",
+    "tempered_": "temperature-scaled plain network",
+    "foreground_": "foreground",
+    "near_": "near the object",
+}
+_HINTS = {
+    "z2": "1 is calibrated; more is overconfident",
+    "outer_ratio": "closer to 1 is tighter",
+    "auroc": "0.5 is chance, 1 is perfect",
+    **dict.fromkeys(("psnr", "ssim", "dice", "iou", "accuracy", "correlation"), "higher is better"),
+    **dict.fromkeys(("l1", "l2", "nll", "uce", "uce_over_mse", "ece", "brier", "ged", "aurc"), "lower is better"),
+}
+_SCORES = {
+    "expected_quality": "Expected quality",
+    "mean_std": "Mean standard deviation",
+    "log_variance": "Mean variance",
+    "mean_entropy": "Mean entropy",
+    "size": "Predicted size",
+    "soft_dice": "Soft Dice",
+    "agreement": "Agreement of samples",
+    "best": "A perfect score",
+}
+_DETECTORS = {
+    "mahalanobis": "Mahalanobis distance",
+    "uncertainty": "Mean uncertainty",
+    "features": "Network features",
+    "autoencoder": "Autoencoder features",
+}
+_BOUNDS = {"interval": "Interval", "outer": "Outer mask", "inner": "Inner mask", "volume": "Volume range"}
+FAILURE_MEASURES = {"auroc": "AUROC", "uaupr": "uAUPR", "aurc": "AURC"}
+FAILURE_METRIC = re.compile(r"failure_(?P<score>.+)_(?P<measure>auroc|uaupr|aurc)")
+_SHARE = re.compile(r"(^|_)(coverage$|loss_|shift_flagged_|triage_|base_rate$)")
+MISSING = "–"
+
+
+def metric_name(name: str) -> str:
+    """``patient_near_ece`` gives "Calibration error (ECE), near the object, mean over patients"."""
+    core, qualifiers = _parse(name)
+    if found := FAILURE_METRIC.fullmatch(core):
+        words = f"{FAILURE_MEASURES[found['measure']]} for failures: {score_name(found['score']).lower()}"
+    elif core.startswith("shift_flagged_"):
+        words = f"Flagged for shift by {detector_name(core.removeprefix('shift_flagged_'))}"
+    elif core in _METRICS:
+        words = _METRICS[core]
+    else:
+        return name
+    return ", ".join([words, *qualifiers])
+
+
+def metric_hint(name: str) -> str:
+    core = _parse(name)[0]
+    found = FAILURE_METRIC.fullmatch(core)
+    return _HINTS.get(found["measure"] if found else core, "")
+
+
+def score_name(score: str) -> str:
+    return _SCORES.get(score, score)
+
+
+def detector_name(detector: str) -> str:
+    return _DETECTORS.get(detector, detector)
+
+
+def bound_name(bound: str) -> str:
+    kind, structure = without_structure(bound)
+    return ", ".join([_BOUNDS.get(kind, kind), *structure])
+
+
+def without_structure(name: str) -> tuple[str, list[str]]:
+    found = re.fullmatch(r"(.+)_(\d+)", name)
+    return (found[1], [f"structure {found[2]}"]) if found else (name, [])
+
+
+def _parse(name: str) -> tuple[str, list[str]]:
+    core, qualifiers = without_structure(name)
+    for prefix, words in _PREFIXES.items():
+        if core.startswith(prefix):
+            core, qualifiers = core.removeprefix(prefix), [words, *qualifiers]
+    return core, qualifiers
+
+
+def finite(value: object) -> float | None:
+    return float(value) if isinstance(value, Real) and math.isfinite(value) else None
+
+
+def number(value: object) -> str:
+    """Three significant digits, and whole numbers in full."""
+    if (known := finite(value)) is None:
+        return MISSING
+    return f"{known:,.0f}" if abs(known) >= 99.95 or known.is_integer() else f"{known:#.3g}"
+
+
+def share(value: object) -> str:
+    if (known := finite(value)) is None:
+        return MISSING
+    return f"{100 * known:.1f}".removesuffix(".0") + "%"
+
+
+def metric_value(name: str, value: object) -> str:
+    return share(value) if _SHARE.search(name) else number(value)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def quality_value(value: object, quality_name: str) -> str:
+    return number(value) + (" dB" if quality_name == "PSNR" and finite(value) is not None else "")

@@ -1,0 +1,186 @@
+"""The plots of the page and of MLflow. None shows an image, a site's name or a case's id."""
+
+import io
+from collections.abc import Callable, Iterator
+from itertools import cycle
+from pathlib import Path
+from typing import NamedTuple
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator, PercentFormatter
+
+from uqmed.files import whole_file
+from uqmed.report import names
+from uqmed.report.content import Findings
+
+# Okabe and Ito's colours. Markers or dashes repeat what they say, for print.
+_BLUE, _ORANGE, _GREEN, _VERMILION, _PURPLE, _SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
+_GREY = "#5b6570"
+_STYLES = ((_BLUE, "o", "-"), (_ORANGE, "s", "--"), (_GREEN, "^", "-."), (_PURPLE, "D", ":"), (_SKY, "v", "--"))
+
+
+class Plot(NamedTuple):
+    name: str
+    title: str
+    caption: str
+    png: bytes
+
+
+def plots(findings: Findings) -> Iterator[Plot]:
+    """Those that the findings have the data for."""
+    curves, quality = findings.curves, findings.quality_name
+    continuous = "coverage" in curves
+    if curves.get("reliability", {}).get("x"):
+        yield _plot("reliability", "Reliability", _error_reliability if continuous else _class_reliability, findings)
+    if continuous:
+        yield _plot("coverage", "Coverage", _coverage, findings)
+    if any(name.startswith("bound_") for name in curves):
+        yield _plot("guarantees", "Guarantees at other levels", _guarantees, findings)
+    if any(name.startswith("risk_coverage_") for name in curves):
+        yield _plot("risk_coverage", "Risk and coverage", _risk_coverage, findings)
+    if _cases(findings, "expected_quality", "quality").size:
+        yield _plot("quality", f"Expected and true {quality}", _quality, findings)
+    elif len(_cases(findings, "expected_quality")) > 1:
+        yield _plot("expected_quality", f"Expected {quality}", _expected_quality, findings)
+
+
+def write_figures(folder: Path, findings: Findings) -> list[Path]:
+    """Write the page's plots as PNG files."""
+    paths = []
+    for plot in plots(findings):
+        paths.append(folder / f"{plot.name}.png")
+        with whole_file(paths[-1]) as partial:
+            partial.write_bytes(plot.png)
+    return paths
+
+
+def _plot(name: str, title: str, draw: Callable[[Axes, Findings], str], findings: Findings) -> Plot:
+    figure = Figure(figsize=(4.6, 4.0), dpi=160)
+    # Fixed margins, as a layout engine would draw everything twice.
+    axes = figure.add_axes((0.16, 0.125, 0.79, 0.79))
+    axes.spines[["top", "right"]].set_visible(False)
+    axes.grid(color="#e6e9ec", linewidth=0.7)
+    axes.set_axisbelow(True)
+    axes.tick_params(labelsize=9)
+    axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
+    caption = draw(axes, findings)
+    axes.legend(fontsize=8.5, edgecolor="none", framealpha=0.85)
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png")
+    return Plot(name, title, caption, buffer.getvalue())
+
+
+def _diagonal(axes: Axes, label: str) -> None:
+    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
+    ends = min(left, bottom), max(right, top)
+    axes.plot(ends, ends, color=_GREY, linewidth=1, linestyle=(0, (4, 3)), label=label, zorder=1)
+    axes.set(xlim=ends, ylim=ends)
+
+
+def _in_percent(axes: Axes) -> None:
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+        axis.set_major_formatter(PercentFormatter(1, decimals=0))
+
+
+def _error_reliability(axes: Axes, findings: Findings) -> str:
+    curve = findings.curves["reliability"]
+    axes.plot(curve["x"], curve["y"], color=_BLUE, marker="o", markersize=4, label="Foreground voxels, in tenths")
+    axes.set(xlabel="Predicted RMS error", ylabel="Observed RMS error", xlim=(0, None))
+    _diagonal(axes, "Calibrated")
+    return "Above the diagonal, errors are larger than the uncertainty says."
+
+
+def _class_reliability(axes: Axes, findings: Findings) -> str:
+    variants = {"": "With uncertainty", "plain_": "Plain network", "tempered_": "Plain, temperature-scaled"}
+    for (prefix, label), (colour, marker, _) in zip(variants.items(), _STYLES, strict=False):
+        if curve := findings.curves.get(prefix + "reliability"):
+            order = 2 if prefix else 3
+            axes.plot(curve["x"], curve["y"], color=colour, marker=marker, markersize=4, label=label, zorder=order)
+    axes.set(xlabel="Confidence", ylabel="Accuracy near the object")
+    _diagonal(axes, "Calibrated")
+    _in_percent(axes)
+    return "Below the diagonal, the probabilities are overconfident."
+
+
+def _coverage(axes: Axes, findings: Findings) -> str:
+    curve = findings.curves["coverage"]
+    axes.plot(curve["x"], curve["y"], color=_BLUE, marker="o", markersize=3, label="Foreground voxels")
+    axes.set(xlabel="Nominal coverage", ylabel="Observed coverage", xlim=(0, 1), ylim=(0, 1))
+    _diagonal(axes, "Calibrated")
+    _in_percent(axes)
+    return "Central intervals of the predicted distribution. Below the diagonal, they hold too few true values."
+
+
+def _guarantees(axes: Axes, findings: Findings) -> str:
+    # One style for each kind of bound, so that many structures do not flood the legend.
+    kinds: dict[str, list[str]] = {}
+    for name in findings.curves:
+        if name.startswith("bound_"):
+            kinds.setdefault(names.without_structure(name.removeprefix("bound_"))[0], []).append(name)
+    for (kind, members), (colour, marker, _) in zip(kinds.items(), cycle(_STYLES)):
+        for name in members:
+            curve, label = findings.curves[name], names.bound_name(kind) if name == members[0] else None
+            axes.plot(curve["x"], curve["y"], color=colour, marker=marker, markersize=3.5, label=label)
+    axes.set(xlabel="Allowed loss α", ylabel="Observed mean loss", xlim=(0, None))
+    _diagonal(axes, "The promise")
+    _in_percent(axes)
+    return "The promise is to stay on or below the diagonal on average. Far below it, bounds are wider than needed."
+
+
+def _risk_coverage(axes: Axes, findings: Findings) -> str:
+    styles = cycle(_STYLES[1:])
+    for name, curve in findings.curves.items():
+        if not name.startswith("risk_coverage_"):
+            continue
+        score = name.removeprefix("risk_coverage_")
+        leading = {"expected_quality": (_BLUE, "", "-"), "best": ("black", "", "-")}
+        colour, _, dashes = leading.get(score) or next(styles)
+        width = {"expected_quality": 2.4, "best": 0.9}.get(score, 1.4)
+        axes.plot(
+            curve["x"], curve["y"], color=colour, linestyle=dashes, linewidth=width, label=names.score_name(score)
+        )
+    if (rate := names.finite(findings.metrics.get("failure_base_rate"))) is not None:
+        axes.axhline(rate, color=_GREY, linewidth=1, linestyle=(0, (4, 3)), label="A random score")
+    axes.set(xlabel="Cases kept, least doubted first", ylabel="Failures among them", xlim=(0, 1))
+    _in_percent(axes)
+    return "Lower is better: a good score leaves the failures until last."
+
+
+def _cases(findings: Findings, *columns: str, decision: str | None = None) -> np.ndarray:
+    rows = (row for row in findings.rows if decision is None or row.get("decision") == decision)
+    table = np.array([[names.finite(row.get(column)) for column in columns] for row in rows], dtype=float)
+    table = table.reshape(-1, len(columns))
+    return table[~np.isnan(table).any(1)]
+
+
+def _mark_threshold(axes: Axes, findings: Findings) -> None:
+    if (triage := findings.triage) and triage.accept_from is not None:
+        label = "Certified threshold" if triage.certified else "Uncertified threshold"
+        axes.axvline(triage.accept_from, color="black", linewidth=1, label=label)
+
+
+def _quality(axes: Axes, findings: Findings) -> str:
+    size, opacity = (16, 0.8) if len(findings.rows) < 400 else (6, 0.45)
+    for decision, label, colour, marker in (("accept", "Accepted", _BLUE, "o"), ("review", "To review", _ORANGE, "^")):
+        if len(points := _cases(findings, "expected_quality", "quality", decision=decision)):
+            axes.scatter(*points.T, s=size, color=colour, marker=marker, alpha=opacity, linewidths=0, label=label)
+    _mark_threshold(axes, findings)
+    if findings.triage:
+        axes.axhline(findings.triage.failure_threshold, color=_VERMILION, linewidth=1, linestyle=":", label="Failure")
+    axes.set(xlabel=f"Expected {findings.quality_name}", ylabel=f"True {findings.quality_name}")
+    _diagonal(axes, "As expected")
+    return "One point for each case." + (
+        " Accepted cases on or below the dotted line failed." if findings.triage else ""
+    )
+
+
+def _expected_quality(axes: Axes, findings: Findings) -> str:
+    values = [_cases(findings, "expected_quality", decision=decision)[:, 0] for decision in ("accept", "review")]
+    axes.hist(values, bins=24, stacked=True, color=[_BLUE, _ORANGE], label=["Accepted", "To review"], rwidth=0.9)
+    _mark_threshold(axes, findings)
+    axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.set(xlabel=f"Expected {findings.quality_name}", ylabel="Cases")
+    return "Estimated without labels. A case that meets the threshold still goes to review if it is flagged for shift."
