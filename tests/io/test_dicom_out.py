@@ -21,7 +21,8 @@ SOURCES = {
     "latin": lambda folder: write_dicom_series(
         folder, VOLUME, AFFINE, SpecificCharacterSet="ISO_IR 100", PatientName="Müller^Zoë", modality="CT"
     ),
-    "one slice": lambda folder: write_dicom_series(folder, VOLUME[..., :1], AFFINE),
+    # Whole bytes, since ITK drops the last bits of a SEG that ends within one.
+    "one slice": lambda folder: write_dicom_series(folder, make_volume((8, 5, 1)), AFFINE),
     "multi-frame": lambda folder: write_multi_frame(folder / "a", VOLUME, AFFINE, order=[3, 1, 0, 2, 4]),
     "two multi-frames": lambda folder: [
         write_multi_frame(folder / f"{order[0]}", VOLUME, AFFINE, order=order, **ONE_SERIES)

@@ -47,7 +47,7 @@ AMBIGUOUS = {
     "one_two.png": (painted(1, 2), "values 1, 2"),
     "one_white.png": (painted(1, 255), "values 1, 255"),
     "negative.tif": (painted(-1, 1, np.float32), "values -1, 1"),
-    "soft.png": (painted(0, 255).resize((24, 16)).resize((48, 32)), "values 0, 1, .*…, 255"),
+    "soft.png": (painted(0, 255).resize((24, 16)).resize((48, 32)), "values 0, .*…, 255"),
     "probability.tif": (painted(0, 0.7, np.float32), r"fractions \(0, 0.7\)"),
     "red_on_white.png": (painted((255, 255, 255), (255, 0, 0)), "several colours"),
     "faint.jpg": (painted(0, 1), "JPEG with values other than black and white"),

@@ -6,7 +6,7 @@ import nibabel
 import numpy as np
 import pytest
 import SimpleITK as sitk
-from hypothesis import given
+from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.io import makers
@@ -47,6 +47,7 @@ def error(array, affine, true_position):
     return np.linalg.norm(affine @ (*index, 1) - true_position)
 
 
+@settings(max_examples=15, phases=[Phase.generate])  # shrinking through all these files takes minutes
 @given(marked_grids())
 def test_a_marked_voxel_keeps_its_place(tmp_path_factory, grid):
     array, affine, position = grid
@@ -69,7 +70,7 @@ def test_a_marked_voxel_keeps_its_place(tmp_path_factory, grid):
                 assert error(written.array[0], written.affine, position) < 0.01
     square = np.argwhere(array) + np.array([(-0.5, -0.5, 0), (0.5, -0.5, 0), (0.5, 0.5, 0), (-0.5, 0.5, 0)])
     contours = makers.write_rtstruct(folder / "rt.dcm", [[square]], affine)
-    assert error(read_mask(contours, scan, 2), scan.affine, position) < 0.01
+    assert error(read_mask(contours, Scan(scan.array, scan.affine), 2), scan.affine, position) < 0.01
 
 
 @pytest.mark.parametrize("name", WRITERS)

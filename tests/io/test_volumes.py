@@ -166,12 +166,12 @@ def test_text_under_a_nifti_name_is_refused(tmp_path):
 def test_nifti_and_pictures_need_no_heavy_library(tmp_path):
     write_nifti(tmp_path / "a.nii.gz", VOLUME, AFFINE)
     code = """
-import pathlib, sys
+import numpy, pathlib, sys
 sys.modules.update(dict.fromkeys(["torch", "monai", "SimpleITK", "pydicom", "highdicom"]))
 from uqmed.io import *
 folder = pathlib.Path(sys.argv[1])
 scan = read_image(find_images(folder).sources[0])
-for like in (scan, Scan(scan.array[..., 0], scan.affine)):
+for like in (scan, Scan(scan.array[..., 0], numpy.eye(4))):
     read_mask(write_map(folder / "mask", like.array > 9, like), like, 2)
 """
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 0

@@ -23,6 +23,7 @@ class Case:
     position: tuple[float, float, float] | None = None  # LPS millimetres
     problem: str | None = None  # why the case cannot be read, where the listing already shows it
     label_values: tuple[int, ...] | None = None  # the values that the data set declares for its masks
+    nodule: int | None = None  # where the label is an LIDC XML file: its nodule, of which the case is one slice
 
 
 @dataclass(frozen=True)

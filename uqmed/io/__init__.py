@@ -5,6 +5,7 @@ from uqmed.io.grids import covered, resample_like
 from uqmed.io.images import read_image
 from uqmed.io.maps import write_map
 from uqmed.io.masks import mask_values, read_mask
+from uqmed.io.patches import paste
 from uqmed.io.scan import DicomSeries, Limits, Scan, Source
 
 __all__ = [
@@ -16,6 +17,7 @@ __all__ = [
     "covered",
     "find_images",
     "mask_values",
+    "paste",
     "read_image",
     "read_mask",
     "resample_like",
