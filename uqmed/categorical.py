@@ -76,7 +76,7 @@ def negative_log_likelihood(logits: Tensor, reference: Tensor, exclusive: bool) 
 
 def totals(maps: Tensor) -> Tensor:
     """Sum over the voxels, which leaves (batch, channel)."""
-    return maps.flatten(2).sum(2)
+    return maps.reshape(*maps.shape[:2], -1).sum(2)
 
 
 def dice(first: Tensor, second: Tensor) -> Tensor:

@@ -10,15 +10,19 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Va
 from uqmed.errors import InputError
 
 
-def _rounded(values: Any) -> np.ndarray:
+def rounded(values: Any) -> np.ndarray:
     """Seven digits keep files small. Rounding at once means that saving changes no result."""
     array = np.asarray(values, dtype=float)
-    if not np.isfinite(array).all():
-        raise ValueError("must hold finite numbers")
     return np.char.mod("%.7g", array).astype(float).reshape(array.shape)
 
 
-Array = Annotated[np.ndarray, BeforeValidator(_rounded), PlainSerializer(np.ndarray.tolist)]
+def _finite(values: Any) -> np.ndarray:
+    if not np.isfinite(array := rounded(values)).all():
+        raise ValueError("must hold finite numbers")
+    return array
+
+
+Array = Annotated[np.ndarray, BeforeValidator(_finite), PlainSerializer(np.ndarray.tolist)]
 
 
 class Record(BaseModel):

@@ -62,6 +62,13 @@ def case_weights(patients: np.ndarray) -> np.ndarray:
     return 1 / counts[index]
 
 
+def sums_from(thresholds: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """For each threshold, the sum of the weights of the values that reach it, without a table of all pairs."""
+    order = np.argsort(values)
+    tails = np.append(np.cumsum(weights[order][::-1])[::-1], 0.0)
+    return tails[np.searchsorted(values[order], thresholds)]
+
+
 def patient_losses(records: Sequence[CaseRecord]) -> dict[str, np.ndarray]:
     """For each bound, the (patient, threshold) losses. Patients are exchangeable; their slices are not."""
     by_bound = defaultdict(list)

@@ -9,8 +9,8 @@ from scipy import linalg, stats
 from sklearn.covariance import ledoit_wolf
 
 from uqmed.calibration.autoencoder import Encoder
-from uqmed.calibration.records import Signals, case_weights, patient_means
-from uqmed.stored import Array, Record
+from uqmed.calibration.records import Signals, case_weights, patient_means, sums_from
+from uqmed.stored import Array, Record, rounded
 
 SHIFT_LEVEL = 0.05
 PATIENTS_TO_FLAG = 19  # 1 ÷ (19 + 1) is the level
@@ -56,7 +56,7 @@ class Detectors(Record):
 
 @dataclass(frozen=True)
 class BatchShift:
-    """``far`` of a batch's ``patients`` lie beyond nearly all calibration patients, where ``expected`` would by chance."""
+    """``far`` of a batch's ``patients`` lie beyond nearly all calibration patients; ``expected`` would by chance."""
 
     patients: int
     far: int
@@ -72,12 +72,9 @@ class ShiftReference(Record):
 
     def p_values(self, distances: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Conformal p-values in which each calibration patient weighs the same."""
-        return {
-            name: ((1 + (self.distances[name] >= values[:, None]) @ self._weights) / (max(self.patients) + 2)).clip(
-                max=1
-            )
-            for name, values in distances.items()
-        }
+        # Rounded as the stored ones are, or a case would lie beyond the calibration cases that it ties with.
+        beyond = {name: sums_from(rounded(new), self.distances[name], self._weights) for name, new in distances.items()}
+        return {name: ((1 + weight) / (max(self.patients) + 2)).clip(max=1) for name, weight in beyond.items()}
 
     @cached_property
     def _weights(self) -> np.ndarray:
@@ -85,8 +82,8 @@ class ShiftReference(Record):
 
     def test_batch(self, distances: np.ndarray, patients: np.ndarray) -> BatchShift:
         """All patients of a batch are ranked against one calibration set, so the count of far ones is beta-binomial."""
-        reference = np.sort(patient_means(self.distances[OURS], np.array(self.patients)))
-        batch = patient_means(distances, patients)
+        reference = np.sort(rounded(patient_means(self.distances[OURS], np.array(self.patients))))
+        batch = rounded(patient_means(rounded(distances), patients))
         rank = max(int(SHIFT_LEVEL * (len(reference) + 1)), 1)
         far = int((batch > reference[-rank]).sum())
         null = stats.betabinom(len(batch), rank, len(reference) + 1 - rank)

@@ -7,7 +7,7 @@ from pydantic import Field
 from scipy import stats
 
 from uqmed.calibration.guarantees import hoeffding_bentkus
-from uqmed.calibration.records import case_weights
+from uqmed.calibration.records import case_weights, sums_from
 from uqmed.calibration.shift import SHIFT_LEVEL
 from uqmed.stored import Record, Settings
 
@@ -49,8 +49,7 @@ class Triage(Record):
     @classmethod
     def fit(cls, rule: TriageRule, validation: Outcomes, calibration: Outcomes) -> Self:
         """Learn-then-Test, in a fixed sequence from the threshold that looks safest on the validation set."""
-        failure = rule.failure_threshold
-        failure = float(np.quantile(validation.quality, 0.2)) if failure is None else failure
+        failure = _default_failure(validation.quality) if rule.failure_threshold is None else rule.failure_threshold
         candidates = np.unique(np.quantile(validation.expected, np.linspace(0, 1, 101)))[::-1]
         # Of equally safe starts, the strictest, so that the sequence can only widen.
         sequence = candidates[np.argmin(_risk(candidates, validation, failure, rule.failure_rate)) :]
@@ -82,7 +81,7 @@ class Triage(Record):
             found.append(f"The scan is unlike the calibration data (shift p = {shift_p:.3f}).")
         if self.accept_from is None:
             found.append(f"No expected {quality_name} kept the calibration patients' failures to the allowed rate.")
-        elif expected < self.accept_from:
+        elif not expected >= self.accept_from:  # NaN is no reason to accept
             found.append(f"The expected {quality_name} of {expected:.2f} is below {self._threshold}.")
         return found
 
@@ -106,8 +105,14 @@ def failure_rate(accepted: np.ndarray, failed: np.ndarray, patients: np.ndarray)
     return rate, float(low), float(high)
 
 
+def _default_failure(quality: np.ndarray) -> float:
+    """The 20th percentile. Where most cases tie for the best quality, as empty masks do, only the others fail."""
+    percentile, worse = float(np.quantile(quality, 0.2)), quality[quality < quality.max()]
+    return float(worse.max()) if percentile == quality.max() and len(worse) else percentile
+
+
 def _risk(thresholds: np.ndarray, outcomes: Outcomes, failure: float, rate: float) -> np.ndarray:
     """The patients' mean of accept × (fail − rate) + rate, which lies in [0, 1] and is at most ``rate`` when safe."""
     weights = case_weights(outcomes.patients)
     excess = ((outcomes.quality <= failure) - rate) * weights / weights.sum()
-    return ((outcomes.expected >= thresholds[:, None]) @ excess + rate).clip(0, 1)
+    return (sums_from(thresholds, outcomes.expected, excess) + rate).clip(0, 1)

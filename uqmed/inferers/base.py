@@ -4,8 +4,8 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
-import torch
 from monai.inferers import Inferer
+from monai.networks import eval_mode
 from monai.utils import convert_to_tensor
 from torch import Tensor, nn
 
@@ -54,12 +54,12 @@ class UncertaintyInferer(nn.Module, Inferer):
         self._build(network, example, layers)
         self.to(example.device).eval()
 
-    @torch.no_grad()
     def forward(self, inputs: Tensor, network: nn.Module) -> Prediction:
         inputs = convert_to_tensor(inputs, track_meta=False)
         # A window inferer mixes the windows of a batch, and features are pooled by case.
         batches = [inputs] if self.window is None else inputs.split(1)
-        return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(self.scale)
+        with eval_mode(self):
+            return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(self.scale)
 
     def _windowed(self, inputs: Tensor, predictor: Callable[[Tensor], Tensor]) -> Tensor:
         return predictor(inputs) if self.window is None else self.window(inputs, predictor)

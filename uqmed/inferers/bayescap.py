@@ -80,14 +80,15 @@ class BayesCapInferer(UncertaintyInferer):
     @torch.no_grad()
     def before_fit(self, network: nn.Module, batches: Batches) -> None:
         """Learn the data's units, so that one cap and one learning rate serve any intensities."""
-        errors, ranges = [], []
-        for count, (image, label) in enumerate(islice(batches, 8), start=1):
+        errors, ranges, moments = [], [], []
+        for image, label in islice(batches, 8):
             maps = self._frozen_maps(image, network)
             require_same_shape(maps[1].shape, label.shape)
-            for standardise, values in zip(self.standardise, maps, strict=True):
-                standardise.observe(values, count)  # type: ignore[operator]
+            moments.append([torch.var_mean(values.transpose(0, 1).flatten(1).float(), dim=1) for values in maps])
             errors.append((maps[1] - label).transpose(0, 1).flatten(1).square().mean(1))
             ranges.append(label.max() - label.min())
+        for standardise, seen in zip(self.standardise, zip(*moments, strict=True), strict=True):
+            standardise.fit(*(torch.stack(part) for part in zip(*seen, strict=True)))  # type: ignore[operator]
         self.data_range.copy_(torch.stack(ranges).max().clamp_min(1e-12))
         error_std = torch.stack(errors).mean(0).sqrt().clamp_min(1e-6 * self.data_range)
         self.error_std.copy_(error_std.view_as(self.error_std))
@@ -129,10 +130,11 @@ class _Standardise(nn.Module):
         self.register_buffer("mean", torch.zeros(channels))
         self.register_buffer("variance", torch.ones(channels))
 
-    def observe(self, maps: Tensor, count: int) -> None:
-        variance, mean = torch.var_mean(maps.transpose(0, 1).flatten(1).float(), dim=1)
-        self.mean.lerp_(mean, 1 / count)
-        self.variance.lerp_(torch.where(variance > 0, variance, 1.0), 1 / count)
+    def fit(self, variances: Tensor, means: Tensor) -> None:
+        """From the (batch, channel) moments of some batches."""
+        variance = variances.mean(0) + means.var(0, correction=0)
+        self.mean.copy_(means.mean(0))
+        self.variance.copy_(torch.where(variance > 0, variance, 1.0))
 
     def forward(self, maps: Tensor) -> Tensor:
         return F.batch_norm(maps.float(), self.mean, self.variance, eps=1e-30)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from uqmed.errors import InputError
+from uqmed.inferers.features import feature_layers
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.inferers.samples import SampleAverage
 from uqmed.inferers.vvl import VVLInferer
@@ -51,7 +52,11 @@ class LastLayerInferer(VVLInferer):
         self._name = self.variational.layers[0]
         self._closed_form = adds_to_output(network, self._name, example)
         if not self._closed_form:
-            self._check_samples(network, example)
+            # Later layers see the stacked samples, which would mix the cases' features.
+            called = [layer.name for layer in layers]
+            self._feature_layers = feature_layers(layers[: called.index(self._name) + 1])
+            # With one case, a skip connection around the layer would broadcast and pass the check.
+            self._check_samples(network, torch.cat([example[:1], example[:1].flip(-1)]))
 
     @torch.no_grad()
     def _check_samples(self, network: nn.Module, example: Tensor) -> None:

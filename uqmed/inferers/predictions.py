@@ -157,4 +157,5 @@ class CategoricalPrediction(Prediction):
             for name in ("mutual_information", "logit_variance")
             if self[name] is not None
         }
-        return replace(self, logits=logits(self.logits), plain_logits=logits(self.plain_logits), **spreads)
+        kept = None if self.kept is None else resample(self.kept.float(), 0.0) > 0.5
+        return replace(self, logits=logits(self.logits), plain_logits=logits(self.plain_logits), kept=kept, **spreads)

@@ -78,6 +78,8 @@ class VVLInferer(UncertaintyInferer):
         self.variational = VariationalNetwork(
             start, names, size=self.options["size"] or 0.05, train_backbone=self._trains_backbone
         )
+        if idle := set(self.variational.layers) - {layer.name for layer in layers}:
+            raise InputError(f"The layer {min(idle)!r} never runs when the network predicts. Name one that does.")
         self._noise = _centred_noise(self.variational, self.options["samples"], self.options["seed"])
 
     def _weight_samples(self) -> Iterator[VariationalNetwork]:
@@ -127,12 +129,13 @@ class VVLInferer(UncertaintyInferer):
     @torch.no_grad()
     def after_fit(self, network: nn.Module, judge: Judge) -> None:
         """Take the largest σ that costs at most 0.005 of quality and does not worsen the temperature-scaled NLL."""
-        self.variational.use_means()
+        self.eval().variational.use_means()
         baseline = judge(self.variational if self._trains_backbone else network)
         if not self._trains_backbone and not _as_good(judge(self.variational), baseline):
             logger.info("Fitting the means did not help on the validation set, so the network's own are kept.")
             self._restore_means(network)
         if self.options["size"] is not None:
+            self.variational.resize(self.options["size"])
             return
 
         def acceptable(size: float) -> bool:
@@ -140,8 +143,10 @@ class VVLInferer(UncertaintyInferer):
             return _as_good(judge(lambda images: self._predict(images, network).logits), baseline)
 
         window, self.window = self.window, None  # validation batches already have the network's size
-        size = _SIZES[min(bisect_left(_SIZES, True, key=acceptable), len(_SIZES) - 1)]
-        self.window = window
+        try:
+            size = _SIZES[min(bisect_left(_SIZES, True, key=acceptable), len(_SIZES) - 1)]
+        finally:
+            self.window = window
         self.variational.resize(size)
         logger.info("Chose σ on the validation set: %g of the layers' weights.", size)
 

@@ -25,7 +25,7 @@ class Windows(Inferer):
             if size[2] == 1:
                 return network(inputs[..., 0])[..., None]
             return SliceInferer(spatial_dim=2, roi_size=size[:2], sw_batch_size=4, overlap=0.0)(inputs, network)
-        if self.spatial_dims == 3 and self.roi_size is not None:
+        if self.spatial_dims == 3 and self.roi_size is not None and max(size) > self.roi_size:
             roi_size = [min(self.roi_size, side) for side in size]
             return SlidingWindowInferer(roi_size, mode="gaussian")(inputs, network)
         return network(inputs)

@@ -53,7 +53,8 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
         return self.data_range or float(reference.max() - reference.min()) or 1.0
 
     def measure(self, observation: Observation[ContinuousPrediction]) -> Statistics:
-        prediction, sums = observation.prediction, {}
+        prediction = observation.prediction
+        sums: Statistics = {}
         similarity = _similarity_map(prediction.mean, observation.reference, self._range(observation.reference))
         for prefix, region in (("", self.whole(observation)), ("foreground_", self.foreground(observation))):
             if not region.any():

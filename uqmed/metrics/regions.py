@@ -21,8 +21,16 @@ def foreground(image: Tensor, size: torch.Size, level: float | None) -> Tensor:
         mask |= channel > low + level * (high - low)
     if not mask.any():
         return everything
-    filled = ndimage.binary_fill_holes(np.atleast_1d(mask.squeeze())).reshape(mask.shape)
+    filled = _filled(np.atleast_1d(mask.squeeze())).reshape(mask.shape)
     return F.interpolate(torch.from_numpy(filled)[None, None].to(torch.uint8), tuple(size)).bool().to(image.device)
+
+
+def _filled(mask: np.ndarray) -> np.ndarray:
+    """A volume is filled slice by slice in every direction, as a ventricle that runs through a slab is open in 3D."""
+    if mask.ndim < 3:
+        return ndimage.binary_fill_holes(mask)
+    cross = ndimage.generate_binary_structure(2, 1)
+    return np.any([ndimage.binary_fill_holes(mask, np.expand_dims(cross, axis)) for axis in range(3)], axis=0)
 
 
 def near(masks: Tensor, reach: int = 5) -> Tensor:

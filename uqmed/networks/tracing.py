@@ -8,6 +8,8 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 
+from uqmed.errors import InputError
+
 WEIGHT_LAYERS = (nn.Linear, nn.Conv1d, nn.Conv2d, nn.Conv3d, nn.ConvTranspose1d, nn.ConvTranspose2d, nn.ConvTranspose3d)
 
 Hook = Callable[[nn.Module, tuple[Tensor, ...], Tensor], Tensor | None]
@@ -50,6 +52,11 @@ def trace(network: nn.Module, example: Tensor) -> list[Layer]:
 
     with torch.enable_grad(), hooked(network, {name: partial(cut, name) for name in weight_layers(network)}):
         output = network(example)
+        if not isinstance(output, Tensor):
+            raise InputError(
+                f"The network returns a {type(output).__name__}, and one tensor is needed. "
+                "Wrap it in a module that returns its main output alone."
+            )
         if not calls or not output.requires_grad:
             return []
         gradients = torch.autograd.grad(output.sum(), [leaf for *_, leaf in calls], allow_unused=True)

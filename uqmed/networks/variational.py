@@ -52,16 +52,12 @@ class VariationalNetwork(nn.Module):
         self, network: nn.Module, layers: Sequence[str], *, size: float = 0.05, train_backbone: bool = False
     ) -> None:
         super().__init__()
+        self.layers = list(dict.fromkeys(layers))
+        _check_convertible(network, self.layers)
         self.network = deepcopy(network).requires_grad_(train_backbone)
         self.train_backbone = train_backbone
-        self.layers = list(layers)
-        convertible = weight_layers(self.network)
         for name in self.layers:
-            if name not in convertible:
-                raise InputError(
-                    f"The network has no layer {name!r} to convert. Choose from: {', '.join(convertible)}."
-                )
-            layer = convertible[name]
+            layer = self.network.get_submodule(name)
             unit = float(cast(Tensor, layer.weight).detach().square().mean().sqrt()) or 1.0
             for kind in ("weight", "bias"):
                 if (mean := getattr(layer, kind)) is not None:
@@ -73,7 +69,10 @@ class VariationalNetwork(nn.Module):
         return self.network(inputs)
 
     def train(self, mode: bool = True) -> "VariationalNetwork":
-        return super().train(mode and self.train_backbone)
+        super().train(mode and self.train_backbone)
+        # Networks with deep supervision look at their own flag, and then return more than the logits.
+        self.network.training = False
+        return self
 
     def gaussians(self) -> list[tuple[Tensor, GaussianWeight]]:
         """Each variational tensor's mean and its distribution: weight before bias, layer by layer."""
@@ -85,7 +84,7 @@ class VariationalNetwork(nn.Module):
         return [(chain.original, chain[-1]) for chain in cast(list[parametrize.ParametrizationList], chains)]  # type: ignore[misc]
 
     def draw(self, noise: Sequence[Tensor] | None = None) -> None:
-        """Set the weight sample: a random one, or the one that ``noise`` gives with a tensor for each of ``gaussians``."""
+        """Set the weight sample: a random one, or that of ``noise``, which has a tensor for each of ``gaussians``."""
         for index, (mean, gaussian) in enumerate(self.gaussians()):
             gaussian.noise = torch.randn_like(mean) if noise is None else noise[index].to(mean)
 
@@ -113,4 +112,20 @@ class VariationalNetwork(nn.Module):
         """Scale every σ by one factor, which keeps the proportions that training found."""
         shift = math.log(size / self.size)
         for _, gaussian in self.gaussians():
-            gaussian.log_sigma += shift
+            gaussian.log_sigma.add_(shift)
+
+
+def _check_convertible(network: nn.Module, names: list[str]) -> None:
+    convertible = weight_layers(network)
+    choices = f"Choose from: {', '.join(convertible)}."
+    if not names:
+        raise InputError(f"No layer was named to be made variational. {choices}")
+    for name in names:
+        if name not in convertible:
+            raise InputError(f"The network has no layer {name!r} to convert. {choices}")
+        # Copies of a parametrised layer share their class, so converting one would break the caller's network.
+        if parametrize.is_parametrized(convertible[name]) or not isinstance(convertible[name].weight, nn.Parameter):
+            raise InputError(
+                f"The layer {name!r} computes its weights, as under weight or spectral normalisation. "
+                "Remove that from the trained network first, or name another layer."
+            )

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from uqmed.errors import require_same_shape
 from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.metrics import statistics
 from uqmed.metrics.continuous import ContinuousMetrics
@@ -41,11 +42,15 @@ class Regression(Task[ContinuousPrediction]):
         self._metrics = ContinuousMetrics(foreground_level, data_range)
 
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
+        require_same_shape(output.shape, label.shape)
         return F.mse_loss(output, label) / 2
 
     def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:
-        data_range = self.options["data_range"] or label.max() - label.min()
-        return 10 * torch.log10(data_range**2 / (output - label).flatten(1).square().mean(1).clamp_min(1e-20))
+        require_same_shape(output.shape, label.shape)
+        low, high = label.flatten(1).float().aminmax(dim=1)
+        data_range = self.options["data_range"] or torch.where(high > low, high - low, 1.0)
+        error = (output - label).flatten(1).square().mean(1)
+        return (10 * torch.log10(data_range**2 / error)).clamp(*self.quality_range)
 
     def _z_scores(self, observation: Case) -> Tensor:
         region, prediction = self._metrics.foreground(observation), observation.prediction

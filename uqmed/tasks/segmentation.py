@@ -104,14 +104,14 @@ class Segmentation(Task[CategoricalPrediction]):
 
     def losses(self, observation: Case) -> dict[str, np.ndarray]:
         prediction, reference, losses = observation.prediction, reference_masks(observation)[0], {}
+        doubts = _volume_in_doubt(prediction)[0].tolist()
         for index, suffix in enumerate(suffixes(len(reference))):
             logit, mask, truth = prediction.structure_logits[0, index], prediction.masks[0, index], reference[index]
             predicted, true = int(mask.sum()), int(truth.sum())
             if true:
                 losses["outer" + suffix] = count_above(-logit[truth & ~mask], _MARGINS) / true
             losses["inner" + suffix] = count_above(logit[mask & ~truth], _MARGINS) / max(predicted, 1)
-            doubt = float(_volume_in_doubt(prediction)[0, index])
-            losses["volume" + suffix] = (abs(true - predicted) > self.grids["volume"] * doubt).astype(float)
+            losses["volume" + suffix] = (abs(true - predicted) > self.grids["volume"] * doubts[index]).astype(float)
         return losses
 
     def bounds(self, prediction: CategoricalPrediction, thresholds: Mapping[str, float]) -> Bounds:
