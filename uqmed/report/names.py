@@ -86,9 +86,10 @@ def metric_name(name: str) -> str:
     """``patient_near_ece`` gives "Calibration error (ECE), near the object, mean over patients"."""
     core, qualifiers = _parse(name)
     if found := FAILURE_METRIC.fullmatch(core):
-        words = f"{FAILURE_MEASURES[found['measure']]} for failures: {score_name(found['score']).lower()}"
+        score = score_name(found["score"])
+        words = f"{FAILURE_MEASURES[found['measure']]} for failures: {score[0].lower()}{score[1:]}"
     elif core.startswith("shift_flagged_"):
-        words = f"Flagged for shift by {detector_name(core.removeprefix('shift_flagged_'))}"
+        words = f"Flagged for shift: {detector_name(core.removeprefix('shift_flagged_'))}"
     elif core in _METRICS:
         words = _METRICS[core]
     else:

@@ -57,9 +57,9 @@ def write_figures(folder: Path, findings: Findings) -> list[Path]:
 
 
 def _plot(name: str, title: str, draw: Callable[[Axes, Findings], str], findings: Findings) -> Plot:
-    figure = Figure(figsize=(4.6, 4.0), dpi=160)
+    figure = Figure(figsize=(4.0, 3.7), dpi=180)
     # Fixed margins, as a layout engine would draw everything twice.
-    axes = figure.add_axes((0.16, 0.125, 0.79, 0.79))
+    axes = figure.add_axes((0.18, 0.135, 0.765, 0.775))
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e9ec", linewidth=0.7)
     axes.set_axisbelow(True)
@@ -166,7 +166,8 @@ def _quality(axes: Axes, findings: Findings) -> str:
     size, opacity = (16, 0.8) if len(findings.rows) < 400 else (6, 0.45)
     for decision, label, colour, marker in (("accept", "Accepted", _BLUE, "o"), ("review", "To review", _ORANGE, "^")):
         if len(points := _cases(findings, "expected_quality", "quality", decision=decision)):
-            axes.scatter(*points.T, s=size, color=colour, marker=marker, alpha=opacity, linewidths=0, label=label)
+            expected, true = points.T
+            axes.scatter(expected, true, s=size, color=colour, marker=marker, alpha=opacity, linewidths=0, label=label)
     _mark_threshold(axes, findings)
     if findings.triage:
         axes.axhline(findings.triage.failure_threshold, color=_VERMILION, linewidth=1, linestyle=":", label="Failure")

@@ -59,7 +59,8 @@ class Previews:
         self._kept: dict[str, Preview] = {}
         self._review, self._accepted = _Shelf(), _Shelf()
 
-    def __len__(self) -> int:
+    @property
+    def count(self) -> int:
         return len(self._kept)
 
     def add(
@@ -102,7 +103,7 @@ class Previews:
             accepted.remove(case_id)
         self._kept[case_id] = preview
         shelf.put(rank, len(json.dumps(preview)))
-        while len(self) > self.max_cases or review.size + accepted.size > self.max_bytes:
+        while self.count > self.max_cases or review.size + accepted.size > self.max_bytes:
             few = len(accepted.cases) <= min(_FEW_ACCEPTED, _THEIR_SHARE * self.max_cases)
             spared = few and accepted.size <= _THEIR_SHARE * self.max_bytes
             del self._kept[(review if spared and review.cases else accepted).drop_last()]

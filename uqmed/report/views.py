@@ -114,7 +114,7 @@ class View:
     def _stack(self, maps: Tensor) -> Tensor:
         # As a plain tensor, since MONAI's MetaTensor does its bookkeeping on every operation.
         channels = maps.as_subclass(Tensor).detach()[0]
-        return channels[:, *[None] * (4 - channels.ndim)].permute(0, *(axis + 1 for axis in self.axes))
+        return channels[(slice(None),) + (None,) * (4 - channels.ndim)].permute(0, *(axis + 1 for axis in self.axes))
 
     def _extents(self, box: Box) -> tuple[float, float]:
         return len(box[0]) * self.spacing[0], len(box[1]) * self.spacing[1]

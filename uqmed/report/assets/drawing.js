@@ -1,12 +1,13 @@
 // Drawing one slice's layers on canvases.
 
 const CANVAS_SIDE = 640;
-// Okabe and Ito's colours, which colour-blind readers can tell apart. The fills keep the hues of Abboud et al.
+// The outlines differ in lightness and along blue to yellow, which colour-blind readers see. The fills keep the hues
+// of Abboud et al., shifted toward Okabe and Ito's.
 const OUTLINES = {
-  outer: { label: "Outer mask", colour: "#56b4e9", width: 3 },
-  inner: { label: "Inner mask", colour: "#cc79a7", width: 3 },
-  reference: { label: "Reference", colour: "#ffffff", width: 3 },
-  prediction: { label: "Prediction", colour: "#f0e442", width: 3 },
+  outer: { label: "Outer mask", colour: "#56d4ff", rim: "#00000090" },
+  inner: { label: "Inner mask", colour: "#1f35d6", rim: "#ffffff90" },
+  reference: { label: "Reference", colour: "#ffffff", rim: "#00000090" },
+  prediction: { label: "Prediction", colour: "#ffc400", rim: "#00000090" },
 };
 const FILLS = {
   right: { label: "True positive", rgb: [0, 158, 115], opacity: 110 },
@@ -39,8 +40,8 @@ function blankCanvas(aspect) {
 }
 
 // Enlarged voxels stay square, so that outlines and fills lie on their edges.
-function paint(canvas, image) {
-  const context = canvas.getContext("2d");
+function paint(canvas, image, filter = "none") {
+  const context = Object.assign(canvas.getContext("2d"), { filter });
   context.imageSmoothingEnabled = image.width > canvas.width / 3;
   context.drawImage(image, 0, 0, canvas.width, canvas.height);
 }
@@ -83,9 +84,9 @@ function drawOutline(canvas, { width, height, planes }, bit, style) {
     }
   }
   const context = canvas.getContext("2d");
-  // A dark rim keeps the line visible on pale skin and on bright tissue.
-  Object.assign(context, { lineCap: "square", strokeStyle: "#00000080", lineWidth: style.width + 2.5 }).stroke(path);
-  Object.assign(context, { strokeStyle: style.colour, lineWidth: style.width }).stroke(path);
+  // A rim keeps the line visible on pale skin and on bright tissue.
+  Object.assign(context, { lineCap: "square", strokeStyle: style.rim, lineWidth: 6 }).stroke(path);
+  Object.assign(context, { strokeStyle: style.colour, lineWidth: 3.5 }).stroke(path);
 }
 
 function errorMap({ width, height, planes }, predicted, reference) {
@@ -101,7 +102,7 @@ function errorMap({ width, height, planes }, predicted, reference) {
 }
 
 function drawFrame(canvas, [top, left, height, width]) {
-  const context = Object.assign(canvas.getContext("2d"), { strokeStyle: "#f0e442", lineWidth: 3 });
+  const context = Object.assign(canvas.getContext("2d"), { strokeStyle: "#ffc400", lineWidth: 4 });
   context.strokeRect(left * canvas.width, top * canvas.height, width * canvas.width, height * canvas.height);
 }
 

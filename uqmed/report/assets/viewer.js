@@ -3,7 +3,7 @@
 const viewer = { index: null, panels: [], hidden: new Set(), drawing: 0 };
 
 function scaleLegend(top, unit) {
-  const ticks = ["0", unit, formatNumber(top)].map((words) => element("span", {}, words));
+  const ticks = ["0", unit, top].map((words) => element("span", {}, words));
   return [colourBar(), element("div", { className: "ticks" }, ...ticks)];
 }
 
@@ -36,7 +36,7 @@ function continuousPanels(picture) {
   const heat = (layer, title) => ({
     layer,
     title,
-    below: scaleLegend(picture.top, "output's units"),
+    below: scaleLegend(`≥ ${formatNumber(picture.top)}`, ""),
     draw: (canvas, images) => paint(canvas, heatMap(images[layer])),
   });
   const panels = [
@@ -70,13 +70,13 @@ function categoricalPanels(picture) {
     title: "Errors",
     below: legend(fills.map((fill) => element("span", {}, swatch(`rgb(${fill.rgb})`), fill.label))),
     draw(canvas, images, slice) {
-      paint(canvas, images.close_up ?? images.input);
+      paint(canvas, images.close_up ?? images.input, "grayscale(1)");
       paint(canvas, errorMap(masks(images, slice), bit("prediction"), bit("reference")));
     },
   };
   const entropy = {
     title: "Uncertainty (entropy)",
-    below: scaleLegend(picture.top, "nats"),
+    below: scaleLegend(formatNumber(picture.top), "nats"),
     draw: (canvas, images) => paint(canvas, heatMap(images.uncertainty)),
   };
   const close = picture.bits.includes("reference") ? [outlines, errors, entropy] : [outlines, entropy];
@@ -93,7 +93,7 @@ function notesOn(row, picture) {
     slices.length < depth && `Of ${depth} slices, this file holds ${slices.length}; it opens at an uncertain one.`,
     picture.close_up && "The frame on the input marks the close-up.",
     layers.error && "Error and uncertainty share one colour scale.",
-    picture.kind === "continuous" && "Each case has its own scale.",
+    picture.kind === "continuous" && "The scale is in the prediction's units, and differs between cases.",
     ...picture.notes,
     "These are previews: measure on the written maps.",
   ].filter(Boolean);
@@ -115,6 +115,7 @@ function showCase(index) {
   const structures = Array.from({ length: picture?.structures ?? 0 }, (_, at) => new Option(at + 1, at));
   byId("structure").replaceChildren(new Option("all", "all"), ...structures);
   byId("structure-control").hidden = structures.length < 2;
+  byId("enlarge-control").hidden = !picture;
   byId("slice-control").hidden = !picture || picture.depth === 1;
   if (picture) Object.assign(byId("slice"), { max: picture.slices.length - 1, value: picture.start });
 

@@ -1,0 +1,133 @@
+import html
+import re
+
+import pytest
+from PIL import Image
+
+from tests.report.makers import LINE, evaluated, inferred, row, triage
+from uqmed.calibration.shift import BatchShift
+from uqmed.files import WriteError
+from uqmed.report import Findings, Previews, Promise, names, write_figures, write_report
+
+ROWS = [row("a", 0.9)]
+
+
+@pytest.fixture
+def words(tmp_path):
+    """The text of a report, without its markup and scripts."""
+
+    def read(findings):
+        write_report(tmp_path / "report.html", findings, Previews())
+        page = (tmp_path / "report.html").read_text(encoding="utf-8")
+        bare = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page, flags=re.DOTALL)
+        return " ".join(html.unescape(bare).split())
+
+    return read
+
+
+def test_a_promise_stands_beside_what_was_observed(words):
+    text = words(evaluated(ROWS))
+    assert "Outer mask At most 10% … 9.3% mean loss over 40 patients (95% interval 6% to 13%) 50 patients" in text
+    assert "not kept" not in text
+    assert "promises nothing for one given patient, nor for the accepted cases alone, and is void under shift" in text
+
+
+def test_a_broken_promise_says_so(words):
+    promise = Promise("inner_2", "Little is wrong.", 30, observed=0.3, interval=(0.2, 0.4), broken=True)
+    assert "Inner mask, structure 2 Little is wrong. 30% not kept" in words(evaluated(ROWS, promises=[promise]))
+
+
+def test_an_uncertified_threshold_is_called_so_and_comes_with_its_observed_rate(words):
+    text = words(evaluated(ROWS))
+    assert "uncertified threshold of 0.700" in text
+    assert "8% of those failed (95% interval 1% to 26%)" in text
+    assert "7% of the accepted cases failed (95% interval 2% to 19%), against 21% of all cases" in text
+    assert "Failures among accepted cases (uncertified)" in text
+
+
+def test_a_certified_threshold_states_its_confidence(words):
+    text = words(evaluated(ROWS, triage=triage(certified=True)))
+    assert "With 90% confidence, at most 10% of the cases that reach it fail" in text
+    assert "uncertified" not in text.partition("What the guarantees do not promise")[0]
+
+
+def test_triage_without_a_threshold_reviews_everything(words):
+    assert "so every case goes to review" in words(inferred(ROWS, triage=triage(accept_from=None, observed_rate=None)))
+
+
+def test_a_shifted_batch_voids_the_guarantees(words):
+    text = words(inferred(ROWS, batch_shift=BatchShift(patients=40, far=31, expected=1.6, p_value=1e-9)))
+    assert "the guarantees are void under shift" in text
+    assert (
+        "31 of 40 patients lie beyond nearly all calibration patients, where chance would give 1.6 (p < 0.001)" in text
+    )
+
+
+def test_a_report_without_labels_leaves_out_what_needs_them(words):
+    with_labels, without = words(evaluated(ROWS)), words(inferred(ROWS))
+    for part in ("Observed here", "Headline metrics", "Which score finds the failures", "Sites", "All metrics"):
+        assert part in with_labels
+        assert part not in without
+
+
+def test_failure_scores_stand_best_first_above_their_baselines(words):
+    assert (
+        "Expected quality 0.830 0.740 0.170 Mean entropy 0.460 – – "
+        "A random score 0.500 0.410 0.410 A perfect score 1 1 0.100"
+    ) in words(evaluated(ROWS))
+
+
+def test_unknown_and_undefined_metrics_are_shown(words):
+    text = words(evaluated(ROWS, metrics={"novelty": 12.345, "dice": float("nan")}, sites={"X": {"local": 2.5}}))
+    assert "novelty novelty 12.3" in text
+    assert "Dice dice –" in text
+    assert "local local – 2.50" in text
+
+
+def test_a_run_without_cases_still_gives_a_report(words):
+    assert "nothing is guaranteed" in words(Findings("infer", {}, "PSNR", []))
+
+
+def test_an_undecodable_file_name_does_not_stop_the_report(words):
+    assert "caf?" in words(inferred([row("caf\udce9", 0.1)]))
+
+
+def test_an_unwritable_folder_is_named(tmp_path):
+    (tmp_path / "file").touch()
+    with pytest.raises(WriteError, match="Cannot write"):
+        write_report(tmp_path / "file" / "report.html", inferred(ROWS), Previews())
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("patient_plain_near_ece", "Calibration error (ECE), near the object, plain network, mean over patients"),
+        ("group_failure_soft_dice_uaupr", "uAUPR for failures: soft Dice, per nodule"),
+        ("loss_outer_2", "Loss of the outer mask, structure 2"),
+        ("foreground_z2", "Mean squared z-score, foreground"),
+        ("patients", "Patients"),
+        ("near_something_3", "near_something_3"),
+    ],
+)
+def test_metric_names_read_as_words(name, expected):
+    assert names.metric_name(name) == expected
+
+
+@pytest.mark.parametrize(
+    ("findings", "expected"),
+    [
+        (evaluated(ROWS, curves={"reliability": LINE, "coverage": LINE}), ["reliability", "coverage"]),
+        (
+            evaluated(
+                [row("a", 0.9, quality=0.8), row("b", None, quality=0.1)],
+                curves=dict.fromkeys(("reliability", "plain_reliability", "bound_outer_1", "risk_coverage_best"), LINE),
+            ),
+            ["reliability", "guarantees", "risk_coverage", "quality"],
+        ),
+        (inferred([row("a", 0.9), row("b", 0.9)]), ["expected_quality"]),
+        (evaluated(ROWS, curves={"reliability": {"x": [], "y": []}}), []),
+    ],
+)
+def test_figures_are_those_that_there_is_data_for(tmp_path, findings, expected):
+    paths = write_figures(tmp_path / "figures", findings)
+    assert [(path.stem, Image.open(path).format) for path in paths] == [(name, "PNG") for name in expected]
