@@ -28,17 +28,19 @@ def simulated_slice(task, hardness, generator):
     """How wrong the model is depends on the patient far more than on the slice, and the model does not know."""
     noise = torch.randn(1, 1, 48, generator=generator)
     if isinstance(task, Regression):
-        return regressed(0 * noise, np.exp(hardness) * (1 + 0.2 * noise))
-    label = torch.arange(48).view(1, 1, 48) < 24
-    return segmented(4 * hardness + 0.5 * noise + 2 * label - 1, label)
+        return regressed(0 * noise, np.exp(hardness) * (1 + 0.05 * noise))
+    label = torch.arange(48).view(1, 1, 48) < 4
+    return segmented(4 * hardness + 0.2 * noise + 0.5 * label, label)
 
 
 @cache
 def population(task):
-    """Each patient's slices, and the losses of each. Hard patients have fewer slices."""
+    """Each patient's slices, and the losses of each. Unusual patients have fewer slices."""
     generator = torch.Generator().manual_seed(0)
     levels = torch.randn(PATIENTS, generator=generator).tolist()
-    slices = [[simulated_slice(task, level, generator) for _ in range(12 if level < 0 else 6)] for level in levels]
+    slices = [
+        [simulated_slice(task, level, generator) for _ in range(12 if abs(level) < 0.7 else 6)] for level in levels
+    ]
     return slices, [[task.losses(case) for case in cases] for cases in slices]
 
 
