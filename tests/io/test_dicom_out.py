@@ -12,7 +12,8 @@ from uqmed.files import WriteError
 from uqmed.io import Scan, read_image, read_mask, resample_like
 from uqmed.io.dicom_out import write_parametric_map, write_segmentation, write_synthetic_mr
 
-VOLUME, AFFINE = make_volume(), make_affine()
+# Rows of whole bytes, since ITK makes up the last bits of a SEG that ends within one.
+VOLUME, AFFINE = make_volume((8, 6, 5)), make_affine()
 REMOVED = dict.fromkeys(["StudyID", "PatientBirthDate", "PatientSex", "StudyDate", "AccessionNumber", "PatientName"])
 ONE_SERIES = {"SeriesInstanceUID": "1.2.3", "StudyInstanceUID": "1.2.4", "FrameOfReferenceUID": "1.2.5"}
 SOURCES = {
@@ -21,8 +22,7 @@ SOURCES = {
     "latin": lambda folder: write_dicom_series(
         folder, VOLUME, AFFINE, SpecificCharacterSet="ISO_IR 100", PatientName="Müller^Zoë", modality="CT"
     ),
-    # Whole bytes, since ITK drops the last bits of a SEG that ends within one.
-    "one slice": lambda folder: write_dicom_series(folder, make_volume((8, 5, 1)), AFFINE),
+    "one slice": lambda folder: write_dicom_series(folder, VOLUME[..., :1], AFFINE),
     "multi-frame": lambda folder: write_multi_frame(folder / "a", VOLUME, AFFINE, order=[3, 1, 0, 2, 4]),
     "two multi-frames": lambda folder: [
         write_multi_frame(folder / f"{order[0]}", VOLUME, AFFINE, order=order, **ONE_SERIES)

@@ -47,7 +47,7 @@ def error(array, affine, true_position):
     return np.linalg.norm(affine @ (*index, 1) - true_position)
 
 
-@settings(max_examples=15, phases=[Phase.generate])  # shrinking through all these files takes minutes
+@settings(max_examples=40, phases=[Phase.generate])  # shrinking through all these files takes minutes
 @given(marked_grids())
 def test_a_marked_voxel_keeps_its_place(tmp_path_factory, grid):
     array, affine, position = grid

@@ -9,6 +9,7 @@ from pydicom.sr.coding import Code
 from tests.io.makers import make_affine, make_volume, reorient, write_dicom_series, write_rtstruct
 from uqmed.errors import InputError
 from uqmed.io import Scan, mask_values, read_image, read_mask
+from uqmed.io.dicom_out import write_segmentation
 
 AFFINE = make_affine()
 LABELS = np.zeros((12, 10, 5), np.uint8)
@@ -44,6 +45,14 @@ def test_seg_of_each_type_may_cover_part_of_the_grid(tmp_path, scan, kind):
     assert np.array_equal(read_mask(path, scan, 3), LABELS)
     assert np.array_equal(read_mask(path.parent, scan, 3), LABELS)
     assert mask_values(path) == [0, 1, 2]
+
+
+def test_seg_frames_may_start_within_a_byte(tmp_path):
+    write_dicom_series(tmp_path / "odd", make_volume((7, 5, 9)), make_affine())
+    scan = read_image(tmp_path / "odd")
+    path = write_segmentation(tmp_path / "seg.dcm", scan.array > 60, ["a"], scan, "Mask")
+    assert np.array_equal(dcmread(path).pixel_array[::-1].T, scan.array[0] > 60)
+    assert np.array_equal(read_mask(path, scan, 2), scan.array[0] > 60)
 
 
 def test_seg_fits_a_reoriented_conversion_of_its_series(tmp_path, scan):

@@ -30,8 +30,8 @@ class Nodule:
         return sorted({k for voxels in self.readers for _, _, k in voxels})
 
     def position(self, k: int | None = None) -> tuple[float, float, float]:
-        """In LPS, the voxel at the mean of the readers' centres, or the one in line with it on slice ``k``."""
-        centre = np.mean([np.mean(list(voxels), axis=0) for voxels in self.readers if voxels], axis=0)
+        """In LPS, the voxel at the centre of all that was outlined, or the one in line with it on slice ``k``."""
+        centre = np.mean(list(set().union(*self.readers)), axis=0)
         index = (*np.floor(centre[:2]), round(centre[2]) if k is None else k, 1)
         x, y, z = (LPS_TO_RAS @ self.affine @ index)[:3].round(4).tolist()
         return x, y, z

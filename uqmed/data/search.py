@@ -1,7 +1,7 @@
 """One search for cases: what the layouts are told, and what they report back besides cases."""
 
 import os
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from uqmed.data.names import is_plain
@@ -25,6 +25,10 @@ class Search:
     skipped: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     _found: dict[Path, FoundImages] = field(default_factory=dict)
+
+    def without_labels(self) -> "Search":
+        """A fresh search for unlabelled cases, which reads no header again."""
+        return replace(self, labelled=False, notes=[], skipped=[], problems=[])
 
     def entries(self, folder: Path) -> list[os.DirEntry[str]]:
         """A folder's content by name, without hidden files and the output folder. Empty if it is no folder."""

@@ -68,12 +68,26 @@ def stored_frames(path: Path) -> Iterator[np.ndarray]:
     _check_decodable(path, dataset)
     syntax = dataset.file_meta.TransferSyntaxUID
     count = 0
-    for count, frame in enumerate(iter_pixels(dataset, decoding_plugin=DECODERS.get(syntax, "")), start=1):
+    if dataset.BitsAllocated == 1 and not syntax.is_compressed:
+        frames = _bit_frames(dataset)
+    else:
+        # In uncompressed data, pydicom would take the padding after very small frames for further frames.
+        plugin = DECODERS.get(syntax, "")
+        frames = iter_pixels(dataset, decoding_plugin=plugin, allow_excess_frames=syntax.is_compressed)
+    for count, frame in enumerate(frames, start=1):
         if count > frame_count(dataset):
             break
         yield frame
     if count != frame_count(dataset):
         raise InputError(f"{path} does not hold the {frame_count(dataset)} frames that it claims. Export it again.")
+
+
+def _bit_frames(dataset: Dataset) -> Iterator[np.ndarray]:
+    """Frames of single bits follow each other within a byte, and pydicom's iterator shifts those that start there."""
+    packed, size = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
+    for start in range(0, size * frame_count(dataset), size):
+        bits = np.unpackbits(packed[start // 8 : (start + size + 7) // 8], bitorder="little")
+        yield bits[start % 8 :][:size].reshape(dataset.Rows, dataset.Columns)
 
 
 def _check_decodable(path: Path, dataset: Dataset) -> None:

@@ -1,0 +1,46 @@
+import stat
+from pathlib import Path
+
+from uqmed.data import Pseudonyms
+from uqmed.io import DicomSeries
+
+UID = "1.3.6.1.4.1.9.77"
+
+
+def series(uid=UID, patient_id="MRN-4711"):
+    return DicomSeries((Path(f"/export/Doe_Jane/{uid}/1.dcm"),), uid, patient_id, "CT")
+
+
+def test_pseudonyms_last_from_run_to_run_in_a_private_file(tmp_path):
+    first = Pseudonyms(path := tmp_path / "pseudonyms.json")
+    assert (first.series(series()), first.patient(series())) == ("series-0001", "patient-0001")
+    first.save()
+    second = Pseudonyms(path)
+    assert (second.series(series("1.2", "b")), second.patient(series("1.2", "b"))) == ("series-0002", "patient-0002")
+    assert (second.series(series()), second.patient(series())) == ("series-0001", "patient-0001")
+    assert "MRN-4711" in path.read_text() and stat.S_IMODE(path.stat().st_mode) == 0o600
+
+
+def test_data_without_dicom_leaves_no_file(tmp_path):
+    Pseudonyms(tmp_path / "pseudonyms.json").save()
+    assert not any(tmp_path.iterdir())
+
+
+def test_series_without_a_patient_id_are_separate_patients():
+    pseudonyms = Pseudonyms()
+    assert pseudonyms.patient(series("1.1", " ")) != pseudonyms.patient(series("1.2", " "))
+
+
+def test_messages_lose_paths_patient_ids_and_uids():
+    pseudonyms = Pseudonyms()
+    pseudonyms.series(series())
+    text = f"{series().files[0]} of MRN-4711 in {UID} and 1.2.3.4.5.6."
+    assert pseudonyms.scrub(text) == "a file of series-0001 of patient-0001 in series-0001 and <UID>."
+
+
+def test_numbers_and_the_standards_uids_stay():
+    pseudonyms = Pseudonyms()
+    pseudonyms.series(series(patient_id="2"))
+    text = "a gap of 2 mm, 2.5 mm apart, in 1.2.840.10008.1.2.4.70"
+    assert pseudonyms.scrub(text) == text
+    assert pseudonyms.scrub("PatientID 2") == "PatientID patient-0001"

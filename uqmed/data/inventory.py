@@ -1,0 +1,180 @@
+"""What a data folder holds and what is wrong with it, found by reading every case."""
+
+import logging
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, field, replace
+from logging.handlers import BufferingHandler
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from uqmed.data.case import SPLITS, Case, Cohort
+from uqmed.data.find import survey
+from uqmed.data.load import content_hash, load_case
+from uqmed.data.medmnist_files import medmnist_files, medmnist_images
+from uqmed.data.names import is_plain
+from uqmed.data.pseudonyms import Pseudonyms
+from uqmed.data.search import Search
+from uqmed.data.splits import patients_without_split
+from uqmed.data.wording import listed
+from uqmed.errors import InputError
+from uqmed.io import Limits, Scan, mask_values
+from uqmed.io.labels import FOREGROUND_VALUES
+
+_FileLabels = Literal["image", "mask"]
+Track = Callable[[Sequence[Case]], Iterable[Case]]
+
+_MOST_CLASSES = 64  # a label file with more values is taken for an image, unless its data set declares them
+_LABELS_SAMPLED = 9
+
+
+@dataclass
+class Inventory:
+    """The counters count cases. ``notes`` and ``problems`` hold pseudonyms in place of DICOM's identifiers."""
+
+    cohort: Cohort
+    label_kind: Literal["image", "mask", "class"] | None = None
+    sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
+    channels: Counter[int] = field(default_factory=Counter)
+    spacings: Counter[tuple[float, ...]] = field(default_factory=Counter)
+    label_values: Counter[float] = field(default_factory=Counter)
+    empty_masks: int = 0
+    duplicates: list[list[Case]] = field(default_factory=list)  # cases with the same voxels
+    notes: list[str] = field(default_factory=list)
+    problems: list[str] = field(default_factory=list)
+
+    def count(self, scan: Scan) -> None:
+        self.sizes[scan.shape] += 1
+        self.channels[len(scan.array)] += 1
+        if not scan.is_picture:
+            self.spacings[tuple(np.linalg.norm(scan.affine[:3, :3], axis=0).round(3).tolist())] += 1
+
+    @property
+    def has_dicom(self) -> bool:
+        """If so, the names of any folders and files may be those of patients."""
+        sources = (source for case in self.cohort.cases for source in case.images + case.labels)
+        return not all(isinstance(source, Path) and is_plain(source) for source in sources)
+
+
+def take_inventory(folder: Path, limits: Limits = Limits(), track: Track = iter) -> Inventory:
+    """Read all of ``folder``, and gather every fault in place of raising the first. ``track`` can show progress."""
+    search = Search(folder.absolute(), True, limits, Pseudonyms())
+    try:
+        if archives := medmnist_files(search.folder):
+            return _of_medmnist(archives, limits)
+        cohort, search = _survey_with_or_without_labels(search)
+    except InputError as error:
+        return Inventory(Cohort((), "none"), problems=[search.pseudonyms.scrub(str(error))])
+    inventory = Inventory(cohort, notes=[*cohort.notes], problems=[*search.problems])
+    inventory.problems += patients_without_split(cohort.cases)
+    with _collecting_warnings(inventory.notes):
+        inventory.label_kind = labels = _label_kind(cohort.cases, limits) if search.labelled else None
+        by_content = defaultdict(list)
+        for case in track(cohort.cases):
+            if image := _read(case, labels, inventory, limits):
+                by_content[content_hash(image)].append(case)
+    _judge_duplicates(by_content.values(), inventory)
+    inventory.notes = [search.pseudonyms.scrub(note) for note in dict.fromkeys(inventory.notes)]
+    inventory.problems = [search.pseudonyms.scrub(problem) for problem in inventory.problems]
+    return inventory
+
+
+def _of_medmnist(archives: list[Path], limits: Limits) -> Inventory:
+    inventory = Inventory(Cohort((), "MedMNIST"), "class", notes=["MedMNIST names no patients, so each image is one."])
+    cases, by_content = [], defaultdict(list)
+    for path in archives:
+        try:
+            for case, image, classes in medmnist_images(path, limits):
+                cases.append(case)
+                inventory.count(image)
+                inventory.label_values.update(classes)
+                by_content[path, content_hash(image)].append(case)  # each file is a data set of its own
+        except InputError as error:
+            inventory.problems.append(str(error))
+    inventory.cohort = replace(inventory.cohort, cases=tuple(cases))
+    _judge_duplicates(by_content.values(), inventory)
+    return inventory
+
+
+def _survey_with_or_without_labels(search: Search) -> tuple[Cohort, Search]:
+    with suppress(InputError):  # a fault that is not about labels comes up again below
+        cohort = survey(search)
+        if any(case.labels for case in cohort.cases):
+            return cohort, search
+    search = search.without_labels()
+    return survey(search), search
+
+
+def _label_kind(cases: Sequence[Case], limits: Limits) -> _FileLabels:
+    """Only a bundle knows whether labels are masks or images to predict. Here a few of them vote."""
+    labelled = [case for case in cases if case.labels and not case.problem]
+    if any(case.label_values or case.nodule is not None for case in labelled):
+        return "mask"
+    looks_like_mask = []
+    for case in labelled[:: max(1, len(labelled) // _LABELS_SAMPLED)]:
+        try:
+            values = np.array(mask_values(case.labels[0], limits))
+            looks_like_mask.append(len(values) <= _MOST_CLASSES and np.allclose(values, values.round(), atol=0.01))
+        except InputError:
+            with suppress(InputError):  # a file that is readable, yet no mask, is an image
+                load_case(case, labels="image", limits=limits)
+                looks_like_mask.append(False)
+    return "mask" if 2 * sum(looks_like_mask) >= len(looks_like_mask) else "image"
+
+
+def _read(case: Case, labels: _FileLabels | None, inventory: Inventory, limits: Limits) -> Scan | None:
+    """Count the case in, and return its image if that can be read."""
+    try:
+        values = _mask_values(case, limits) if labels == "mask" and not case.problem else set()
+        is_binary = any(values <= {0, white} for white in FOREGROUND_VALUES)
+        classes = 2 if is_binary and len(case.label_values or ()) <= 2 else 256
+        loaded = load_case(case, labels=labels, classes=classes, limits=limits)
+    except InputError as error:
+        inventory.problems.append(f"{case.case_id}: {error}")
+        try:
+            loaded = load_case(case, labels=None, limits=limits)
+        except InputError as image_error:
+            if str(image_error) != str(error):
+                inventory.problems.append(f"{case.case_id}: {image_error}")
+            return None
+    if loaded.label is not None and labels == "mask":
+        inventory.label_values.update(values or np.unique(loaded.label).tolist())
+        inventory.empty_masks += not loaded.label.any()
+    inventory.count(loaded.grid)
+    return loaded.image
+
+
+def _mask_values(case: Case, limits: Limits) -> set[float]:
+    """The values as the files hold them. An XML file holds none."""
+    sources = case.labels if case.nodule is None else ()
+    return {value for source in sources for value in mask_values(source, limits)}
+
+
+def _judge_duplicates(alike: Iterable[list[Case]], inventory: Inventory) -> None:
+    inventory.duplicates = [cases for cases in alike if len(cases) > 1]
+    for cases in inventory.duplicates:
+        cases.sort(key=lambda case: SPLITS.index(case.split) if case.split else 0)
+        names = listed(f"{case.case_id} ({case.split})" if case.split else case.case_id for case in cases)
+        if len({case.split for case in cases} - {None}) > 1:
+            inventory.problems.append(
+                f"Duplicate across splits: {names} are the same image, which flatters the results. Keep one."
+            )
+        elif len({case.patient_id for case in cases}) > 1:
+            inventory.notes.append(f"Duplicate: {names} are the same image, yet count as different patients.")
+
+
+@contextmanager
+def _collecting_warnings(notes: list[str]) -> Iterator[None]:
+    """The readers' warnings name files, so they are kept from the log until they have been scrubbed."""
+    logger, handler = logging.getLogger("uqmed.io"), BufferingHandler(capacity=1 << 30)
+    propagated, logger.propagate = logger.propagate, False
+    logger.addHandler(handler)
+    try:
+        yield
+    finally:
+        logger.removeHandler(handler)
+        logger.propagate = propagated
+    notes += [record.getMessage() for record in handler.buffer]
