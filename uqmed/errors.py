@@ -22,3 +22,10 @@ def require_same_shape(output: Sequence[int], label: Sequence[int]) -> None:
             f"Labels of shape {tuple(label)} do not match the network's output of shape {tuple(output)}. "
             "Pass labels as (batch, channel, ...), at the output's size."
         )
+
+
+def input_error_in(error: BaseException | None) -> InputError | None:
+    """The ``InputError`` that led to this one, if any. MONAI wraps what transforms and config items raise."""
+    while error is not None and not isinstance(error, InputError):
+        error = error.__cause__
+    return error

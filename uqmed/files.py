@@ -1,6 +1,7 @@
 """Writing files whole or not at all."""
 
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -24,6 +25,22 @@ def whole_file(path: Path) -> Iterator[Path]:
     finally:
         if partial.exists():
             partial.unlink()
+
+
+@contextmanager
+def whole_folder(path: Path, *, outside: Path) -> Iterator[Path]:
+    """Yield a path to make a folder at, which becomes ``path``. That must be new or empty, and not in ``outside``."""
+    path = path.expanduser().absolute()
+    if path.exists() and (path.is_file() or any(path.iterdir())):
+        raise InputError(f"{path} exists and is not an empty folder. Choose a new one.")
+    if path.resolve().is_relative_to(outside.resolve()):
+        raise InputError(f"{path} lies inside {outside}, which is to stay as it is. Choose a folder outside it.")
+    with whole_file(path) as partial:
+        try:
+            yield partial
+        except BaseException:
+            shutil.rmtree(partial, ignore_errors=True)
+            raise
 
 
 class WriteError(InputError):

@@ -32,6 +32,7 @@ class Task(ABC, Generic[P]):
     default_method: ClassVar[str]
     quality_name: ClassVar[str]
     quality_range: ClassVar[tuple[float, float]]
+    headline: ClassVar[tuple[str, ...]]  # the metrics that are shown first
     # The scores that are reported as failure detectors: 1 where a high score means a failure, else −1.
     detectors: ClassVar[dict[str, int]]
     # For each kind of bound: the thresholds to try, in the order of falling loss, and the loss in words.

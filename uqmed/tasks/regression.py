@@ -33,6 +33,7 @@ class Regression(Task[ContinuousPrediction]):
     default_method = "bayescap"
     quality_name = "PSNR"
     quality_range = (-100.0, 100.0)
+    headline = ("psnr", "ssim", "correlation", "foreground_z2", "uce_over_mse", "failure_expected_quality_auroc")
     detectors: ClassVar = {"mean_std": 1, "log_variance": 1}
     grids: ClassVar = {"interval": np.geomspace(0.01, 1000, 2048)}
     loss_words: ClassVar = {"interval": "of the foreground's true values lie outside the interval"}

@@ -38,6 +38,7 @@ class Segmentation(Task[CategoricalPrediction]):
     default_method = "vvl"
     quality_name = "Dice"
     quality_range = (0.0, 1.0)
+    headline = ("dice", "iou", "near_ece", "nll", "failure_expected_quality_auroc")
     detectors: ClassVar = {"mean_entropy": 1, "size": -1, "soft_dice": -1, "agreement": -1}
     grids: ClassVar = {"outer": _MARGINS, "inner": _MARGINS, "volume": np.geomspace(1e-3, 1e6, 1201)}
     loss_words: ClassVar = {

@@ -1,0 +1,230 @@
+# Skin lesion segmentation with variational visible layers: the stages train, fit, calibrate and evaluate.
+# Any setting is an option too, as in --max_epochs 20.
+
+dataset_dir: null               # ISIC 2017 or 2018 as downloaded, or a dataset.csv
+output_dir: null                # everything is written below it
+ckpt_dir: null                  # a model folder to start from, or "shipped"
+stages: [train, fit, calibrate, evaluate]
+
+# Training
+max_epochs: 30                  # bounds fit too
+fit_epochs: 2
+batch_size: 16
+learning_rate: 0.003
+fit_learning_rate: 0.001
+val_interval: 1
+fit_split: train                # or val, where the network has overfitted its training patients
+schedule: cosine                # of the learning rates; or steps, or constant
+
+# The model. These are stored with the weights, so later stages need not repeat them.
+in_channels: 3
+classes: 2                      # with the background
+filters: [8, 16, 32, 48, 64, 96]  # of the U-Net's levels
+image_size: [96, 128]           # the rows and columns that pictures are resized to
+method: vvl                     # or last_layer, which takes one pass of the network
+layers: both                    # first, last, both, or a list of names
+scheme: frozen                  # the backbone after training: frozen or trainable; or joint, from new weights
+samples: 5
+sigma: null                     # as a share of the layers' weights; null: chosen on val
+use_mean: false                 # the masks of the mean probabilities, in place of the network's own
+
+# What calibrate promises
+alpha: 0.1                      # the loss that the bounds allow
+form: mean                      # or high_probability (1 - delta), or patient_share (share)
+delta: 0.1
+share: 0.9
+per_site: false                 # whether each site gets thresholds of its own
+failure_threshold: null         # a Dice at or below this is a failure; null: val's 20th percentile
+failure_rate: 0.1               # allowed among accepted cases
+
+# Running
+device: auto                    # cuda where there is one, else cpu
+seed: 0
+split: null                     # all: calibrate or evaluate takes every row
+overwrite: false                # whether trained weights in output_dir/models may be replaced
+save_images: false              # whether evaluate writes maps too
+num_workers: 0                  # processes that augment
+cache_gb: 2.0                   # training data beyond this is cached on disk
+note: ""                        # a sentence for the report
+tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
+experiment: uqmed
+share_private: false            # whether an MLflow server gets paths, case ids and images
+max_voxels: 600000000           # a file that claims more is refused unread
+max_pixels: 100000000
+max_table_bytes: 100000000
+bundle_root: .
+
+imports: [$import operator]
+job: {_target_: uqmed.workflow.current_job}
+initialize: [$@job.check()]
+run: [$@job.run()]
+
+# From here to the reader, inference.yaml has to say the same.
+network_settings: [in_channels, classes, filters, image_size]
+network_def:
+  _target_: DynUNet
+  spatial_dims: 2
+  in_channels: "@in_channels"
+  out_channels: $1 if @classes == 2 else @classes
+  filters: "@filters"
+  kernel_size: $[3] * len(@filters)
+  strides: $[1] + [2] * (len(@filters) - 1)
+  upsample_kernel_size: $[2] * (len(@filters) - 1)
+  norm_name: batch
+method_settings: [method, layers, scheme, samples, sigma, use_mean]
+task: {_target_: uqmed.tasks.Segmentation}
+window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
+methods:
+  vvl:
+    _target_: uqmed.inferers.VVLInferer
+    layers: "@layers"
+    scheme: "@scheme"
+    samples: "@samples"
+    size: "@sigma"
+    use_mean: "@use_mean"
+    window: "@window"
+  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", window: "@window"}
+inferer: $@methods[@method]
+network: $@network_def.to(@device)
+model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
+limits: $@job.limits
+preprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: uqmed.transforms.MatchChannelsd, keys: image, channels: "@in_channels"}
+    - {_target_: Orientationd, keys: image, axcodes: PLS, labels: null}
+    - {_target_: Resized, keys: image, spatial_size: "$@image_size + [-1]", mode: area}
+    - {_target_: NormalizeIntensityd, keys: image, channel_wise: true}
+reader:
+  _target_: uqmed.datasets.CaseReader
+  preprocessing: "@preprocessing"
+  labels: mask
+  classes: "@classes"
+  limits: "@limits"
+
+train:
+  preprocessing:
+    _target_: Compose
+    transforms:
+      - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 0}
+      - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 1}
+      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: [0.7, 1.5], retain_stats: true}
+  dataset:
+    _target_: uqmed.datasets.TrainingSet
+    data: $@job.training_cases
+    reader: "@reader"
+    transform: "@train::preprocessing"
+    spatial_dims: 2
+    cache_gb: "@cache_gb"
+    cache_dir: $@job.output_dir
+  dataloader:
+    _target_: DataLoader
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
+    shuffle: true
+    num_workers: "@num_workers"
+    persistent_workers: $@num_workers > 0
+  inferer: {_target_: SimpleInferer}
+  loss: {_target_: DiceCELoss, sigmoid: $@classes == 2, softmax: $@classes > 2, to_onehot_y: $@classes > 2}
+  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
+  handlers:
+    - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.ClipGradients}
+    - {_target_: uqmed.handlers.Progress, title: Training, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: train}
+    - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+  trainer:
+    _target_: SupervisedTrainer
+    device: "@device"
+    max_epochs: "@max_epochs"
+    train_data_loader: "@train::dataloader"
+    network: "@network"
+    inferer: "@train::inferer"
+    loss_function: "@train::loss"
+    optimizer: "@train::optimizer"
+    train_handlers: "@train::handlers"
+    decollate: false
+
+validate:
+  dataset:
+    _target_: uqmed.datasets.TrainingSet
+    data: $@job.cases("val")
+    reader: "@reader"
+    spatial_dims: 2
+    cache_gb: $@cache_gb / 4
+    cache_dir: $@job.output_dir
+  dataloader: {_target_: DataLoader, dataset: "@validate::dataset", batch_size: "@batch_size"}
+  key_metric:
+    dice: {_target_: uqmed.handlers.MeanScore, score: $@task.raw_quality}
+  handlers:
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: val}
+  evaluator:
+    _target_: SupervisedEvaluator
+    device: "@device"
+    val_data_loader: "@validate::dataloader"
+    network: "@network"
+    key_val_metric: "@validate::key_metric"
+    val_handlers: "@validate::handlers"
+    decollate: false
+
+fit:
+  network: {_target_: uqmed.engines.Trainable, model: "@model"}
+  dataloader:
+    _target_: DataLoader
+    dataset: $@train::dataset if @fit_split == "train" else @validate::dataset
+    batch_size: "@batch_size"
+    shuffle: true
+    num_workers: "@num_workers"
+  loss: {_target_: uqmed.losses.ELBOLoss, likelihood: $@task.likelihood}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}
+  evaluator:
+    _target_: SupervisedEvaluator
+    device: "@device"
+    val_data_loader: "@validate::dataloader"
+    network: "@fit::network"
+    key_val_metric:
+      loss: {_target_: uqmed.handlers.MeanScore, score: "@fit::loss"}
+    metric_cmp_fn: $operator.lt
+    val_handlers:
+      - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit_val}
+    decollate: false
+  handlers:
+    - {_target_: ValidationHandler, validator: "@fit::evaluator", interval: "@val_interval"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.ClipGradients}
+    - {_target_: uqmed.handlers.Progress, title: Fitting, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit}
+    - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+  trainer:
+    _target_: SupervisedTrainer
+    device: "@device"
+    max_epochs: $min(@fit_epochs, @max_epochs)
+    train_data_loader: "@fit::dataloader"
+    network: "@fit::network"
+    loss_function: "@fit::loss"
+    optimizer: "@fit::optimizer"
+    train_handlers: "@fit::handlers"
+    decollate: false
+
+calibration_settings: [alpha, form, delta, share, per_site, failure_threshold, failure_rate]
+calibrate:
+  calibrator:
+    _target_: uqmed.engines.Calibrator
+    model: "@model"
+    guarantee:
+      {_target_: uqmed.calibration.Guarantee, alpha: "@alpha", form: "@form", delta: "@delta", share: "@share", per_site: "@per_site"}
+    triage:
+      {_target_: uqmed.calibration.TriageRule, failure_threshold: "@failure_threshold", failure_rate: "@failure_rate", delta: "@delta"}
+
+evaluate:
+  dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader"}
+  handlers:
+    - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Lesion, _disabled_: $not @save_images}
+    - {_target_: uqmed.handlers.UncertaintyMetrics, model: "@model"}
+    - {_target_: uqmed.handlers.FailureDetection, model: "@model"}
+    - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
+    - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+    - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
+    - {_target_: uqmed.handlers.Progress, title: Evaluating}
+  evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@evaluate::dataset", val_handlers: "@evaluate::handlers"}

@@ -1,0 +1,92 @@
+# Lung nodule segmentation with variational visible layers: maps and a decision for new cases.
+
+dataset_dir: null               # images or DICOM series in any folders, or a dataset.csv
+output_dir: null                # everything is written below it
+ckpt_dir: null                  # a model folder; null: output_dir/models, else the shipped one
+stages: [infer]
+
+# Running
+device: auto                    # cuda where there is one, else cpu
+seed: 0
+split: null                     # a split's name takes only its rows
+write_dicom: true               # whether DICOM input also gives DICOM objects
+note: ""                        # a sentence for the report
+tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
+experiment: uqmed
+share_private: false            # whether an MLflow server gets paths, case ids and images
+max_voxels: 600000000           # a file that claims more is refused unread
+max_pixels: 100000000
+max_table_bytes: 100000000
+bundle_root: .
+
+# The model folder's own values replace these.
+in_channels: 1
+classes: 2
+filters: [8, 16, 32, 64, 128]
+image_size: [64, 64]
+method: vvl
+layers: both
+scheme: frozen
+samples: 5
+sigma: null
+use_mean: false
+
+job: {_target_: uqmed.workflow.current_job}
+initialize: [$@job.check()]
+run: [$@job.run()]
+
+# From here to the reader, train.yaml has to say the same.
+network_settings: [in_channels, classes, filters, image_size]
+network_def:
+  _target_: DynUNet
+  spatial_dims: 2
+  in_channels: "@in_channels"
+  out_channels: $1 if @classes == 2 else @classes
+  filters: "@filters"
+  kernel_size: $[3] * len(@filters)
+  strides: $[1] + [2] * (len(@filters) - 1)
+  upsample_kernel_size: $[2] * (len(@filters) - 1)
+  norm_name: batch
+method_settings: [method, layers, scheme, samples, sigma, use_mean]
+task: {_target_: uqmed.tasks.Segmentation}
+window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
+methods:
+  vvl:
+    _target_: uqmed.inferers.VVLInferer
+    layers: "@layers"
+    scheme: "@scheme"
+    samples: "@samples"
+    size: "@sigma"
+    use_mean: "@use_mean"
+    window: "@window"
+  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", window: "@window"}
+inferer: $@methods[@method]
+network: $@network_def.to(@device)
+model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
+limits: $@job.limits
+preprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: uqmed.transforms.MatchChannelsd, keys: image, channels: "@in_channels"}
+    - {_target_: Orientationd, keys: image, axcodes: PLS, labels: null}
+    - {_target_: CenterSpatialCropd, keys: image, roi_size: "$@image_size + [-1]"}
+    - {_target_: uqmed.transforms.StandardiseSlicesd, keys: image}
+    - {_target_: SpatialPadd, keys: image, spatial_size: "$@image_size + [-1]"}
+reader:
+  _target_: uqmed.datasets.CaseReader
+  preprocessing: "@preprocessing"
+  labels: mask
+  classes: "@classes"
+  largest_side: 256
+  limits: "@limits"
+
+dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
+report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
+handlers:
+  - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Nodule, dicom: "@write_dicom"}
+  - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
+  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+  - "@report"
+  - {_target_: uqmed.handlers.SkipFinished, model: "@model", output_dir: $@job.output_dir, settings: $@job.fingerprint, report: "@report"}
+  - {_target_: uqmed.handlers.Progress, title: Predicting}
+evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers"}

@@ -1,0 +1,9 @@
+# The cap and the settings of Upadhyay et al., as an overlay for train.yaml. It is meant for a GPU.
+# The learning rate and the last value of λ are ours.
+cap: paper
+use_features: false
+identity_weight: 10.0
+final_identity_weight: 0.1
+batch_size: 2
+fit_learning_rate: 1.0e-4
+fit::optimizer: {_target_: torch.optim.Adam, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate"}

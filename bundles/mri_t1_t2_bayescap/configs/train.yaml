@@ -1,0 +1,233 @@
+# T1 to T2 translation with BayesCap: the stages train, fit, calibrate and evaluate.
+# Any setting is an option too, as in --max_epochs 20.
+
+dataset_dir: null               # a dataset.csv, or IXI as downloaded
+output_dir: null                # everything is written below it
+ckpt_dir: null                  # a model folder to start from, or "shipped"
+stages: [train, fit, calibrate, evaluate]
+
+# Training
+max_epochs: 60                  # bounds fit too
+fit_epochs: 60
+batch_size: 8
+patch_size: 64                  # larger images are trained on in patches
+learning_rate: 0.005
+fit_learning_rate: 0.005
+identity_weight: 10000.0        # BayesCap's λ
+final_identity_weight: null     # λ at the end of fit; null: constant
+val_interval: 2
+fit_split: train                # or val, where the network has overfitted its training patients
+schedule: cosine                # of the learning rates; or steps, or constant
+
+# The model. These are stored with the weights, so later stages need not repeat them.
+spatial_dims: 2                 # 2: axial slices; 3: volumes, in windows of roi_size
+in_channels: 1                  # modalities
+width: 16                       # of the U-Net's first level, a multiple of 2
+pixdim: auto                    # mm that scans are resampled to; auto: the training scans' median; null: none
+method: bayescap
+cap: small                      # or paper
+use_features: true              # whether the cap also reads the network's last features
+
+# What calibrate promises
+alpha: 0.1                      # the loss that the bounds allow
+form: mean                      # or high_probability (1 - delta), or patient_share (share)
+delta: 0.1
+share: 0.9
+per_site: false                 # whether each site gets thresholds of its own
+failure_threshold: null         # a PSNR at or below this is a failure; null: val's 20th percentile
+failure_rate: 0.1               # allowed among accepted cases
+
+# Running
+device: auto                    # cuda where there is one, else cpu
+seed: 0
+split: null                     # all: calibrate or evaluate takes every row
+overwrite: false                # whether trained weights in output_dir/models may be replaced
+save_images: false              # whether evaluate writes maps too
+num_workers: 0                  # processes that augment
+cache_gb: 2.0                   # training data beyond this is cached on disk
+note: ""                        # a sentence for the report
+tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
+experiment: uqmed
+share_private: false            # whether an MLflow server gets paths, case ids and images
+max_voxels: 600000000           # a file that claims more is refused unread
+max_pixels: 100000000
+max_table_bytes: 100000000
+bundle_root: .
+
+imports: [$import operator]
+job: {_target_: uqmed.workflow.current_job}
+initialize: [$@job.check()]
+run: [$@job.run()]
+
+# From here to the reader, inference.yaml has to say the same.
+roi_size: 64
+network_settings: [spatial_dims, in_channels, width, pixdim]
+network_def:
+  _target_: SegResNet
+  spatial_dims: "@spatial_dims"
+  in_channels: "@in_channels"
+  out_channels: 1
+  init_filters: "@width"
+  blocks_down: [1, 2, 2]
+  blocks_up: [1, 1]
+  norm: batch
+method_settings: [method, cap, use_features]
+task: {_target_: uqmed.tasks.Regression, data_range: 1.0}
+window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
+methods:
+  bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
+inferer: $@methods[@method]
+network: $@network_def.to(@device)
+model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
+limits: $@job.limits
+preprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: uqmed.transforms.MatchChannelsd, keys: image, channels: "@in_channels"}
+    - {_target_: Orientationd, keys: image, axcodes: RAS, labels: null}
+    - {_target_: uqmed.transforms.Respaced, keys: image, pixdim: "@pixdim"}
+    - {_target_: ScaleIntensityRangePercentilesd, keys: image, lower: 0, upper: 99.5, b_min: 0, b_max: 1, channel_wise: true}
+    - {_target_: DivisiblePadd, keys: image, k: "$[4] * @spatial_dims + [1] * (3 - @spatial_dims)"}
+reader:
+  _target_: uqmed.datasets.CaseReader
+  preprocessing: "@preprocessing"
+  labels: image
+  label_preprocessing: {_target_: ScaleIntensity}
+  limits: "@limits"
+
+train:
+  preprocessing:
+    _target_: Compose
+    transforms:
+      - {_target_: RandSpatialCropd, keys: [image, label], roi_size: "@patch_size"}
+      - {_target_: SpatialPadd, keys: [image, label], spatial_size: "@patch_size"}
+      - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 0}
+      - _target_: RandAffined
+        keys: [image, label]
+        prob: 0.5
+        rotate_range: [0.15]
+        scale_range: [0.1, 0.1]
+        translate_range: [3, 3]
+        padding_mode: zeros
+      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: [0.9, 1.1]}
+  dataset:
+    _target_: uqmed.datasets.TrainingSet
+    data: $@job.training_cases
+    reader: "@reader"
+    transform: "@train::preprocessing"
+    spatial_dims: "@spatial_dims"
+    cache_gb: "@cache_gb"
+    cache_dir: $@job.output_dir
+  dataloader:
+    _target_: DataLoader
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
+    shuffle: true
+    num_workers: "@num_workers"
+    persistent_workers: $@num_workers > 0
+  inferer: {_target_: SimpleInferer}
+  loss: {_target_: torch.nn.L1Loss}
+  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
+  handlers:
+    - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.ClipGradients}
+    - {_target_: uqmed.handlers.Progress, title: Training, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: train}
+    - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+  trainer:
+    _target_: SupervisedTrainer
+    device: "@device"
+    max_epochs: "@max_epochs"
+    train_data_loader: "@train::dataloader"
+    network: "@network"
+    inferer: "@train::inferer"
+    loss_function: "@train::loss"
+    optimizer: "@train::optimizer"
+    train_handlers: "@train::handlers"
+    decollate: false
+
+validate:
+  preprocessing: {_target_: ResizeWithPadOrCropd, keys: [image, label], spatial_size: "@patch_size"}
+  dataset:
+    _target_: uqmed.datasets.TrainingSet
+    data: $@job.cases("val")
+    reader: "@reader"
+    transform: "@validate::preprocessing"
+    spatial_dims: "@spatial_dims"
+    cache_gb: $@cache_gb / 4
+    cache_dir: $@job.output_dir
+  dataloader: {_target_: DataLoader, dataset: "@validate::dataset", batch_size: "@batch_size"}
+  key_metric:
+    psnr: {_target_: uqmed.handlers.MeanScore, score: $@task.raw_quality}
+  handlers:
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: val}
+  evaluator:
+    _target_: SupervisedEvaluator
+    device: "@device"
+    val_data_loader: "@validate::dataloader"
+    network: "@network"
+    key_val_metric: "@validate::key_metric"
+    val_handlers: "@validate::handlers"
+    decollate: false
+
+fit:
+  network: {_target_: uqmed.engines.Trainable, model: "@model"}
+  dataloader:
+    _target_: DataLoader
+    dataset: $@train::dataset if @fit_split == "train" else @validate::dataset
+    batch_size: "@batch_size"
+    shuffle: true
+    num_workers: "@num_workers"
+  loss: {_target_: uqmed.losses.BayesCapLoss, identity_weight: "@identity_weight", final_identity_weight: "@final_identity_weight"}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}
+  evaluator:
+    _target_: SupervisedEvaluator
+    device: "@device"
+    val_data_loader: "@validate::dataloader"
+    network: "@fit::network"
+    key_val_metric:
+      loss: {_target_: uqmed.handlers.MeanScore, score: "@fit::loss"}
+    metric_cmp_fn: $operator.lt
+    val_handlers:
+      - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit_val}
+    decollate: false
+  handlers:
+    - {_target_: ValidationHandler, validator: "@fit::evaluator", interval: "@val_interval"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.ClipGradients}
+    - {_target_: uqmed.handlers.Progress, title: Fitting, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit}
+    - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+  trainer:
+    _target_: SupervisedTrainer
+    device: "@device"
+    max_epochs: $min(@fit_epochs, @max_epochs)
+    train_data_loader: "@fit::dataloader"
+    network: "@fit::network"
+    loss_function: "@fit::loss"
+    optimizer: "@fit::optimizer"
+    train_handlers: "@fit::handlers"
+    decollate: false
+
+calibration_settings: [alpha, form, delta, share, per_site, failure_threshold, failure_rate]
+calibrate:
+  calibrator:
+    _target_: uqmed.engines.Calibrator
+    model: "@model"
+    guarantee:
+      {_target_: uqmed.calibration.Guarantee, alpha: "@alpha", form: "@form", delta: "@delta", share: "@share", per_site: "@per_site"}
+    triage:
+      {_target_: uqmed.calibration.TriageRule, failure_threshold: "@failure_threshold", failure_rate: "@failure_rate", delta: "@delta"}
+
+evaluate:
+  dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader"}
+  handlers:
+    - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: T2, _disabled_: $not @save_images}
+    - {_target_: uqmed.handlers.UncertaintyMetrics, model: "@model"}
+    - {_target_: uqmed.handlers.FailureDetection, model: "@model"}
+    - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
+    - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+    - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
+    - {_target_: uqmed.handlers.Progress, title: Evaluating}
+  evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@evaluate::dataset", val_handlers: "@evaluate::handlers"}

@@ -1,0 +1,3 @@
+from uqmed.cli import main
+
+raise SystemExit(main())

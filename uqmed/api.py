@@ -1,0 +1,214 @@
+"""uqmed on a network in Python."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence, Sized
+from copy import deepcopy
+from inspect import signature
+from itertools import islice
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from uqmed.calibration import Guarantee, TriageRule
+from uqmed.calibration.state import Calibration
+from uqmed.data.split_sizes import sizes_without_split
+from uqmed.datasets.sample import Sample, image_and_label, plain, samples_of
+from uqmed.engines import Calibrator, fitting
+from uqmed.errors import InputError, choose
+from uqmed.inferers import METHODS, UncertaintyInferer
+from uqmed.model import Result, UncertaintyModel
+from uqmed.model.folder import ModelFolder
+from uqmed.tasks import TASKS, Task
+
+
+class Model(UncertaintyModel):
+    """A frozen copy of a network with uncertainty. ``attach`` and ``load`` make one.
+
+    Batches are ``{"image", "label"}``, optionally with ``"patient_id"`` and ``"site"``, or ``(image, label)``.
+    Without ``patient_id`` each image counts as a patient, which voids the guarantees if a patient has several.
+    """
+
+    def fit(
+        self,
+        loader: Iterable,
+        *,
+        validation: Iterable | None = None,
+        max_epochs: int = 10,
+        learning_rate: float | None = None,
+        seed: int = 0,
+    ) -> Self:
+        """Train what the method adds.
+
+        Args:
+            validation: Patients that the network was not trained on. They choose the epoch and the size of σ, and
+                give the scale, the expected quality and the shift detector.
+            learning_rate: By default the method's own.
+        """
+        if max_epochs < 1:
+            raise InputError(f"max_epochs must be at least 1, got {max_epochs}.")
+        training = _rereadable(loader, "training")
+        held_out = None if validation is None else _rereadable(validation, "validation")
+        self.calibration = Calibration()
+        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
+            torch.manual_seed(seed)
+            rate = learning_rate or self.inferer.learning_rate
+            trainer = fitting.default_trainer(self, training, held_out, max_epochs, rate)
+            fitting.fit(self, trainer, training, training if held_out is None else held_out)
+            hashes = {sample.content for sample in _Samples(training)}
+            self.note(fitted_on=sorted({*self.manifest.fitted_on, *hashes}), calibrated_on=[])
+            if held_out is not None:
+                Calibrator(self).estimate(_Samples(held_out), _Samples(training, most=Calibrator.ENOUGH_TRAINING_CASES))
+        return self
+
+    def calibrate(
+        self,
+        loader: Iterable,
+        *,
+        alpha: float = 0.1,
+        form: str = "mean",
+        delta: float = 0.1,
+        share: float = 0.9,
+        per_site: bool = False,
+        failure_threshold: float | None = None,
+        failure_rate: float = 0.1,
+        validation: Iterable | None = None,
+    ) -> Self:
+        """Set the bounds and triage, on patients that nothing was fitted on.
+
+        ``Guarantee`` and ``TriageRule`` explain the settings. Scales and estimates come from ``validation``, else
+        they stay as they are. Where there are none yet, 3 in 8 of forty patients or more are set aside for them.
+        """
+        calibrator = Calibrator(
+            self,
+            Guarantee(alpha=alpha, form=form, delta=delta, share=share, per_site=per_site),
+            TriageRule(failure_threshold=failure_threshold, failure_rate=failure_rate, delta=delta),
+        )
+        batches = _rereadable(loader, "calibration")
+        calibration = _Samples(batches)
+        if validation is not None:
+            calibrator.estimate(_Samples(_rereadable(validation, "validation")))
+        elif self.calibration.estimates is None:
+            patients = sorted({sample.patient_id for sample in calibration})
+            sizes = sizes_without_split(len(patients), Counter(), "adapt")[0]
+            if aside := set(np.random.default_rng(0).permutation(patients)[: sizes.get("val", 0)]):
+                calibrator.estimate(_Samples(batches, patients=aside))
+                calibration = _Samples(batches, patients=set(patients) - aside)
+        calibrator.set_thresholds(calibration)
+        return self
+
+    @torch.no_grad()
+    def predict(self, images: Any, *, site: str | None = None, spacing: Sequence[float] | None = None) -> Result:
+        """The prediction, its uncertainty, its bounds and a decision, for a batch shaped (batch, channel, ...).
+
+        Args:
+            site: Picks the bounds of a model that was calibrated per site.
+            spacing: A voxel's sides in mm, for the volumes. A ``MetaTensor`` brings its own.
+        """
+        inputs = self.placed(plain(images, "An image"))
+        expected = self.manifest.input_shape
+        if (inputs.ndim != len(expected) + 1 and self.inferer.window is None) or inputs.shape[1] != expected[0]:
+            raise InputError(
+                f"Expected a batch shaped like {(len(inputs), *expected)}, with any size of image, "
+                f"got {tuple(inputs.shape)}. Add the batch or channel axis, as in image[None]."
+            )
+        volume: Any = 1.0 if spacing is None else np.prod(spacing)
+        if spacing is None and isinstance(images, MetaTensor) and inputs.ndim == 5:
+            volume = np.abs(np.linalg.det(images.affine.cpu().numpy()))
+        prediction = self.inferer(inputs, self.network)
+        signals = self.signals(prediction, inputs)
+        return self.decide(prediction, signals, self.shift(signals)[1], site=site, voxel_volume=volume)
+
+    def to(self, device: str | torch.device) -> Self:
+        self.network.to(device)
+        self.inferer.to(device)
+        return self
+
+    def save(self, folder: str | Path) -> None:
+        """Write the network's weights, the method's and the calibration, in place of any model in that folder."""
+        self.stored().write(Path(folder))
+
+
+def attach(
+    network: nn.Module,
+    *,
+    task: str,
+    method: str | None = None,
+    example: Any,
+    window: Inferer | None = None,
+    seed: int = 0,
+    **options: Any,
+) -> Model:
+    """Give a copy of ``network`` uncertainty. The network itself is never changed.
+
+    Args:
+        task: ``"regression"`` or ``"segmentation"``.
+        method: ``"bayescap"``, ``"vvl"`` or ``"last_layer"``. Each task has a default.
+        example: A batch of images that the network takes.
+        window: A MONAI inferer, such as a ``SlidingWindowInferer``, for images larger than the network takes.
+        options: Those of the task, such as ``activation``, and of the method, such as ``layers``.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", example=images)
+        >>> model.fit(train_loader, validation=val_loader, max_epochs=5).calibrate(calibration_loader)
+        >>> result = model.predict(images)
+    """
+    kind = choose("task", task, TASKS)
+    inferer = choose("method", method or kind.default_method, METHODS)
+    takes = [set(signature(part).parameters) for part in (kind, inferer)]
+    if unknown := options.keys() - takes[0] - takes[1]:
+        known = ", ".join(sorted(takes[0] | takes[1]))
+        raise InputError(f"Unknown option {min(unknown)!r} for {task} with {inferer.name}. Choose from: {known}.")
+    given = options | {"seed": seed, "window": window}
+    for_task, for_method = ({name: given[name] for name in names & given.keys()} for names in takes)
+    model = _model(network, kind(**for_task), inferer(**for_method))
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(seed)
+        model.attach(image_and_label(example)[0])
+    return model
+
+
+def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = None, **options: Any) -> Model:
+    """Read a model folder into a copy of ``network``, which gives the architecture and the device.
+
+    ``window`` and a cap of your own are code, which no folder holds, so pass them again.
+    """
+    stored = ModelFolder.read(Path(folder))
+    task, method = stored.manifest.task, stored.manifest.method
+    if task is None or method is None:
+        raise InputError(f"{folder} holds a network without uncertainty weights. Use uqmed.attach on that network.")
+    inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
+    model = _model(network, choose("task", task.name, TASKS)(**task.options), inferer)
+    with torch.random.fork_rng(devices=[]):
+        model.restore(stored, Path(folder))
+    return model
+
+
+def _model(network: nn.Module, task: Task, inferer: UncertaintyInferer) -> Model:
+    if not isinstance(network, nn.Module):
+        raise InputError(f"Expected the network as a torch.nn.Module, got a {type(network).__name__}.")
+    return Model(deepcopy(network), task, inferer)
+
+
+def _rereadable(loader: Iterable, role: str) -> Any:
+    batches = loader if isinstance(loader, Sized) else list(loader)
+    if isinstance(batches, Tensor | dict) or not len(batches):
+        raise InputError(f"The {role} data must be a loader or a list of batches, and hold at least one.")
+    return batches
+
+
+class _Samples:
+    """The cases of some batches: of the given patients alone, and no more than ``most``."""
+
+    def __init__(self, batches: Iterable, *, patients: set[str] | None = None, most: int | None = None) -> None:
+        self.batches = batches
+        self.patients = patients
+        self.most = most
+
+    def __iter__(self) -> Iterator[Sample]:
+        samples = (sample for batch in self.batches for sample in samples_of(batch))
+        return islice((one for one in samples if self.patients is None or one.patient_id in self.patients), self.most)

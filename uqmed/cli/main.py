@@ -1,0 +1,100 @@
+"""The commands and their arguments. Each command imports what it needs, so that ``--help`` is quick."""
+
+import argparse
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from uqmed import __version__
+from uqmed.bundle_folders import bundle_names
+from uqmed.errors import InputError
+
+_SETTINGS_HELP = """\
+Any setting at the top of the bundle's config is an option too. The usual ones:
+  --dataset_dir DIR    the data
+  --output_dir DIR     where everything is written
+  --ckpt_dir DIR       a model folder to start from, or "shipped"
+  --max_epochs N       bounds all training
+  --alpha 0.1          the loss that the bounds allow
+  --split all          gives calibrate or evaluate every row
+  --device auto        or cpu, cuda, cuda:1
+  --overwrite true     replaces trained weights in output_dir/models"""
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    parser = _parser()
+    options, settings = parser.parse_known_args(arguments)
+    if settings and options.command != "run":
+        parser.error(f"unrecognized arguments: {' '.join(settings)}")
+    try:
+        return options.action(options, settings) or 0
+    except InputError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        return 1
+    except KeyboardInterrupt:
+        return 130
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog="uqmed",
+        description="Where a medical imaging network may be wrong, how wrong, and which cases need a person.",
+    )
+    parser.add_argument("--version", action="version", version=f"uqmed {__version__}")
+    commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
+    bundle_help = f"a bundle's folder, or one of: {', '.join(bundle_names())}"
+
+    demo = commands.add_parser("demo", help="the whole job on a simulated sample, offline")
+    demo.add_argument("--output_dir", type=Path, default=Path("uqmed_demo"))
+    demo.set_defaults(action=_demo)
+
+    check = commands.add_parser("check", help="what a data folder holds and what is wrong with it")
+    check.add_argument("folder", type=Path)
+    for limit in ("max_voxels", "max_pixels", "max_table_bytes"):
+        check.add_argument(f"--{limit}", type=int, default=argparse.SUPPRESS)
+    check.set_defaults(action=_check)
+
+    run = commands.add_parser(
+        "run",
+        help="the stages of a bundle",
+        epilog=_SETTINGS_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    run.add_argument("bundle", help=bundle_help)
+    run.add_argument("stage", choices=("all", "train", "fit", "calibrate", "evaluate", "infer"))
+    run.add_argument("--overlay", action="append", default=[], help="a config to lay over the bundle's, such as paper")
+    run.set_defaults(action=_run)
+
+    new = commands.add_parser("new", help="an editable copy of a bundle")
+    new.add_argument("bundle", help=bundle_help)
+    new.add_argument("folder", type=Path)
+    new.set_defaults(action=_new)
+    return parser
+
+
+def _demo(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.cli.demo import demo
+
+    demo(options.output_dir)
+
+
+def _check(options: argparse.Namespace, settings: list[str]) -> int:
+    from uqmed.cli.check import check
+    from uqmed.io.scan import Limits
+
+    return check(
+        options.folder, Limits(**{name: value for name, value in vars(options).items() if name.startswith("max_")})
+    )
+
+
+def _run(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.cli.run import parse_settings, run
+
+    run(options.bundle, options.stage, options.overlay, **parse_settings(settings))
+
+
+def _new(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.cli.new import new
+
+    new(options.bundle, options.folder)

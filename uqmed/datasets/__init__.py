@@ -1,0 +1,7 @@
+"""Cases as tensors: whole ones for prediction, and cached ones for training."""
+
+from uqmed.datasets.cases import CaseSet
+from uqmed.datasets.reader import CaseReader
+from uqmed.datasets.training import TrainingSet
+
+__all__ = ["CaseReader", "CaseSet", "TrainingSet"]

@@ -1,0 +1,93 @@
+"""One case, ready for a network."""
+
+import hashlib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from monai.utils import convert_to_tensor
+from torch import Tensor
+
+from uqmed.errors import InputError
+from uqmed.inferers.predictions import Resampler
+from uqmed.io.scan import Scan
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Sample:
+    """All tensors are batches of one. All but ``inputs`` lie on the grid that results are judged on."""
+
+    case_id: str
+    patient_id: str
+    content: str  # a hash of the image
+    inputs: Tensor
+    image: Tensor
+    label: Tensor | None = None
+    raters: Tensor | None = None
+    covered: Tensor | None = None
+    restore: Resampler | None = None  # from the network's grid, where that is another
+    site: str | None = None
+    group: str | None = None
+    scan: Scan | None = None  # the geometry of ``image``, where it has one
+    grid: Scan | None = None  # what maps are written on, where ``image`` was cut from something larger
+
+
+def image_and_label(batch: Any) -> tuple[Tensor, Tensor | None]:
+    """From ``{"image": ..., "label": ...}``, ``(image, label)`` or a bare image."""
+    if isinstance(batch, Mapping) and "image" in batch:
+        image, label = batch["image"], batch.get("label")
+    elif isinstance(batch, Sequence) and len(batch) == 2 and not isinstance(batch[0], Mapping | str):
+        image, label = batch
+    elif isinstance(batch, Tensor | np.ndarray):
+        image, label = batch, None
+    else:
+        found = f"the keys {list(batch)}" if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
+        raise InputError(f'Expected a batch as {{"image": ..., "label": ...}} or (image, label), got {found}.')
+    return plain(image, "An image"), None if label is None else plain(label, "A label")
+
+
+def plain(values: Any, what: str) -> Tensor:
+    tensor = convert_to_tensor(values, track_meta=False, wrap_sequence=True)
+    # The extremes are NaN if any value is, and finding them takes no memory.
+    if tensor.is_floating_point() and not torch.stack(tensor.aminmax()).isfinite().all():
+        raise InputError(f"{what} holds NaN or infinite values. Replace them, for example with torch.nan_to_num.")
+    return tensor
+
+
+def samples_of(batch: Any) -> Iterator[Sample]:
+    """The cases of a batch. One without a ``patient_id`` is a patient of its own."""
+    images, labels = image_and_label(batch)
+    source = batch["image"] if isinstance(batch, Mapping) else None
+    for index, image in enumerate(images.split(1)):
+        content = hashlib.sha256(image.detach().cpu().float().numpy().tobytes()).hexdigest()[:16]
+        case_id = _text(batch, "case_id", index) or content
+        yield Sample(
+            case_id=case_id,
+            patient_id=_text(batch, "patient_id", index) or case_id,
+            content=content,
+            inputs=image,
+            image=image,
+            label=None if labels is None else labels[index : index + 1],
+            site=_text(batch, "site", index),
+            group=_text(batch, "group", index),
+            scan=_geometry(source, image, index),
+        )
+
+
+def _text(batch: Any, key: str, index: int) -> str | None:
+    if not isinstance(batch, Mapping) or batch.get(key) is None:
+        return None
+    values = batch[key]
+    if isinstance(values, str | int):
+        return str(values)
+    return str(values[index].item() if isinstance(values, Tensor | np.ndarray) else values[index])
+
+
+def _geometry(source: Any, image: Tensor, index: int) -> Scan | None:
+    if not isinstance(source, MetaTensor) or image.ndim != 5:
+        return None
+    affine = source.affine if source.affine.ndim == 2 else source.affine[index]
+    return Scan(np.broadcast_to(np.float32(0), image.shape[1:]), affine.cpu().numpy())

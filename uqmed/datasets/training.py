@@ -1,0 +1,109 @@
+"""Preprocessed images and labels, cached as plain tensors."""
+
+import math
+import tempfile
+import uuid
+from collections.abc import Callable, Sequence
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from monai.data import get_track_meta, set_track_meta
+from torch import Tensor
+from torch.utils.data import Dataset
+
+from uqmed.data import Case
+from uqmed.datasets.reader import CaseReader
+from uqmed.errors import InputError
+from uqmed.files import whole_file
+from uqmed.progress import tracked
+
+_PROBLEMS_SHOWN = 5
+_SLICES_A_PATCH = 16
+
+
+class TrainingSet(Dataset):
+    """``{"image", "label"}`` of each slice for a 2D network, or of each volume for a 3D one.
+
+    Every case is read once, at the start, and all unreadable ones are named together. Blank slices are left out.
+
+    Args:
+        transform: Augmentation and cropping, run on each access.
+        cache_dir: Where to keep what exceeds ``cache_gb`` of memory, in files that are removed at the end.
+    """
+
+    def __init__(
+        self,
+        data: Sequence[Case],
+        reader: CaseReader,
+        transform: Callable[[dict[str, Tensor]], Any] | None = None,
+        *,
+        spatial_dims: int = 2,
+        cache_gb: float = 2.0,
+        cache_dir: str | Path | None = None,
+    ) -> None:
+        self.data = data
+        self.transform = transform
+        self.hashes: set[str] = set()
+        self._items: list[tuple[Tensor, Tensor]] = []
+        self._cache = _Cache(cache_gb * 2**30, cache_dir)
+        problems = []
+        for case in tracked(data, "Reading"):
+            try:
+                image, label, content = reader.pair(case)
+            except InputError as error:
+                problems.append(f"Case {case.case_id}: {error}")
+                continue
+            self.hashes.add(content)
+            self._items += self._slices(image, label) if spatial_dims == 2 else self._volumes(image, label)
+        if problems:
+            more = len(problems) - _PROBLEMS_SHOWN
+            ending = [f"{more:,} more cases cannot be read. `uqmed check` lists them."] if more > 0 else []
+            raise InputError("\n".join(problems[:_PROBLEMS_SHOWN] + ending))
+
+    def _slices(self, image: Tensor, label: Tensor) -> list[tuple[Tensor, Tensor]]:
+        shown = image.amax((0, 1, 2)) > image.amin((0, 1, 2))
+        images, labels = (self._cache.keep(maps.movedim(-1, 0)[shown]) for maps in (image, label))
+        return list(zip(images, labels, strict=True))
+
+    def _volumes(self, image: Tensor, label: Tensor) -> list[tuple[Tensor, Tensor]]:
+        """A thick volume stands several times, so that an epoch of random patches sees a fair part of it."""
+        return [(self._cache.keep(image), self._cache.keep(label))] * math.ceil(image.shape[-1] / _SLICES_A_PATCH)
+
+    def __len__(self) -> int:
+        return len(self._items)
+
+    def __getitem__(self, index: int) -> Any:
+        image, label = self._items[index]
+        item = {"image": image, "label": label.float()}
+        if self.transform is None:
+            return item
+        # Tracking metadata can double the time of a small step.
+        was_tracking = get_track_meta()
+        set_track_meta(False)
+        try:
+            return self.transform(item)
+        finally:
+            set_track_meta(was_tracking)
+
+
+class _Cache:
+    """Keeps tensors in memory up to a budget of bytes, and the others in files that are mapped into memory."""
+
+    def __init__(self, budget: float, folder: str | Path | None) -> None:
+        self.budget = budget
+        self.folder = folder
+
+    @cached_property
+    def _spill(self) -> tempfile.TemporaryDirectory:
+        return tempfile.TemporaryDirectory(prefix=".cache-", dir=self.folder, ignore_cleanup_errors=True)
+
+    def keep(self, values: Tensor) -> Tensor:
+        self.budget -= values.nbytes
+        values = values.contiguous()
+        if self.budget >= 0 or not values.numel():
+            return values
+        with whole_file(path := Path(self._spill.name) / uuid.uuid4().hex) as partial:
+            partial.write_bytes(values.numpy().data)
+        return torch.from_file(str(path), shared=False, size=values.numel(), dtype=values.dtype).view(values.shape)

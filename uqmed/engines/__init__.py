@@ -1,0 +1,7 @@
+"""The stages' engines, on MONAI's trainers and evaluators."""
+
+from uqmed.engines.calibrator import Calibrator
+from uqmed.engines.evaluator import CaseEvaluator
+from uqmed.engines.fitting import Trainable
+
+__all__ = ["Calibrator", "CaseEvaluator", "Trainable"]

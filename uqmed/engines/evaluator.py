@@ -1,0 +1,60 @@
+"""An evaluator that takes whole cases, one at a time."""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import torch
+from monai.engines import Evaluator, IterationEvents
+
+from uqmed.data import Case
+from uqmed.datasets.cases import CaseSet, Unreadable
+from uqmed.errors import InputError
+from uqmed.handlers.base import Summary, summary_of
+from uqmed.model import UncertaintyModel
+from uqmed.model.assessment import Row, assess, error_row
+
+
+class CaseEvaluator(Evaluator):
+    """Gives its handlers each case's prediction, bounds and decision, on the case's own grid.
+
+    A case that cannot be read or run gets an error row, and the others go on.
+    """
+
+    def __init__(self, model: UncertaintyModel, dataset: CaseSet, val_handlers: Sequence[Any] = ()) -> None:
+        self.model = model
+        self.dataset = dataset
+        self.earlier_row: Callable[[Case], Row | None] = lambda case: None
+        handlers = [handler for handler in val_handlers if handler is not None]
+        super().__init__(model.device, range(len(dataset)), val_handlers=handlers, decollate=False)
+
+    @property
+    def summary(self) -> Summary:
+        return summary_of(self)
+
+    def _iteration(self, engine: "CaseEvaluator", batchdata: Any) -> dict[str, Any]:
+        engine.state.output = {"cases": []}
+        row = self.earlier_row(self.dataset.data[batchdata]) or self._run_case(batchdata, engine.state.output)
+        self.summary.rows.append(row)
+        engine.fire_event(IterationEvents.FORWARD_COMPLETED)
+        engine.fire_event(IterationEvents.MODEL_COMPLETED)
+        return engine.state.output
+
+    def _run_case(self, index: int, output: dict[str, Any]) -> Row:
+        sample = self.dataset[index]
+        if isinstance(sample, Unreadable):
+            return error_row(sample.case_id, sample.patient_id, sample.message)
+        try:
+            case = assess(self.model, sample)
+        except (InputError, RuntimeError, MemoryError) as error:
+            return error_row(sample.case_id, sample.patient_id, failure_text(error))
+        observation = case.observation
+        output.update(cases=[case], image=observation.image, label=observation.label, pred=observation.prediction)
+        return case.row
+
+
+def failure_text(error: BaseException) -> str:
+    if isinstance(error, InputError):
+        return str(error)
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return "The memory ran out. Lower --roi_size for volumes, or --batch_size in training, or use --device cpu."
+    return f"The network cannot run on this image: {str(error).splitlines()[0]}"

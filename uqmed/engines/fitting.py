@@ -1,0 +1,79 @@
+"""Fitting a method to a frozen network."""
+
+import operator
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import torch
+from monai.engines import SupervisedEvaluator, SupervisedTrainer
+from monai.handlers import ValidationHandler
+from torch import Tensor, nn
+
+from uqmed.datasets.sample import image_and_label
+from uqmed.errors import InputError
+from uqmed.handlers.progress import Progress
+from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
+from uqmed.model import UncertaintyModel
+
+
+class Trainable(nn.Module):
+    """A model as a trainer's network. The frozen network is no child of it, so ``train()`` never reaches that."""
+
+    def __init__(self, model: UncertaintyModel) -> None:
+        super().__init__()
+        self.inferer = model.inferer
+        self._model = model
+
+    def forward(self, inputs: Tensor) -> Any:
+        return self.inferer.training_output(inputs, self._model.network)
+
+
+def fit(model: UncertaintyModel, trainer: SupervisedTrainer | None, training: Iterable, validation: Iterable) -> None:
+    """Run a trainer of the model's ``Trainable``, with the method's own steps before and after it."""
+    model.inferer.before_fit(model.network, _pairs(model, training))
+    try:
+        if trainer is not None:
+            trainer.run()
+    finally:
+        model.inferer.eval()
+    model.inferer.after_fit(model.network, lambda run: model.task.fitness(run, _pairs(model, validation)))
+
+
+def default_trainer(
+    model: UncertaintyModel, training: Iterable, validation: Iterable | None, max_epochs: int, learning_rate: float
+) -> SupervisedTrainer:
+    """What the bundles' ``fit`` sections declare, with the method's default loss."""
+    network, loss = Trainable(model), model.inferer.default_loss(model.task.likelihood)
+    shared: dict[str, Any] = {
+        "device": model.device,
+        "network": network,
+        "prepare_batch": lambda batch, *_: _pair(model, batch),
+        "decollate": False,
+    }
+    handlers: list[Any] = [Schedule(), ClipGradients()]
+    validator = None
+    if validation is not None:
+        metric = {"loss": MeanScore(loss)}
+        validator = SupervisedEvaluator(
+            val_data_loader=validation, key_val_metric=metric, metric_cmp_fn=operator.lt, **shared
+        )
+        handlers += [ValidationHandler(1, validator), KeepBest(validator)]
+    return SupervisedTrainer(
+        max_epochs=max_epochs,
+        train_data_loader=training,
+        optimizer=torch.optim.AdamW(model.inferer.parameter_groups(), learning_rate, weight_decay=0),
+        loss_function=loss,
+        train_handlers=[*handlers, Progress("Fitting", validator)],
+        **shared,
+    )
+
+
+def _pairs(model: UncertaintyModel, loader: Iterable) -> Iterator[tuple[Tensor, Tensor]]:
+    return (_pair(model, batch) for batch in loader)
+
+
+def _pair(model: UncertaintyModel, batch: Any) -> tuple[Tensor, Tensor]:
+    image, label = image_and_label(batch)
+    if label is None:
+        raise InputError('A batch has no labels. Pass batches as {"image": ..., "label": ...} or (image, label).')
+    return model.placed(image), label.to(model.device)

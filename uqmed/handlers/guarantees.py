@@ -1,0 +1,92 @@
+"""What the bounds, the warning of shift and triage did, beside what they promise."""
+
+import re
+
+import numpy as np
+import pandas as pd
+
+from uqmed.calibration.shift import OURS, SHIFT_LEVEL
+from uqmed.calibration.state import Thresholds
+from uqmed.calibration.triage import failure_rate
+from uqmed.handlers.base import CaseHandler, Summary
+from uqmed.metrics.statistics import percentile_intervals, resampled_counts
+from uqmed.model import UncertaintyModel
+from uqmed.report.content import Interval, Promise
+
+_BATCH_LEVEL = 0.01
+
+
+class GuaranteeCheck(CaseHandler):
+    """Gives ``loss_<bound>``, the bounds' sizes, ``triage_…`` and ``shift_…``, each as a mean over patients.
+
+    Without labels there are only the shares of accepted and flagged cases, and the test of the batch for shift.
+    """
+
+    def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
+        thresholds = self.model.calibration.thresholds
+        table = pd.DataFrame(summary.good_rows).dropna(axis=1, how="all")
+        if table.empty:
+            return
+        found, intervals = _observed(table)
+        metrics.update(found)
+        summary.intervals.update(intervals)
+        for site, cases in table.groupby("site") if "site" in table else ():
+            summary.sites.setdefault(str(site), {}).update(_observed(cases)[0])
+        if thresholds is None:
+            return
+        summary.promises += promises(self.model, table)
+        if thresholds.shift and "shift_distance" in table:
+            shift = thresholds.shift.test_batch(table["shift_distance"].to_numpy(), table["patient_id"].to_numpy())
+            summary.batch_shift, metrics["shift_batch_p"] = shift, shift.p_value
+            if shift.p_value <= _BATCH_LEVEL:
+                summary.warnings.append(
+                    f"These scans as a whole are unlike the calibration data (p = {shift.p_value:.2g}), so the "
+                    "guarantees are void for them. Recalibrate on labelled patients from this source."
+                )
+
+
+def promises(model: UncertaintyModel, table: pd.DataFrame | None = None) -> list[Promise]:
+    """Each bound's promise, with what a table of cases shows of it."""
+    thresholds = model.calibration.thresholds
+    return [_promise(model, thresholds, name, table) for name in thresholds.bounds] if thresholds else []
+
+
+def _promise(model: UncertaintyModel, thresholds: Thresholds, name: str, table: pd.DataFrame | None) -> Promise:
+    guarantee, bound = thresholds.guarantee, thresholds.bounds[name]
+    kind, _, structure = name.partition("_")
+    sentence = guarantee.sentence(model.task.loss_words[kind] + (f" (class {structure})" if structure else ""))
+    if table is None or f"loss_{name}" not in table:
+        return Promise(name, sentence, bound.patients, bound.left_out_loss)
+    losses = table.groupby("patient_id")[f"loss_{name}"].mean().dropna().to_numpy()
+    if guarantee.form == "patient_share":
+        observed, interval = _mean((losses <= guarantee.alpha).astype(float))
+        words, broken = f"of {len(losses)} patients kept to it", interval and interval[1] < guarantee.share
+    else:
+        observed, interval = _mean(losses)
+        words, broken = f"mean loss over {len(losses)} patients", interval and interval[0] > guarantee.alpha
+    return Promise(name, sentence, bound.patients, bound.left_out_loss, observed, words, interval, bool(broken))
+
+
+def _observed(table: pd.DataFrame) -> tuple[dict[str, float], dict[str, Interval]]:
+    accepted, patients = (table["decision"] == "accept").to_numpy(), table["patient_id"].to_numpy()
+    columns = {name: table[name] for name in table if re.fullmatch(r"loss_.*|(foreground_)?(coverage|width)", name)}
+    columns["triage_accepted_share"] = pd.Series(accepted, table.index)
+    for name in table.filter(regex="^shift_p"):
+        columns["shift_flagged_" + (name.removeprefix("shift_p").lstrip("_") or OURS)] = table[name] <= SHIFT_LEVEL
+    if "failed" in table:
+        columns["triage_overall_failure_rate"] = table["failed"]
+
+    found, intervals = {"cases": float(len(table)), "patients": float(len(set(patients)))}, {}
+    for name, values in pd.DataFrame(columns).astype(float).groupby(patients).mean().items():
+        found[str(name)], interval = _mean(values.dropna().to_numpy())
+        if interval:
+            intervals[str(name)] = interval
+    found |= {name: float(table[name].median()) for name in table.filter(regex="^outer_ratio")}
+    if "failed" in table and (rate := failure_rate(accepted, table["failed"].to_numpy(bool), patients)):
+        found["triage_failure_rate"], intervals["triage_failure_rate"] = rate[0], rate[1:]
+    return found, intervals
+
+
+def _mean(values: np.ndarray) -> tuple[float, Interval | None]:
+    resamples = ({"mean": times @ values / len(values)} for times in resampled_counts(len(values)))
+    return float(values.mean()), percentile_intervals(resamples).get("mean")

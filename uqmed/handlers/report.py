@@ -1,0 +1,80 @@
+"""``report.html``."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from uqmed.handlers.base import CaseHandler, Summary
+from uqmed.model import UncertaintyModel
+from uqmed.model.assessment import Assessment
+from uqmed.report import Findings, Previews, write_report
+
+REPORT_FILE = "report.html"
+
+
+class ReportWriter(CaseHandler):
+    """Writes what the handlers before it have found as one offline page.
+
+    Args:
+        facts: What ran on what.
+        notes: What else a reader should know, such as how the data was split.
+    """
+
+    def __init__(
+        self,
+        model: UncertaintyModel,
+        output_dir: str | Path,
+        facts: Mapping[str, str] | None = None,
+        notes: Sequence[str] = (),
+    ) -> None:
+        super().__init__(model)
+        self.path = Path(output_dir) / REPORT_FILE
+        self.facts = facts or {}
+        self.notes = notes
+        self.findings: Findings | None = None
+
+    def reset(self) -> None:
+        self.previews = Previews()
+        self._used = dict.fromkeys(self.model.manifest.calibrated_on, "calibrated")
+        self._used |= dict.fromkeys(self.model.manifest.fitted_on, "fitted")
+        self._reused = Counter[str]()
+
+    def add(self, case: Assessment) -> None:
+        scan, row = case.sample.scan, case.row
+        is_volume = case.sample.image.ndim == 5
+        self.previews.add(
+            row["case_id"],
+            case.observation,
+            case.result.bounds,
+            scan.affine if scan and is_volume else None,
+            review=row["decision"] == "review",
+            expected_quality=row["expected_quality"],
+        )
+        if case.sample.label is not None and case.sample.content in self._used:
+            self._reused[self._used[case.sample.content]] += 1
+
+    def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
+        thresholds, task = self.model.calibration.thresholds, self.model.task
+        summary.warnings += [
+            f"The model was {how} on {count:,} of these cases, so the observed figures flatter it."
+            for how, count in self._reused.items()
+        ]
+        summary.warnings += dict.fromkeys(row["message"] for row in summary.good_rows if row["message"])
+        summary.warnings += thresholds.warnings if thresholds else []
+        self.findings = Findings(
+            stage="evaluate" if any("quality" in row for row in summary.rows) else "infer",
+            facts={"Task": task.name, "Method": self.model.inferer.name, **self.facts},
+            quality_name=task.quality_name,
+            rows=summary.rows,
+            warnings=summary.warnings,
+            notes=self.notes,
+            promises=summary.promises,
+            triage=thresholds.triage if thresholds else None,
+            batch_shift=summary.batch_shift,
+            headline=[name for name in task.headline if name in metrics],
+            metrics={name: value for name, value in metrics.items() if isinstance(value, float)},
+            intervals=summary.intervals,
+            sites=summary.sites,
+            curves=summary.curves,
+        )
+        write_report(self.path, self.findings, self.previews)

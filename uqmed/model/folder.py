@@ -1,0 +1,166 @@
+"""A model folder."""
+
+import hashlib
+import io
+from collections.abc import Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import torch
+from filelock import FileLock
+from pydantic import JsonValue
+from torch import Tensor, nn
+
+from uqmed import __version__
+from uqmed.calibration.state import Calibration
+from uqmed.errors import InputError
+from uqmed.files import whole_file
+from uqmed.stored import Record, StoredFile
+
+NETWORK_FILE, UNCERTAINTY_FILE = "model.pt", "uncertainty.pt"
+CALIBRATION_FILE, MANIFEST_FILE = "calibration.json", "uqmed.json"
+
+State = Mapping[str, Tensor]
+
+
+class Part(Record):
+    """A task or a method, as it is built again."""
+
+    name: str
+    options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+class Manifest(StoredFile):
+    uqmed_version: str = __version__
+    task: Part | None = None
+    method: Part | None = None
+    input_shape: list[int] = []  # noqa: RUF012 (of one input that the network takes)
+    network: str = ""  # a digest of the weights that the method was fitted to
+    settings: dict[str, JsonValue] = {}  # noqa: RUF012 (those of a bundle that the weights depend on)
+    # Hashes of images, which tell whether a set of patients is new to the model.
+    fitted_on: list[str] = []  # noqa: RUF012
+    calibrated_on: list[str] = []  # noqa: RUF012
+
+
+@dataclass(frozen=True)
+class ModelFolder:
+    """What a folder holds. One that a user made may hold no more than ``model.pt``."""
+
+    network: State
+    manifest: Manifest
+    uncertainty: State | None = None
+    calibration: Calibration | None = None
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        manifest = read_manifest(folder)
+        if not (folder / NETWORK_FILE).is_file():
+            raise InputError(
+                f"{folder} holds no {NETWORK_FILE}. Give a folder with trained weights, or run train first."
+            )
+        network = read_weights(folder / NETWORK_FILE)
+        if manifest.method is None:
+            return cls(network, manifest)
+        if manifest.network != digest(network):
+            raise InputError(
+                f"{folder / NETWORK_FILE} is not the network that {UNCERTAINTY_FILE} was fitted to. "
+                f"Restore it, or put it in a folder of its own and run fit."
+            )
+        uncertainty = read_weights(folder / UNCERTAINTY_FILE)
+        path = folder / CALIBRATION_FILE
+        calibration = Calibration.read(path) if path.exists() else None
+        if calibration and calibration.weights != digest(network, uncertainty):
+            raise InputError(
+                f"{path} belongs to other weights than those beside it. Delete it and run calibrate again."
+            )
+        return cls(network, manifest, uncertainty, calibration)
+
+    @property
+    def digest(self) -> str:
+        return digest(self.network, self.uncertainty or {})
+
+    def write(self, folder: Path) -> None:
+        """No file is replaced before all are written, so a full disk or a kill leaves the earlier model whole."""
+        manifest = self.manifest.model_copy(update={"network": digest(self.network), "uqmed_version": __version__})
+        contents = {MANIFEST_FILE: manifest.model_dump_json().encode(), NETWORK_FILE: _serialised(self.network)}
+        if self.uncertainty is not None:
+            contents[UNCERTAINTY_FILE] = _serialised(self.uncertainty)
+        if self.calibration is not None:
+            calibration = self.calibration.model_copy(update={"weights": self.digest})
+            contents[CALIBRATION_FILE] = calibration.model_dump_json().encode()
+        with ExitStack() as files:
+            for name, content in contents.items():
+                files.enter_context(whole_file(folder / name)).write_bytes(content)
+            with FileLock(folder / ".lock"):
+                files.close()
+                for name in {UNCERTAINTY_FILE, CALIBRATION_FILE} - contents.keys():
+                    (folder / name).unlink(missing_ok=True)
+
+
+def read_manifest(folder: Path) -> Manifest:
+    return Manifest.read(folder / MANIFEST_FILE) if (folder / MANIFEST_FILE).exists() else Manifest()
+
+
+def read_weights(path: Path) -> State:
+    """A state dict, also from under a key such as ``model`` or ``state_dict``. Nothing is unpickled."""
+    try:
+        content = torch.load(path, map_location="cpu", weights_only=True)
+    except FileNotFoundError:
+        raise InputError(f"{path} is missing. Restore it from a copy.") from None
+    except Exception:  # torch raises half a dozen kinds for a damaged file
+        raise InputError(
+            f"{path} is damaged, or holds objects that would have to be unpickled. "
+            "Save the weights alone, with torch.save(network.state_dict(), path)."
+        ) from None
+    inner = [content.get(key) for key in _STATE_KEYS] if isinstance(content, Mapping) else []
+    for state in (content, *inner):
+        if isinstance(state, Mapping) and all(isinstance(value, Tensor) for value in state.values()):
+            return state
+    raise InputError(f"{path} holds no state dict. Save the weights with torch.save(network.state_dict(), path).")
+
+
+_STATE_KEYS = ("model", "state_dict", "network", "net", "model_state_dict", "network_weights")
+
+
+def load_weights(network: nn.Module, state: State, source: Path) -> None:
+    expected = network.state_dict()
+    if not expected.keys() & state.keys():
+        state = {name.removeprefix("module."): tensor for name, tensor in state.items()}  # saved from DataParallel
+    problems = [f"the file lacks {name}" for name in expected if name not in state]
+    problems += [f"the network has no {name}" for name in state if name not in expected]
+    problems += [
+        f"{name} has the shape {tuple(state[name].shape)} in the file and {tuple(tensor.shape)} in the network"
+        for name, tensor in expected.items()
+        if name in state and state[name].shape != tensor.shape
+    ]
+    if problems:
+        raise InputError(
+            f"The weights in {source} do not fit the network: {problems[0]} ({len(problems)} differences in all). "
+            "Use the network, and the config, that they were trained with."
+        )
+    network.load_state_dict(state)
+
+
+def digest(*states: State) -> str:
+    """The same for equal tensors, on any device and in any version of torch."""
+    summary = hashlib.sha256()
+    for state in states:
+        for name in sorted(state):
+            summary.update(name.encode())
+            summary.update(state[name].detach().cpu().flatten().contiguous().view(torch.uint8).numpy().data)
+    return summary.hexdigest()[:32]
+
+
+def _serialised(state: State) -> bytes:
+    on_cpu: dict[int, Tensor] = {}  # keeps a tensor that has two names stored once
+    buffer = io.BytesIO()
+    torch.save(
+        {
+            name: on_cpu.setdefault(hash((t.data_ptr(), t.shape, t.stride())), t.detach().cpu())
+            for name, t in state.items()
+        },
+        buffer,
+    )
+    return buffer.getvalue()

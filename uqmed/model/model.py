@@ -1,0 +1,183 @@
+"""Prediction with bounds and a decision."""
+
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from uqmed.calibration.autoencoder import thumbnails
+from uqmed.calibration.records import Signals
+from uqmed.calibration.shift import OURS
+from uqmed.calibration.state import Calibration
+from uqmed.datasets.sample import Sample
+from uqmed.errors import InputError
+from uqmed.inferers import Prediction, UncertaintyInferer
+from uqmed.metrics.observation import Observation
+from uqmed.model.folder import NETWORK_FILE, Manifest, ModelFolder, Part, load_weights
+from uqmed.model.result import Result
+from uqmed.tasks import Task
+
+
+class UncertaintyModel:
+    """A network, the method that gives it uncertainty, and what calibration found.
+
+    It runs on the network's device. ``attach`` or ``restore`` freezes the network and makes the model ready.
+    """
+
+    def __init__(self, network: nn.Module, task: Task, inferer: UncertaintyInferer) -> None:
+        if not issubclass(inferer.returns, task.predicts):
+            raise InputError(f"The method {inferer.name!r} does not serve {task.name}. Use {task.default_method!r}.")
+        self.network = network
+        self.task = task
+        self.inferer = inferer
+        self.manifest = Manifest()
+        self.calibration = Calibration()
+
+    @property
+    def calibration(self) -> Calibration:
+        return self._calibration
+
+    @calibration.setter
+    def calibration(self, calibration: Calibration) -> None:
+        self._calibration = calibration
+        self.inferer.scale = calibration.scales.get("scale", 1.0)
+
+    def attach(self, example: Tensor) -> None:
+        """Give the method new weights, for a network that takes the batch ``example``."""
+        self.network.eval().requires_grad_(False)
+        example = self.placed(example[:1])
+        self.inferer.attach(self.network, example)
+        self.calibration = Calibration()
+        self.note(
+            task=Part(name=self.task.name, options=_plain(self.task.options)),
+            method=Part(name=self.inferer.name, options=_plain(self.inferer.options)),
+            input_shape=list(example.shape[1:]),
+            calibrated_on=[],
+        )
+
+    def restore(self, stored: ModelFolder, folder: Path) -> None:
+        if stored.uncertainty is None or stored.manifest.method is None:
+            raise InputError(f"{folder} holds a network without uncertainty weights. Run fit and calibrate first.")
+        load_weights(self.network, stored.network, folder / NETWORK_FILE)
+        self.attach(torch.rand(1, *stored.manifest.input_shape, generator=torch.Generator().manual_seed(0)))
+        self.inferer.load_added_state(dict(stored.uncertainty))
+        self.manifest = stored.manifest
+        self.calibration = stored.calibration or Calibration()
+
+    def stored(self) -> ModelFolder:
+        calibration = self.calibration if self.calibration.scales or self.calibration.thresholds else None
+        return ModelFolder(self.network.state_dict(), self.manifest, self.inferer.added_state(), calibration)
+
+    def note(self, **entries: Any) -> None:
+        self.manifest = self.manifest.model_copy(update=entries)
+
+    @property
+    def device(self) -> torch.device:
+        return self._first_weight.device
+
+    @property
+    def _first_weight(self) -> Tensor:
+        return next(self.network.parameters(), next(self.inferer.parameters(), torch.zeros(())))
+
+    def placed(self, images: Tensor) -> Tensor:
+        """On the network's device, in its precision."""
+        return images.to(self.device, self._first_weight.dtype)
+
+    @torch.no_grad()
+    def observe(self, sample: Sample, prediction: Prediction | None = None) -> tuple[Observation, Signals]:
+        """Run one case, unless its ``prediction`` is given, and bring the result to the case's own grid."""
+        inputs = self.placed(sample.inputs)
+        if prediction is None:
+            prediction = self.inferer(inputs, self.network)
+        # Taken on the network's grid, where they do not depend on the size of the file's voxels.
+        signals = self.signals(prediction, inputs)
+        if sample.restore is not None:
+            prediction = prediction.resampled(sample.restore)
+        known = (
+            None if maps is None else maps.to(self.device) for maps in (sample.label, sample.raters, sample.covered)
+        )
+        return Observation(prediction, sample.image, *known), signals
+
+    def signals(self, prediction: Prediction, inputs: Tensor) -> Signals:
+        scores = {name: score.double().cpu().numpy() for name, score in self.task.scores(prediction, inputs).items()}
+        signals = Signals(scores, prediction.features.cpu().numpy(), thumbnails(inputs))
+        if not all(np.isfinite(values).all() for values in (*scores.values(), signals.features)):
+            raise InputError("The network gave NaN or infinite values. Check the image's intensities and the weights.")
+        return signals
+
+    def shift(self, signals: Signals) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
+        """Each detector's distances and p-values. Without calibration there are none."""
+        estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
+        if estimates is None or thresholds is None or thresholds.shift is None:
+            return {}, {}
+        distances = estimates.detectors.distances(signals)
+        return distances, thresholds.shift.p_values(distances)
+
+    def decide(
+        self,
+        prediction: Prediction,
+        signals: Signals,
+        p_values: Mapping[str, np.ndarray],
+        *,
+        site: str | None = None,
+        voxel_volume: Sequence[float] | float = 1.0,
+    ) -> Result:
+        estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
+        expected = None if estimates is None else estimates.quality.expect(signals.scores)
+        shift_p, caveat = p_values.get(OURS), self._caveat(prediction, site)
+        triage, name = thresholds and thresholds.triage, self.task.quality_name
+        decisions, reasons = [], []
+        for index in range(len(signals.uncertainty)):
+            if triage and expected is not None and shift_p is not None:
+                objections = [*filter(None, [caveat]), *triage.objections(expected[index], shift_p[index], name)]
+                reasons.append(" ".join(objections) or triage.approval(expected[index], name))
+            else:
+                objections = [caveat or "The model had too few validation patients to estimate a case's quality."]
+                reasons.append(objections[0])
+            decisions.append("review" if objections else "accept")
+        return Result(
+            distribution=prediction,
+            bounds=self.task.bounds(prediction, thresholds.for_site(site) if thresholds else {}),
+            voxel_volume=np.asarray(voxel_volume),
+            case_uncertainty=signals.uncertainty,
+            expected_quality=expected,
+            shift_p=shift_p,
+            decision=decisions,
+            reason=reasons,
+            caveat=caveat,
+        )
+
+    def _caveat(self, prediction: Prediction, site: str | None) -> str:
+        thresholds = self.calibration.thresholds
+        if thresholds is None:
+            return "The model is not calibrated, so it gives no bounds and accepts no case."
+        if (dims := spatial_dims(prediction)) not in thresholds.spatial_dims:
+            return (
+                f"The model was calibrated on {thresholds.spatial_dims[0]}D cases, so its {dims}D bounds carry no "
+                f"guarantee until it is recalibrated on {'volumes' if dims == 3 else 'such cases'}."
+            )
+        if thresholds.site_bounds and not site:
+            return "The model is calibrated per site and this case names none, so its bounds hold only over all sites."
+        if thresholds.site_bounds and not thresholds.for_site(site):
+            return f"The model is calibrated per site and has no bounds for the site {site!r}."
+        return ""
+
+
+def spatial_dims(prediction: Prediction) -> int:
+    """A volume of one slice counts as 2D."""
+    return sum(side > 1 for side in prediction.uncertainty.shape[2:])
+
+
+def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
+    """As JSON can hold them. A class of the user's own is stored by name, and has to be passed again on loading."""
+    return {
+        name: f"<{getattr(value, '__name__', type(value).__name__)}>"
+        if callable(value)
+        else list(value)
+        if isinstance(value, tuple)
+        else value
+        for name, value in options.items()
+    }

@@ -1,0 +1,65 @@
+"""What a model says about a batch."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from torch import Tensor
+
+from uqmed.inferers.predictions import Prediction
+from uqmed.tasks.base import Bounds
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class Result:
+    """Maps are (batch, channel, ...), and all else has one entry for each case. ``None`` marks what needs calibration.
+
+    Attributes:
+        distribution: The method's whole predictive distribution.
+        case_uncertainty: The mean standard deviation or entropy.
+        expected_quality: The expected Dice, or PSNR in dB.
+        shift_p: Small for a case that is unlike the calibration data.
+        decision: ``"accept"`` or ``"review"``, with its ``reason``.
+        caveat: Why the bounds are missing or carry no guarantee; empty if they do.
+    """
+
+    distribution: Prediction
+    bounds: Bounds
+    voxel_volume: np.ndarray
+    case_uncertainty: np.ndarray
+    expected_quality: np.ndarray | None
+    shift_p: np.ndarray | None
+    decision: list[str]
+    reason: list[str]
+    caveat: str
+
+    @property
+    def prediction(self) -> Tensor:
+        """The frozen network's output, or its label map."""
+        return self.distribution.output
+
+    @property
+    def uncertainty(self) -> Tensor:
+        """The standard deviation in the prediction's units, or the entropy in nats."""
+        return self.distribution.uncertainty
+
+    @property
+    def lower(self) -> Tensor | None:
+        """The interval's lower end, or the inner mask of each class but the background."""
+        return self.bounds.lower
+
+    @property
+    def upper(self) -> Tensor | None:
+        """The interval's upper end, or the outer mask of each class but the background."""
+        return self.bounds.upper
+
+    @property
+    def probability(self) -> Tensor | None:
+        return getattr(self.distribution, "probability", None)
+
+    @property
+    def volumes(self) -> dict[str, np.ndarray]:
+        """``volume``, ``volume_lower`` and ``volume_upper``, or ``volume_1``, … for several classes.
+
+        They are in mm³ where the spacing is known, else in voxels.
+        """
+        return {name: voxels.cpu().numpy() * self.voxel_volume for name, voxels in self.bounds.volumes.items()}

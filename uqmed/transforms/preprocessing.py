@@ -1,0 +1,90 @@
+"""Preprocessing that makes images from any file alike."""
+
+from collections.abc import Hashable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from monai.config import KeysCollection
+from monai.data import MetaTensor
+from monai.transforms import MapTransform
+
+from uqmed.errors import InputError
+from uqmed.transforms.regrid import Grid, Regrid
+
+# Set in an image's metadata where its affine only gives the axes' directions.
+NO_SPACING = "no_spacing"
+
+
+class _ImageTransform(MapTransform):
+    def __call__(self, data: Mapping[Hashable, Any]) -> dict[Hashable, Any]:
+        return {**data, **{key: self.apply(data[key]) for key in self.key_iterator(data)}}
+
+    def apply(self, image: MetaTensor) -> MetaTensor:
+        raise NotImplementedError
+
+
+class MatchChannelsd(_ImageTransform):
+    """Repeat grey as colour, and take colour whose channels are equal as grey. Any other number is refused."""
+
+    def __init__(self, keys: KeysCollection, channels: int) -> None:
+        super().__init__(keys)
+        self.channels = channels
+
+    def apply(self, image: MetaTensor) -> MetaTensor:
+        found = len(image)
+        if found == self.channels:
+            return image
+        if (found, self.channels) == (1, 3):
+            return _like(image, image.as_tensor().repeat(3, 1, 1, 1))
+        if (found, self.channels) == (3, 1) and bool((image.as_tensor() == image.as_tensor()[:1]).all()):
+            return _like(image, image.as_tensor()[:1])
+        raise InputError(
+            f"The image has {found} channels or modalities, and the network takes {self.channels}. "
+            f"Check the file, or train with --in_channels {found}."
+        )
+
+
+class StandardiseSlicesd(_ImageTransform):
+    """Zero mean and unit deviation in each slice, so that a slice gives one result alone and in a stack."""
+
+    def apply(self, image: MetaTensor) -> MetaTensor:
+        std, mean = torch.std_mean(image.as_tensor(), dim=(1, 2), keepdim=True)
+        return _like(image, (image.as_tensor() - mean) / torch.where(std > 0, std, 1))
+
+
+class Respaced(_ImageTransform):
+    """Resample to a voxel size, with smoothing where that is coarser. The field of view stays as it is.
+
+    Args:
+        pixdim: Millimetres along the first axes. Further axes, and pictures, keep their size, as does an image
+            whose spacing is within 5% of this.
+    """
+
+    def __init__(self, keys: KeysCollection, pixdim: Sequence[float] | None) -> None:
+        super().__init__(keys)
+        self.pixdim = pixdim
+
+    def apply(self, image: MetaTensor) -> MetaTensor:
+        if self.pixdim is None or image.meta.get(NO_SPACING):
+            return image
+        old = Grid(image.shape[1:], image.affine.numpy())
+        zoom = np.ones(3)
+        zoom[: len(self.pixdim)] = np.linalg.norm(old.affine[:3, : len(self.pixdim)], axis=0) / self.pixdim
+        if np.abs(zoom - 1).max() <= 0.05:
+            return image
+        shape = np.maximum(np.round(zoom * old.shape), 1).astype(int)
+        if shape.prod(dtype=float) > max(64 * np.prod(old.shape), 2**24):
+            raise InputError(
+                f"The voxels are {zoom.max():.0f} times larger than the model's. Check the spacing in the file's header."
+            )
+        steps = np.diag([*(old.shape / shape), 1])
+        steps[:3, 3] = (steps.diagonal()[:3] - 1) / 2
+        new = Grid(shape.tolist(), old.affine @ steps)
+        moved = _like(image, Regrid(old, new)(image.as_tensor()[None])[0])
+        moved.affine = torch.from_numpy(new.affine)
+        return moved
+
+
+def _like(image: MetaTensor, values: torch.Tensor) -> MetaTensor:
+    return MetaTensor(values, meta=dict(image.meta), applied_operations=image.applied_operations)

@@ -1,0 +1,49 @@
+"""A job's last lines on the terminal."""
+
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from uqmed.calibration.triage import Triage
+from uqmed.data.wording import counted
+from uqmed.report import Findings, Promise
+
+_PROBLEMS_SHOWN = 10
+
+
+def calibration_lines(promises: Sequence[Promise], triage: Triage | None, quality_name: str) -> list[str]:
+    lines = [_promise_line(promise) for promise in promises]
+    if triage and triage.accept_from is not None and triage.observed_rate:
+        rate, low, high = triage.observed_rate
+        lines.append(
+            f"Triage accepts from an expected {quality_name} of {triage.accept_from:.2f} "
+            f"({'certified' if triage.certified else 'uncertified'}). Of the accepted calibration cases, "
+            f"{rate:.0%} ({low:.0%} to {high:.0%}) had a {quality_name} of {triage.failure_threshold:.2f} or less."
+        )
+    return lines
+
+
+def result_lines(findings: Findings, report: Path) -> list[str]:
+    counts = Counter(row["decision"] if row["status"] == "ok" else "error" for row in findings.rows)
+    headline = "   ".join(f"{name} {findings.metrics[name]:.4g}" for name in findings.headline)
+    return [
+        *filter(None, [headline]),
+        *calibration_lines(findings.promises, findings.triage, findings.quality_name),
+        f"{counted(len(findings.rows), 'case')}: {counts['accept']:,} accepted, {counts['review']:,} to review, "
+        f"{counts['error']:,} with errors.",
+        f"Report: {report}",
+    ]
+
+
+def problem_text(problems: Mapping[str, str]) -> str:
+    lines = [f"Case {case}: {cause}" for case, cause in list(problems.items())[:_PROBLEMS_SHOWN]]
+    shown = "" if len(lines) == len(problems) else f" The first {len(lines)}:"
+    return "\n".join([f"{counted(len(problems), 'case')} could not be processed.{shown}", *lines])
+
+
+def _promise_line(promise: Promise) -> str:
+    if promise.observed is not None:
+        return f"{promise.sentence} Observed: {promise.observed:.1%} ({promise.observed_words})."
+    if promise.left_out is not None:
+        return f"{promise.sentence} With each calibration patient left out: {promise.left_out:.1%}."
+    return promise.sentence

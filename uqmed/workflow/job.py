@@ -1,0 +1,274 @@
+"""One run of a bundle."""
+
+import inspect
+import json
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from datetime import datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from monai.bundle import ConfigParser, ConfigWorkflow
+from monai.utils import set_determinism
+
+from uqmed import __version__
+from uqmed.data import Case, Pseudonyms, find_cases
+from uqmed.errors import InputError
+from uqmed.io.scan import Limits
+from uqmed.model import UncertaintyModel
+from uqmed.model.folder import Manifest
+from uqmed.tracking import Tracker
+from uqmed.workflow import closing, settings, stages
+from uqmed.workflow.failures import stopped_with_a_message
+from uqmed.workflow.models import ModelStore
+from uqmed.workflow.selection import Selection
+
+logger = logging.getLogger(__name__)
+
+# What train.yaml and inference.yaml both declare, and must declare alike.
+_SHARED_ITEMS = ("network_def", "preprocessing", "window")
+
+
+def current_job() -> "Job":
+    """The job of the workflow that is resolving this item.
+
+    MONAI hands a config no way to reach its workflow, and settings must be checked before anything is built from
+    them, so the workflow is taken from the call stack.
+    """
+    frame = inspect.currentframe()
+    while frame := frame and frame.f_back:
+        caller = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
+        if isinstance(caller, ConfigParser) and "job" in vars(caller):
+            return vars(caller)["job"]
+        if isinstance(caller, ConfigWorkflow):
+            return vars(caller.parser).setdefault("job", Job(caller))
+    raise InputError("This config runs in a workflow. Use `uqmed run`, `monai.bundle run` or `create_workflow`.")
+
+
+class Job:
+    """Checks the settings, chooses the model and the cases, and runs the stages in one MLflow run."""
+
+    def __init__(self, workflow: ConfigWorkflow) -> None:
+        self.workflow = workflow
+        self.configs = workflow.config_root_path.absolute()
+        self.notes: list[str] = []
+        self.problems: dict[str, str] = {}
+        self.closing_lines: list[str] = []
+
+    @property
+    def config(self) -> dict[str, Any]:
+        return self.workflow.parser.config
+
+    def get(self, item: str) -> Any:
+        return self.workflow.parser.get_parsed_content(item)
+
+    def set(self, **values: Any) -> None:
+        """Change settings. Whatever was built from the config is built anew."""
+        self.workflow.parser.update(values)
+
+    def values(self, listed_in: str) -> dict[str, Any]:
+        return {name: self.get(name) for name in self.get(listed_in)}
+
+    def check(self) -> None:
+        """For ``initialize``: refuse a misspelt setting or a bad value before any work is done."""
+        with stopped_with_a_message():
+            training, inference = (
+                settings.read_defaults(self.configs / f"{name}.yaml") for name in ("train", "inference")
+            )
+            infers = "evaluator" in self.config
+            self._defaults, others = (inference, training) if infers else (training, inference)
+            settings.check_names(self.config, self._defaults, others)
+            # Lets an overlay such as evaluate.yaml run by itself.
+            self.set(**{name: item for name, item in self._defaults.items() if name not in self.config})
+            if self.workflow.run_id in (*settings.STAGES, "all"):
+                if self.workflow.run_id != "all":
+                    self.set(stages=[self.workflow.run_id])
+                self.workflow.run_id = "run"
+            self.set(**settings.checked_values(self.config, self._defaults))
+            if wrong := [stage for stage in self.config["stages"] if (stage == "infer") != infers]:
+                raise InputError(f"The stage {wrong[0]} is in configs/{'train' if infers else 'inference'}.yaml.")
+            if self.config["bundle_root"] == ".":
+                self.set(bundle_root=str(self.configs.parent))
+            self.set(device=settings.chosen_device(str(self.get("device"))))
+            if unlike := [
+                name for name in _SHARED_ITEMS if name in others and others[name] != self._defaults.get(name)
+            ]:
+                logger.warning("train.yaml and inference.yaml differ in %s. Make them alike.", " and ".join(unlike))
+
+    def run(self) -> None:
+        with stopped_with_a_message(lambda text: self.pseudonyms.scrub(text) if "pseudonyms" in vars(self) else text):
+            logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
+            self._take_stored_settings()
+            with self._scrubbed_log():
+                for note in self.selection.notes:
+                    logger.info(note)
+                with self.tracker:
+                    self._run_stages()
+                for line in [
+                    *self.closing_lines,
+                    *filter(None, [self.get("note")]),
+                    f"MLflow: {self.tracker.ui_command}",
+                ]:
+                    logger.info(line)
+            if self.problems:
+                raise InputError(closing.problem_text(self.problems))
+
+    def _run_stages(self) -> None:
+        self.tracker.log_settings({"bundle": self.configs.parent.name, **self._plain_settings()})
+        for stage in self.stages:
+            logger.info("Stage %s, on %s.", stage, self.get("device"))
+            started = time.monotonic()
+            set_determinism(self.get("seed"))
+            stages.RUN[stage](self)
+            self.tracker.log_metrics({f"{stage}/seconds": time.monotonic() - started})
+        if self.models.current is not None:
+            self.tracker.log_settings({"model": self.models.current.manifest.settings})
+
+    @cached_property
+    def stages(self) -> list[str]:
+        chosen = [stage for stage in settings.STAGES if stage in self.get("stages")]
+        if self.get("ckpt_dir") and chosen[0] == "train" and len(chosen) > 1:
+            logger.info("--ckpt_dir brings a network, so train is skipped.")
+            return chosen[1:]
+        return chosen
+
+    @cached_property
+    def output_dir(self) -> Path:
+        if not self.get("output_dir"):
+            raise InputError("Give the folder for the results with --output_dir.")
+        folder = Path(self.get("output_dir")).expanduser().absolute()
+        if any(path.is_file() for path in (folder, *folder.parents)):
+            raise InputError(f"--output_dir {folder} is a file, or lies in one. Choose a folder.")
+        return folder
+
+    @cached_property
+    def limits(self) -> Limits:
+        return Limits(**{name: self.get(name) for name in Limits.__dataclass_fields__})
+
+    @cached_property
+    def pseudonyms(self) -> Pseudonyms:
+        return Pseudonyms(self.output_dir / "pseudonyms.json")
+
+    @cached_property
+    def tracker(self) -> Tracker:
+        options = {name: self.get(name) for name in ("tracking_uri", "experiment", "share_private")}
+        return Tracker(self.output_dir, run_name=f"{self.configs.parent.name} {'+'.join(self.stages)}", **options)
+
+    @cached_property
+    def models(self) -> ModelStore:
+        shipped, overwrite = Path(self.get("bundle_root")).absolute() / "models", self.config.get("overwrite", False)
+        return ModelStore(self.stages, self.get("ckpt_dir"), shipped, self.output_dir / "models", overwrite)
+
+    @cached_property
+    def selection(self) -> Selection:
+        if not self.get("dataset_dir"):
+            raise InputError("Give the folder of the data with --dataset_dir.")
+        folder, labelled = Path(self.get("dataset_dir")).expanduser(), self.stages != ["infer"]
+        cohort = find_cases(
+            folder, labelled=labelled, limits=self.limits, pseudonyms=self.pseudonyms, exclude=self.output_dir
+        )
+        self.pseudonyms.save()
+        return Selection(
+            cohort,
+            self.stages,
+            split=self.get("split"),
+            seed=self.get("seed"),
+            saved=self.output_dir / "splits.json",
+            model=self.models.current.manifest if self.models.current else Manifest(),
+            limits=self.limits,
+        )
+
+    def cases(self, role: str) -> Sequence[Case]:
+        return self.selection.cases(role)
+
+    @property
+    def training_cases(self) -> Sequence[Case]:
+        return self.selection.training_cases()
+
+    def ready_model(self) -> UncertaintyModel:
+        """The config's model, with the weights and the calibration that the job has so far."""
+        model, stored = self.get("model"), self.models.current
+        assert stored is not None
+        if model.manifest.method is None:
+            model.restore(stored, self.models.source or self.models.target)
+        return model
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """What ran on what, for the report."""
+        return {
+            "Bundle": self.configs.parent.name,
+            "Model": self.models.origin,
+            "Data": self.pseudonyms.scrub(
+                f"{Path(self.get('dataset_dir')).absolute()} ({self.selection.cohort.layout})"
+            ),
+            "Run": f"uqmed {__version__} on {self.get('device')}, {datetime.now():%Y-%m-%d %H:%M}",
+        }
+
+    @property
+    def all_notes(self) -> list[str]:
+        notes = (self.get("note"), *self.selection.notes, *self.notes)
+        return [self.pseudonyms.scrub(note) for note in notes if note]
+
+    @property
+    def fingerprint(self) -> str:
+        """Differs wherever the config could give a case another result."""
+        elsewhere = (
+            "dataset_dir",
+            "output_dir",
+            "ckpt_dir",
+            "bundle_root",
+            "tracking_uri",
+            "experiment",
+            "split",
+            "note",
+        )
+        items = {name: item for name, item in self.config.items() if name not in elsewhere}
+        return __version__ + json.dumps(items, sort_keys=True, default=repr)
+
+    def _take_stored_settings(self) -> None:
+        """Weights work only with the settings that they were made with, so users need not repeat those."""
+        stored = self.models.current.manifest.settings if self.models.current else {}
+        names = [*self.get("network_settings"), *([] if "fit" in self.stages else self.get("method_settings"))]
+        taken = {name: stored[name] for name in names if name in stored}
+        for name, value in taken.items():
+            # A model folder is data, and must not become code through the config.
+            if isinstance(value, dict) or any(
+                settings.is_expression(part) or isinstance(part, dict | list)
+                for part in (value if isinstance(value, list) else [value])
+            ):
+                raise InputError(f"The setting {name} in {self.models.source} is no plain value. Restore the folder.")
+            if self.config[name] not in (value, self._defaults[name]):
+                logger.warning("--%s %s is ignored: the model was made with %s.", name, self.config[name], value)
+        self.set(**settings.checked_values(taken, self._defaults))
+        if self.config.get("pixdim") == "auto" and "train" not in self.stages:
+            self.set(pixdim=None)
+        if "calibrate" not in self.stages:
+            for name in self.config.get("calibration_settings", ()):
+                if self.config[name] != self._defaults[name]:
+                    logger.warning("--%s takes effect only in the stage calibrate.", name)
+
+    def _plain_settings(self) -> dict[str, Any]:
+        return {
+            name: self.pseudonyms.scrub(value) if isinstance(value, str) else value
+            for name, value in self.config.items()
+            if not isinstance(value, dict | list) and not settings.is_expression(value)
+        }
+
+    @contextmanager
+    def _scrubbed_log(self) -> Iterator[None]:
+        def scrub(record: logging.LogRecord) -> bool:
+            record.msg, record.args = self.pseudonyms.scrub(record.getMessage()), ()
+            return True
+
+        handlers = logging.getLogger().handlers
+        for handler in handlers:
+            handler.addFilter(scrub)
+        try:
+            yield
+        finally:
+            for handler in handlers:
+                handler.removeFilter(scrub)

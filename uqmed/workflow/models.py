@@ -1,0 +1,85 @@
+"""Which model a job starts from, and when it may replace one."""
+
+import logging
+from collections.abc import Sequence
+from pathlib import Path
+
+from uqmed.errors import InputError
+from uqmed.model.folder import NETWORK_FILE, UNCERTAINTY_FILE, Manifest, ModelFolder, digest, read_weights
+
+logger = logging.getLogger(__name__)
+
+_MAKING = ("train", "fit", "calibrate")
+
+
+class ModelStore:
+    """Holds the job's model as the last stage left it.
+
+    Attributes:
+        source: Where the model was read from, if from anywhere.
+        origin: Which model this is, in words.
+    """
+
+    def __init__(
+        self, stages: Sequence[str], ckpt_dir: str | None, shipped: Path, target: Path, overwrite: bool
+    ) -> None:
+        self.target = target
+        self.source = _source(stages[0], ckpt_dir, shipped, target)
+        self.current = _read(self.source) if self.source else None
+        self.origin = f"the bundle's shipped weights ({shipped})" if self.source == shipped else str(self.source)
+        self._making = [stage for stage in stages if stage in _MAKING]
+        self._replaces = bool(self._making) and (target / NETWORK_FILE).exists()
+        if self._replaces and not overwrite and self._loses_weights():
+            raise InputError(
+                f"{target} holds trained weights that {self._making[0]} would replace. "
+                "Pass --overwrite true, or choose another --output_dir."
+            )
+
+    def _loses_weights(self) -> bool:
+        if self.current is None or "train" in self._making:
+            return True
+        if self.source != self.target and digest(read_weights(self.target / NETWORK_FILE)) != digest(
+            self.current.network
+        ):
+            return True
+        if not (self.target / UNCERTAINTY_FILE).exists():
+            return False
+        earlier = digest(read_weights(self.target / UNCERTAINTY_FILE))
+        return "fit" in self._making or earlier != digest(self.current.uncertainty or {})
+
+    def keep(self, model: ModelFolder, stage: str) -> None:
+        """Save a stage's result. An earlier model stays until the last stage has made its successor."""
+        self.current = model
+        if not self._replaces or stage == self._making[-1]:
+            model.write(self.target)
+            self.origin = str(self.target)
+
+
+def _source(stage: str, ckpt_dir: str | None, shipped: Path, target: Path) -> Path | None:
+    if ckpt_dir and ckpt_dir != "shipped":
+        given = Path(ckpt_dir).expanduser().absolute()
+        if not given.exists():
+            raise InputError(f"--ckpt_dir {given} does not exist. Give the models folder of an earlier run.")
+        if not (given / NETWORK_FILE).exists() and (given / "models" / NETWORK_FILE).exists():
+            return given / "models"
+        return given.parent if given.name == NETWORK_FILE else given
+    if not ckpt_dir:
+        if stage == "train":
+            return None
+        if (target / NETWORK_FILE).exists():
+            return target
+        if stage in _MAKING:
+            raise InputError(
+                f"{stage} needs a trained network, and {target} holds none. Run train first, "
+                "or pass --ckpt_dir with a model folder, or --ckpt_dir shipped for the bundle's own weights."
+            )
+    if not (shipped / NETWORK_FILE).exists():
+        raise InputError(
+            f"There are no weights to run: neither {target} nor the bundle holds a model. "
+            "Run the stages train, fit and calibrate first, or pass --ckpt_dir."
+        )
+    return shipped
+
+
+def _read(source: Path) -> ModelFolder:
+    return ModelFolder(read_weights(source), Manifest()) if source.is_file() else ModelFolder.read(source)

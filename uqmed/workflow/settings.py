@@ -1,0 +1,112 @@
+"""Checking a bundle's settings, which MONAI passes on as they were typed."""
+
+import logging
+import re
+import sys
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import torch
+from monai.bundle import ConfigParser
+from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+
+from uqmed.errors import InputError
+
+logger = logging.getLogger(__name__)
+
+STAGES = ("train", "fit", "calibrate", "evaluate", "infer")
+
+_Share = Annotated[float, Field(gt=0, lt=1)]
+_TEXTS = ("dataset_dir", "output_dir", "ckpt_dir", "tracking_uri", "experiment", "note")
+# Any other setting has the type of its default.
+_TYPES: dict[str, Any] = {
+    **dict.fromkeys(("max_epochs", "fit_epochs", "batch_size", "val_interval", "patch_size"), PositiveInt),
+    **dict.fromkeys(("max_voxels", "max_pixels", "max_table_bytes", "in_channels"), PositiveInt),
+    **dict.fromkeys(("learning_rate", "fit_learning_rate"), PositiveFloat),
+    **dict.fromkeys(("alpha", "delta", "share", "failure_rate"), _Share),
+    **dict.fromkeys(("seed", "num_workers"), NonNegativeInt),
+    "stages": Annotated[list[Literal[STAGES]], Field(min_length=1)],
+    "split": Literal["all", "train", "val", "calibration", "test"] | None,
+    "fit_split": Literal["train", "val"],
+    "form": Literal["mean", "high_probability", "patient_share"],
+    "spatial_dims": Annotated[int, Field(ge=2, le=3)],
+    "classes": Annotated[int, Field(ge=2, le=256)],
+    "pixdim": Literal["auto"] | Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None,
+    "roi_size": PositiveInt | None,
+    "failure_threshold": float | None,
+    "final_identity_weight": float | None,
+    "sigma": PositiveFloat | None,
+    "layers": str | list[str],
+}
+_MONAI_KEYS = ("_meta_", "save_execute_config")
+
+
+def read_defaults(path: Path) -> dict[str, Any]:
+    return ConfigParser.load_config_file(path) if path.is_file() else {}
+
+
+def check_names(config: dict[str, Any], own: dict[str, Any], others: dict[str, Any]) -> None:
+    """Refuse a key that neither the bundle has nor anything refers to. ``others`` are those of its other stages."""
+    used = set(re.findall(r"[@%](\w+)", repr(config)))
+    for name in sorted(config.keys() - own.keys() - used - set(_MONAI_KEYS)):
+        if name in others:
+            logger.warning("--%s has no effect on this stage.", name)
+            continue
+        close = get_close_matches(name, [*own, *others], n=1)
+        cure = f"Did you mean --{close[0]}?" if close else "The settings stand at the top of the bundle's config."
+        raise InputError(f"Unknown setting --{name}. {cure}")
+
+
+def checked_values(config: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
+    """The settings in their right types: ``false`` is no text, and ``1e-3`` is a number."""
+    values = {}
+    for name in config.keys() & defaults.keys():
+        value, default = config[name], defaults[name]
+        if is_expression(value) or isinstance(value, dict):
+            continue
+        if name in _TEXTS:
+            values[name] = _text(name, value)
+        elif name in _TYPES or (isinstance(default, bool | int | float | str) and not is_expression(default)):
+            values[name] = _converted(name, value, _TYPES.get(name, type(default)))
+    if "methods" in config and values.get("method", next(iter(config["methods"]))) not in config["methods"]:
+        raise InputError(f"Unknown method {values['method']!r}. Choose from: {', '.join(config['methods'])}.")
+    return values
+
+
+def is_expression(value: Any) -> bool:
+    """Whether MONAI would evaluate it or look it up."""
+    return isinstance(value, str) and value.startswith(("$", "@", "%"))
+
+
+def _converted(name: str, value: Any, kind: Any) -> Any:
+    try:
+        if isinstance(value, bool) and kind is not bool:
+            raise InputError(f"--{name} needs a value.")
+        return TypeAdapter(kind).validate_python(None if value in ("null", "none", "None") else value)
+    except ValidationError as error:
+        demand = error.errors()[0]["msg"].removeprefix("Input ")
+        raise InputError(f"--{name} {demand}, got {value!r}.") from None
+
+
+def _text(name: str, value: Any) -> str | None:
+    if value is None or isinstance(value, str | Path):
+        return value and str(value)
+    if not isinstance(value, bool) and any(
+        re.fullmatch(rf"(--\w+=)?{re.escape(str(value))}", word) for word in sys.argv
+    ):
+        return str(value)
+    raise InputError(f"--{name} was read as {value!r}, which is no text. For a folder, write ./ before its name.")
+
+
+def chosen_device(name: str) -> str:
+    if name == "auto":
+        return "cuda" if torch.cuda.is_available() else "cpu"
+    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+        raise InputError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:0, cuda:1, …")
+    if name != "cpu" and (torch.device(name).index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"--device {name} was asked for, but PyTorch finds {torch.cuda.device_count()} GPUs. "
+            "Use --device cpu, or install a build of PyTorch for CUDA."
+        )
+    return name

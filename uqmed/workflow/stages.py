@@ -1,0 +1,128 @@
+"""The five stages. Each runs what the config declares, whatever the task and the method."""
+
+import logging
+import tempfile
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from nibabel.orientations import io_orientation
+
+from uqmed.data import Case, load_case
+from uqmed.datasets import CaseSet
+from uqmed.datasets.sample import image_and_label
+from uqmed.engines import Calibrator, CaseEvaluator, fitting
+from uqmed.errors import InputError
+from uqmed.handlers import ReportWriter
+from uqmed.handlers.guarantees import promises
+from uqmed.handlers.tables import CASES_FILE, FORMAT_VERSION, METRICS_FILE
+from uqmed.io.scan import Limits
+from uqmed.model.folder import Manifest, ModelFolder, load_weights
+from uqmed.report import write_figures
+from uqmed.workflow import closing
+
+if TYPE_CHECKING:
+    from uqmed.workflow.job import Job
+
+logger = logging.getLogger(__name__)
+
+_CASES_FOR_THE_SPACING = 20
+
+
+def train(job: "Job") -> None:
+    if job.config.get("pixdim") == "auto":
+        job.set(pixdim=_median_spacing(job.training_cases, job.get("spatial_dims"), job.limits))
+    network, earlier = job.get("network"), job.models.current
+    if earlier is not None:
+        load_weights(network, earlier.network, job.models.source)
+    # Faster to train in. Predictions keep the usual layout, as another changes their last bits.
+    if all(weight.ndim < 5 for weight in network.parameters()):
+        network.to(memory_format=torch.channels_last)
+    job.get("train::trainer").run()
+    network.to(memory_format=torch.contiguous_format)
+    manifest = Manifest(
+        settings=job.values("network_settings"), fitted_on=_seen(job, earlier.manifest if earlier else Manifest())
+    )
+    job.models.keep(ModelFolder(network.state_dict(), manifest), "train")
+
+
+def fit(job: "Job") -> None:
+    model, earlier = job.get("model"), job.models.current
+    assert earlier is not None
+    load_weights(model.network, earlier.network, job.models.source)
+    training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
+    model.attach(image_and_label(next(iter(validation)))[0])
+    fitting.fit(model, job.get("fit::trainer"), training, validation)
+    settings = job.values("network_settings") | job.values("method_settings")
+    model.note(settings=settings, fitted_on=_seen(job, earlier.manifest))
+    job.models.keep(model.stored(), "fit")
+
+
+def calibrate(job: "Job") -> None:
+    model, reader = job.ready_model(), job.get("reader")
+    calibrator: Calibrator = job.get("calibrate::calibrator")
+    calibration = CaseSet(job.cases("calibration"), reader)
+    training = _spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)
+    calibrator.estimate(CaseSet(job.cases("val"), reader), CaseSet(training, reader, labelled=False))
+    thresholds = calibrator.set_thresholds(calibration)
+    job.models.keep(model.stored(), "calibrate")
+    job.notes += calibrator.notes
+    job.problems |= calibrator.problems
+    numbers = {**model.calibration.scales, **{name: bound.threshold for name, bound in thresholds.bounds.items()}}
+    job.tracker.log_metrics({f"calibrate/{name}": value for name, value in numbers.items()})
+    job.closing_lines = closing.calibration_lines(promises(model), thresholds.triage, model.task.quality_name)
+
+
+def evaluate(job: "Job") -> None:
+    _run_cases(job, "evaluate::evaluator", "evaluate::handlers")
+
+
+def infer(job: "Job") -> None:
+    _run_cases(job, "evaluator", "handlers")
+
+
+RUN: dict[str, Callable[["Job"], None]] = {stage.__name__: stage for stage in (train, fit, calibrate, evaluate, infer)}
+
+
+def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
+    job.ready_model()
+    evaluator: CaseEvaluator = job.get(evaluator_id)
+    evaluator.run()
+    summary, metrics = evaluator.summary, evaluator.state.metrics
+    job.problems |= {row["case_id"]: row["message"] for row in summary.rows if row["status"] != "ok"}
+    for warning in summary.warnings:
+        logger.warning(warning)
+    job.tracker.log_metrics({**metrics, "format_version": FORMAT_VERSION})
+    for name in (CASES_FILE, METRICS_FILE) if any("quality" in row for row in summary.rows) else (CASES_FILE,):
+        if (job.output_dir / name).exists():
+            job.tracker.log_file(job.output_dir / name, private=True)
+    for handler in job.get(handlers_id):
+        if isinstance(handler, ReportWriter) and handler.findings:
+            job.tracker.log_file(handler.path, private=True)
+            with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
+                for figure in write_figures(Path(folder), handler.findings):
+                    job.tracker.log_file(figure, private=False)
+            job.closing_lines = closing.result_lines(handler.findings, handler.path)
+
+
+def _seen(job: "Job", earlier: Manifest) -> list[str]:
+    return sorted({*earlier.fitted_on, *job.get("train::dataset").hashes, *job.get("validate::dataset").hashes})
+
+
+def _spread(cases: Sequence[Case], most: int) -> list[Case]:
+    return [cases[index] for index in np.linspace(0, len(cases) - 1, min(len(cases), most)).round().astype(int)]
+
+
+def _median_spacing(cases: Sequence[Case], spatial_dims: int, limits: Limits) -> list[float] | None:
+    """Along the right, front and top directions. Pictures have none."""
+    spacings = []
+    for case in _spread(cases, _CASES_FOR_THE_SPACING):
+        # The training set names every unreadable case.
+        with suppress(InputError):
+            if not (scan := load_case(case, labels=None, limits=limits).image).is_picture:
+                order = io_orientation(scan.affine)[:, 0].argsort()
+                spacings.append(np.linalg.norm(scan.affine[:3, :3], axis=0)[order])
+    return np.median(spacings, axis=0)[:spatial_dims].round(4).tolist() if spacings else None
