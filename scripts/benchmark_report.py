@@ -10,6 +10,7 @@ import shutil
 import statistics
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,7 @@ from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPredicti
 from uqmed.metrics.observation import Observation
 from uqmed.report import Findings, Previews, write_report
 from uqmed.report.content import Cell
+from uqmed.report.pictures import Preview
 from uqmed.tasks.base import Bounds
 
 MAX_BYTES, MAX_SECONDS = 20_000_000, 3.0
@@ -48,14 +50,20 @@ def regression(*size: int) -> Case:
     return Observation(prediction, image, label), Bounds()
 
 
-def collect(case: Case, count: int) -> tuple[Findings, Previews]:
-    """One image stands for all cases, each with numbers of its own."""
+def draw(case: Case) -> tuple[Preview | None, float]:
+    """A case's pictures, and the median time of five to draw them."""
+    previews, affine = Previews(), np.eye(4) if case[0].image.ndim == 5 else None
+    times = timeit.repeat(lambda: previews.add("", *case, affine, review=True, expected_quality=0), number=1, repeat=5)
+    return previews.export(""), statistics.median(times)
+
+
+def collect(preview: Preview | None, count: int) -> tuple[Findings, Previews]:
+    """One case's pictures stand for those of all cases, each with numbers of its own."""
     random, previews, rows = np.random.default_rng(0), Previews(), list[dict[str, Cell]]()
-    affine = np.eye(4) if case[0].image.ndim == 5 else None
     for number in range(count):
         case_id, expected = f"LIDC-IDRI-{number // 8:04}_nodule-0_slice-{number % 8}", random.beta(5, 2)
         review = expected < 0.7
-        previews.add(case_id, *case, affine, review=review, expected_quality=expected)
+        previews.restore(case_id, preview, review=review, expected_quality=expected)
         numbers = ("uncertainty", "shift_p", "quality", "loss_outer", "volume", "volume_lower", "volume_upper")
         rows.append(
             {
@@ -93,25 +101,22 @@ def main() -> int:
     parser.add_argument("--cases", type=int, default=5000)
     count, missed = parser.parse_args().cases, False
     torch.manual_seed(0)
-    print("| Cases | One drawn | All added | With pictures | Written in | Size | Opens in |\n" + "|---" * 7 + "|")
+    print("| Cases | One drawn in | With pictures | Written in | Size | Opens in |\n" + "|---" * 6 + "|")
     for name, make in {
         "segmentation, 128×128": lambda: segmentation(1, 128, 128),
         "segmentation, RGB 6,700×4,400": lambda: segmentation(3, 4400, 6700),
         "segmentation, 512×512×200": lambda: segmentation(1, 512, 512, 200),
         "regression, 240×240×155": lambda: regression(240, 240, 155),
     }.items():
-        case, marks = make(), [time.perf_counter()]
-        collect(case, 3)
-        marks.append(time.perf_counter())
-        findings, previews = collect(case, count)
-        marks.append(time.perf_counter())
+        preview, drawing = draw(make())
+        findings, previews = collect(preview, count)
+        start = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
             write_report(path := Path(folder) / "report.html", findings, previews)
-            marks.append(time.perf_counter())
+            writing = time.perf_counter() - start
             size, opening = path.stat().st_size, seconds_to_open(path)
-        three, adding, writing = np.diff(marks)
         print(
-            f"| {count:,} × {name} | {three / 3 * 1000:.0f} ms | {adding:.1f} s | {previews.count} | {writing:.1f} s "
+            f"| {count:,} × {name} | {drawing * 1000:.0f} ms | {previews.count} | {writing:.1f} s "
             f"| {size / 1e6:.1f} MB | {opening:.2f} s |",
             flush=True,
         )

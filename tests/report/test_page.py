@@ -34,7 +34,7 @@ def test_a_promise_stands_beside_what_was_observed(words):
 
 def test_a_broken_promise_says_so(words):
     promise = Promise("inner_2", "Little is wrong.", 30, observed=0.3, interval=(0.2, 0.4), broken=True)
-    assert "Inner mask, structure 2 Little is wrong. 30% not kept" in words(evaluated(ROWS, promises=[promise]))
+    assert "Inner mask, class 2 Little is wrong. 30% not kept" in words(evaluated(ROWS, promises=[promise]))
 
 
 def test_an_uncertified_threshold_is_called_so_and_comes_with_its_observed_rate(words):
@@ -57,10 +57,22 @@ def test_triage_without_a_threshold_reviews_everything(words):
 
 def test_a_shifted_batch_voids_the_guarantees(words):
     text = words(inferred(ROWS, batch_shift=BatchShift(patients=40, far=31, expected=1.6, p_value=1e-9)))
-    assert "the guarantees are void under shift" in text
+    assert "Void for this batch" in text
     assert (
         "31 of 40 patients lie beyond nearly all calibration patients, where chance would give 1.6 (p < 0.001)" in text
     )
+
+
+def test_a_p_value_that_chance_often_gives_raises_no_alarm(words):
+    text = words(inferred(ROWS, batch_shift=BatchShift(patients=40, far=6, expected=1.6, p_value=0.03)))
+    assert "A weak sign of shift" in text
+    assert "Void for this batch" not in text
+
+
+def test_a_flood_of_warnings_is_folded_and_none_is_lost(words):
+    text = words(inferred(ROWS, warnings=[f"Number {number}." for number in range(100)]))
+    assert "Number 4. 95 more warnings Number 5." in text
+    assert "Number 99." in text
 
 
 def test_a_report_without_labels_leaves_out_what_needs_them(words):
@@ -103,7 +115,7 @@ def test_an_unwritable_folder_is_named(tmp_path):
     [
         ("patient_plain_near_ece", "Calibration error (ECE), near the object, plain network, mean over patients"),
         ("group_failure_soft_dice_uaupr", "uAUPR for failures: soft Dice, per nodule"),
-        ("loss_outer_2", "Loss of the outer mask, structure 2"),
+        ("loss_outer_2", "Loss of the outer mask, class 2"),
         ("foreground_z2", "Mean squared z-score, foreground"),
         ("patients", "Patients"),
         ("near_something_3", "near_something_3"),

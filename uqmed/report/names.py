@@ -40,6 +40,7 @@ _METRICS = {
     "failure_base_rate": "Share of below-average cases",
     "failure_aurc_random": "AURC of a random score",
     "failure_aurc_best": "AURC of a perfect score",
+    "shift_batch_p": "p-value of the batch's shift test",
     "triage_accepted_share": "Cases accepted",
     "triage_failure_rate": "Failures among accepted cases",
     "triage_overall_failure_rate": "Failures among all cases",
@@ -118,7 +119,7 @@ def bound_name(bound: str) -> str:
 
 def without_structure(name: str) -> tuple[str, list[str]]:
     found = re.fullmatch(r"(.+)_(\d+)", name)
-    return (found[1], [f"structure {found[2]}"]) if found else (name, [])
+    return (found[1], [f"class {found[2]}"]) if found else (name, [])
 
 
 def _parse(name: str) -> tuple[str, list[str]]:

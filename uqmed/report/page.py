@@ -18,6 +18,7 @@ from uqmed.report.encoding import data_uri
 from uqmed.report.plots import plots
 from uqmed.report.previews import Previews
 
+_BATCH_LEVEL = 0.01  # stricter than a case's, since this alarm voids every guarantee on the page
 _SCRIPTS = ("common.js", "drawing.js", "viewer.js", "table.js", "start.js")
 
 
@@ -45,6 +46,7 @@ def _render(findings: Findings, previews: Previews) -> str:
             findings=findings,
             version=__version__,
             shift_level=SHIFT_LEVEL,
+            batch_level=_BATCH_LEVEL,
             rows=rows,
             tally=cases.tally(findings),
             pictured=len(pictures),

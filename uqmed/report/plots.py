@@ -1,6 +1,7 @@
 """The plots of the page and of MLflow. None shows an image, a site's name or a case's id."""
 
 import io
+import math
 from collections.abc import Callable, Iterator
 from itertools import cycle
 from pathlib import Path
@@ -57,16 +58,20 @@ def write_figures(folder: Path, findings: Findings) -> list[Path]:
 
 
 def _plot(name: str, title: str, draw: Callable[[Axes, Findings], str], findings: Findings) -> Plot:
-    figure = Figure(figsize=(4.0, 3.7), dpi=180)
-    # Fixed margins, as a layout engine would draw everything twice.
-    axes = figure.add_axes((0.18, 0.135, 0.765, 0.775))
+    figure = Figure(dpi=180)
+    axes = figure.add_subplot()
     axes.spines[["top", "right"]].set_visible(False)
     axes.grid(color="#e6e9ec", linewidth=0.7)
     axes.set_axisbelow(True)
     axes.tick_params(labelsize=9)
     axes.set_title(title, loc="left", fontsize=11, fontweight="bold")
     caption = draw(axes, findings)
-    axes.legend(fontsize=8.5, edgecolor="none", framealpha=0.85)
+    # The legend goes below, where it hides no outlier. Margins are set in inches, as a layout engine would draw twice.
+    legend = 0.15 + 0.19 * math.ceil(len(axes.get_legend_handles_labels()[1]) / 2)
+    height = 3.5 + legend
+    figure.set_size_inches(4, height)
+    figure.subplots_adjust(left=0.18, right=0.945, bottom=(legend + 0.46) / height, top=1 - 0.32 / height)
+    figure.legend(loc="lower left", ncols=2, fontsize=9, frameon=False, columnspacing=1)
     buffer = io.BytesIO()
     figure.savefig(buffer, format="png")
     return Plot(name, title, caption, buffer.getvalue())
@@ -94,7 +99,7 @@ def _error_reliability(axes: Axes, findings: Findings) -> str:
 
 
 def _class_reliability(axes: Axes, findings: Findings) -> str:
-    variants = {"": "With uncertainty", "plain_": "Plain network", "tempered_": "Plain, temperature-scaled"}
+    variants = {"": "With uncertainty", "plain_": "Plain network", "tempered_": "Plain, with temperature"}
     for (prefix, label), (colour, marker, _) in zip(variants.items(), _STYLES, strict=False):
         if curve := findings.curves.get(prefix + "reliability"):
             order = 2 if prefix else 3

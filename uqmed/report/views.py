@@ -102,7 +102,10 @@ class View:
         indices = [
             (at * has / of).astype(int) for at, has, of in zip(centres, stack.shape[1:], self.shape, strict=True)
         ]
-        picked = stack[:, *(torch.as_tensor(index, device=stack.device) for index in np.ix_(*indices))].cpu()
+        # Gathering in the grid's own order of axes spares the processor's cache.
+        stored = np.argsort(self.axes).tolist()
+        i, j, k = (torch.as_tensor(at, device=stack.device) for at in np.ix_(*(indices[axis] for axis in stored)))
+        picked = _permuted(_permuted(stack, stored)[:, i, j, k], self.axes).cpu()
         values = (
             np.nan_to_num(picked.float().numpy(), posinf=0, neginf=0) if maps.is_floating_point() else picked.numpy()
         )
@@ -114,10 +117,14 @@ class View:
     def _stack(self, maps: Tensor) -> Tensor:
         # As a plain tensor, since MONAI's MetaTensor does its bookkeeping on every operation.
         channels = maps.as_subclass(Tensor).detach()[0]
-        return channels[(slice(None),) + (None,) * (4 - channels.ndim)].permute(0, *(axis + 1 for axis in self.axes))
+        return _permuted(channels[(slice(None),) + (None,) * (4 - channels.ndim)], self.axes)
 
     def _extents(self, box: Box) -> tuple[float, float]:
         return len(box[0]) * self.spacing[0], len(box[1]) * self.spacing[1]
+
+
+def _permuted(channels: Tensor, axes: Sequence[int]) -> Tensor:
+    return channels.permute(0, *(axis + 1 for axis in axes))
 
 
 def _slice_axis(size: Sequence[int], spacing: np.ndarray, axial: int) -> int:

@@ -13,7 +13,7 @@ const FILLS = {
   right: { label: "True positive", rgb: [0, 158, 115], opacity: 110 },
   extra: { label: "False positive", rgb: [0, 114, 255], opacity: 235 },
   missed: { label: "False negative", rgb: [230, 80, 0], opacity: 235 },
-  confused: { label: "Wrong structure", rgb: [240, 228, 66], opacity: 235 },
+  confused: { label: "Wrong class", rgb: [240, 228, 66], opacity: 235 },
 };
 
 async function loadImage(source) {
