@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -125,6 +126,8 @@ def test_real_series_gives_the_published_patches(real_data):
     for case, reference in zip(ours, published, strict=True):
         made, expected = load_case(case, labels="mask"), load_case(reference, labels="mask")
         # The published patches are centred one row higher.
-        image, masks = (array[..., 0].transpose(0, 2, 1)[:, :-1] for array in (made.image.array, made.label))
-        assert np.array_equal(masks, expected.label[:, 1:])
-        assert np.abs(image - expected.image.array[:, 1:]).max() <= 1
+        assert np.array_equal(made.label[:, :, :-1, 0].transpose(0, 2, 1), expected.label[:, 1:])
+        row = made.image.affine[:3, 1] * (-1, -1, 1)
+        stack = load_case(replace(case, nodule=None, position=tuple(case.position - row)), labels=None).image.array
+        assert np.abs(stack[0, :, :, 8].T - expected.image.array[0]).max() <= 1  # ties in rounding
+        assert np.abs(made.image.array[0, :, :-1, 0] - stack[0, :, 1:, 8]).max() <= 2

@@ -102,6 +102,11 @@ def test_positions_are_read_with_either_decimal_mark(folder, cells):
     assert case.position == (-117.5, 1.25, 3)
 
 
+def test_a_space_may_stand_between_thousands(folder):
+    (case,) = find_cases(table(folder, "image;x_mm;y_mm;z_mm\nm.nii;1;2;-1\xa0040,5\n"), labelled=False).cases
+    assert case.position == (1, 2, -1040.5)
+
+
 @pytest.mark.parametrize(("cells", "cause"), [("1,250;2;3", "can mean"), ("nan;2;3", "not a number"), ("1;;3", "''")])
 def test_a_doubtful_position_is_a_problem(folder, cells, cause):
     (case,) = find_cases(table(folder, f"image;x_mm;y_mm;z_mm\nm.nii;{cells}\n"), labelled=False).cases

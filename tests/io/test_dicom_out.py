@@ -8,6 +8,7 @@ import SimpleITK as sitk
 from pydicom import dcmread
 
 from tests.io.makers import FLIP_XY, PATIENT, make_affine, make_volume, write_dicom_series, write_multi_frame
+from uqmed.errors import InputError
 from uqmed.files import WriteError
 from uqmed.io import Scan, read_image, read_mask, resample_like
 from uqmed.io.dicom_out import write_parametric_map, write_segmentation, write_synthetic_mr
@@ -116,6 +117,12 @@ def test_empty_and_constant_results_are_ordinary(tmp_path, scan):
     assert not read_image(write_parametric_map(tmp_path / "map.dcm", zeros, scan, "Zero")).array.any()
     assert not read_image(write_synthetic_mr(tmp_path / "mr", zeros, scan, "Zero")).array.any()
     assert dcmread(seg).FrameOfReferenceUID == dcmread(tmp_path / "map.dcm").FrameOfReferenceUID
+
+
+def test_slices_too_small_for_a_segmentation_are_refused(tmp_path):
+    scan = read_image(write_dicom_series(tmp_path, make_volume((3, 2, 2)), AFFINE)[0])
+    with pytest.raises(InputError, match="fewer than 8 pixels"):
+        write_segmentation(tmp_path / "seg.dcm", scan.array > 40, ["a"], scan, "Mask")
 
 
 def test_a_shorter_series_replaces_a_longer_one(tmp_path, scan):

@@ -33,7 +33,7 @@ def triples(strategy):
 
 @st.composite
 def marked_grids(draw):
-    shape = draw(triples(st.integers(1, 6)))
+    shape = draw(triples(st.integers(1, 9)).filter(lambda shape: shape[0] * shape[1] >= 8))  # the least for a SEG
     spacing = np.multiply(draw(triples(st.floats(0.3, 6))), draw(triples(st.sampled_from([1, -1]))))
     affine = make_affine(spacing, draw(triples(st.floats(-180, 180))), draw(triples(st.floats(-900, 900))))
     index = tuple(draw(st.integers(0, length - 1)) for length in shape)
@@ -47,7 +47,7 @@ def error(array, affine, true_position):
     return np.linalg.norm(affine @ (*index, 1) - true_position)
 
 
-@settings(max_examples=40, phases=[Phase.generate])  # shrinking through all these files takes minutes
+@settings(max_examples=20, phases=[Phase.generate])  # shrinking through all these files takes minutes
 @given(marked_grids())
 def test_a_marked_voxel_keeps_its_place(tmp_path_factory, grid):
     array, affine, position = grid

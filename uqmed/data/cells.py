@@ -53,4 +53,5 @@ def millimetres(cell: str, marks: set[str]) -> float:
 
 
 def _bare_number(cell: str) -> str:
-    return cell.replace("\N{MINUS SIGN}", "-").removesuffix("mm").strip()
+    number = cell.replace("\N{MINUS SIGN}", "-").removesuffix("mm").strip()
+    return re.sub(r"^([+-]?[0-9])\s(?=[0-9]{3}\b)", r"\1", number)  # a space between thousands, as in French

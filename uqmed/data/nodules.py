@@ -82,7 +82,7 @@ class _Slices:
             k, points = self._index(contour), np.array(contour.points)
             if (points < 0).any() or (points > self.size).any():
                 raise InputError(f"{self.xml} has an outline beyond the edge of its CT. Restore both as published.")
-            columns, rows = polygon(*points.T, shape=self.size)
+            columns, rows = polygon(points[:, 0], points[:, 1], shape=self.size)
             enclosed = {(i, j, k) for i, j in zip(columns.tolist(), rows.tolist(), strict=True)}
             (removed if contour.is_hole else filled).update(enclosed)
             removed.update((i, j, k) for i, j in contour.points)

@@ -48,7 +48,7 @@ def place_on_lattice(scan: Scan, like: Scan) -> Placement | None:
     corners = _corners(scan.shape)
     if np.abs((to_like - ideal) @ corners).max() > LATTICE_TOLERANCE:
         return None
-    flipped = np.flip(scan.array, [axis + 1 for axis in range(3) if ideal[:, axis].sum() < 0])
+    flipped = np.flip(scan.array, tuple(axis + 1 for axis in range(3) if ideal[:, axis].sum() < 0))
     turned = flipped.transpose(0, *(np.abs(ideal[:, :3]).argmax(axis=1) + 1))
     return Placement(turned, (ideal @ corners).min(axis=1).astype(int))
 

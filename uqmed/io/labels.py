@@ -61,7 +61,7 @@ def picture_labels(path: Path, picture: Picture) -> np.ndarray:
             f"{path} has several colours or channels, so its labels are ambiguous. "
             "Save the class numbers as grey values or palette indices."
         )
-    return drawn * np.uint8(WHITE)
+    return np.where(drawn, np.uint8(WHITE), np.uint8(0))
 
 
 def merge_segments(source: Source, shape: tuple[int, ...], segments: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:

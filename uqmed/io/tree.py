@@ -21,7 +21,7 @@ class Tree:
 
 def list_tree(folder: Path, *, recursive: bool = True) -> Tree:
     tree = Tree()
-    others = []
+    others: list[Path] = []
     for path in _walk(folder, tree, set(), recursive):
         kind = format_by_name(path)
         if kind is None:

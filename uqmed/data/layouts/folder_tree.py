@@ -17,7 +17,7 @@ def find(search: Search) -> list[Case] | None:
         return None
     if search.is_output(search.folder.resolve()):
         raise InputError(
-            f"{search.folder} is the output folder too, so results would be taken for images. Choose another output_dir."
+            f"{search.folder} is the output folder too, so results would be taken for images. Change output_dir."
         )
     found = search.images(search.folder)
     search.skipped += found.skipped

@@ -29,7 +29,7 @@ def find(search: Search) -> list[Case] | None:
         match = matches.get(path)
         if match is None or match["contrast"] not in ("T1", "T2"):
             search.skipped.append(path)
-        elif scans[match.group("scan", "subject", "site")].setdefault(match["contrast"], path) != path:
+        elif scans[match["scan"], match["subject"], match["site"]].setdefault(match["contrast"], path) != path:
             search.problems.append(f"{match['scan']} has a second {match['contrast']} file, {path}. Remove one.")
     search.skipped += [folder for folder in folders if folder not in contrasts]
 

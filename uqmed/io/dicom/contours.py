@@ -31,5 +31,5 @@ def fill_contours(path: Path, contours: list[np.ndarray], like: Scan) -> np.ndar
                 f"{path} has contours outside its image, or between its slices. "
                 "Pair it with the series that it was drawn on."
             )
-        planes[height][polygon(*in_plane.T, shape=planes.shape[1:])] ^= True
+        planes[height][polygon(in_plane[:, 0], in_plane[:, 1], shape=planes.shape[1:])] ^= True
     return mask

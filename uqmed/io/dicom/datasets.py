@@ -71,9 +71,7 @@ def stored_frames(path: Path) -> Iterator[np.ndarray]:
     if dataset.BitsAllocated == 1 and not syntax.is_compressed:
         frames = _bit_frames(dataset)
     else:
-        # In uncompressed data, pydicom would take the padding after very small frames for further frames.
-        plugin = DECODERS.get(syntax, "")
-        frames = iter_pixels(dataset, decoding_plugin=plugin, allow_excess_frames=syntax.is_compressed)
+        frames = iter_pixels(dataset, decoding_plugin=DECODERS.get(syntax, ""))
     for count, frame in enumerate(frames, start=1):
         if count > frame_count(dataset):
             break
@@ -83,7 +81,7 @@ def stored_frames(path: Path) -> Iterator[np.ndarray]:
 
 
 def _bit_frames(dataset: Dataset) -> Iterator[np.ndarray]:
-    """Frames of single bits follow each other within a byte, and pydicom's iterator shifts those that start there."""
+    """Frames of single bits follow each other within a byte, and pydicom's iterator fails on those that start there."""
     packed, size = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
     for start in range(0, size * frame_count(dataset), size):
         bits = np.unpackbits(packed[start // 8 : (start + size + 7) // 8], bitorder="little")

@@ -7,6 +7,7 @@ import numpy as np
 from pydicom.sr.coding import Code
 
 from uqmed import __version__
+from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.io.dicom_out.origin import SOFTWARE, derived_from, encode, long_string
 from uqmed.io.scan import Scan
@@ -27,6 +28,8 @@ def write_segmentation(path: Path, masks: np.ndarray, names: list[str], like: Sc
         for number, name in enumerate(names, start=1)
     ]
     with derived_from(like, masks.astype(bool, copy=False)) as origin:
+        if origin.planes[0, ..., 0].size < 8:  # highdicom pads each such frame to a byte, which displaces the next
+            raise InputError("A DICOM SEG cannot be written for slices of fewer than 8 pixels. Use the NIfTI maps.")
         segmentation = highdicom.seg.Segmentation(
             pixel_array=origin.planes,
             segmentation_type="BINARY",
