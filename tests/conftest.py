@@ -1,3 +1,4 @@
+import logging
 import os
 from pathlib import Path
 
@@ -14,3 +15,44 @@ def real_data():
     if not os.environ.get("UQMED_DATA"):
         pytest.skip("UQMED_DATA names no folder of real data")
     return Path(os.environ["UQMED_DATA"])
+
+
+@pytest.fixture(scope="session")
+def run(tmp_path_factory):
+    """Runs a bundle's stage in this process. All runs share one MLflow store, as making one takes seconds."""
+    from uqmed.cli.run import run as run_stage
+
+    store = f"sqlite:///{tmp_path_factory.mktemp('store') / 'mlflow.db'}"
+
+    def run(bundle, stage, data, output, *overlays, **settings):
+        places = {"dataset_dir": data, "output_dir": output, "tracking_uri": store, "device": "cpu", **settings}
+        run_stage(str(bundle), stage, overlays, **{k: str(v) if isinstance(v, Path) else v for k, v in places.items()})
+        return output
+
+    run.store = store
+    return run
+
+
+@pytest.fixture(autouse=True)
+def _logging_as_it_was():
+    """A bundle's logging.conf would otherwise outlast the test whose output it writes to."""
+    root = logging.getLogger()
+    handlers = root.handlers[:]
+    yield
+    root.handlers[:] = [handler for handler in root.handlers if handler in handlers]
+
+
+@pytest.fixture(scope="session")
+def mri_data(tmp_path_factory):
+    from uqmed.demo import write_cohort
+
+    folder = tmp_path_factory.mktemp("simulated")
+    write_cohort(folder, patients=70)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def mri_run(run, mri_data, tmp_path_factory):
+    """A finished run of the MRI bundle. Tests copy what they change."""
+    settings = {"max_epochs": 2, "width": 4, "save_images": True}
+    return run("mri_t1_t2_bayescap", "all", mri_data / "labelled", tmp_path_factory.mktemp("mri"), **settings)

@@ -7,15 +7,16 @@ if TYPE_CHECKING:
     from uqmed.api import Model, attach, load
     from uqmed.errors import InputError
     from uqmed.model import Result
+    from uqmed.pipeline import CaseResult, Pipeline
 
 __version__ = "0.1.0"
-__all__ = ["InputError", "Model", "Result", "attach", "load"]
+__all__ = ["CaseResult", "InputError", "Model", "Pipeline", "Result", "attach", "load"]
 
-_HOMES = {"InputError": "errors", "Result": "model", "Model": "api", "attach": "api", "load": "api"}
+_HOMES = {"InputError": "errors", "Result": "model", "CaseResult": "pipeline", "Pipeline": "pipeline"}
 
 
 def __getattr__(name: str) -> Any:
     """Importing MONAI takes seconds, which ``uqmed --help`` should not."""
-    if name not in _HOMES:
+    if name not in __all__:
         raise AttributeError(f"module 'uqmed' has no attribute {name!r}")
-    return getattr(import_module(f"uqmed.{_HOMES[name]}"), name)
+    return getattr(import_module(f"uqmed.{_HOMES.get(name, 'api')}"), name)

@@ -11,19 +11,21 @@ from typing import Any, Self
 import numpy as np
 import torch
 from monai.data import MetaTensor
-from monai.inferers import Inferer
+from monai.inferers import Inferer, SlidingWindowInferer
 from torch import Tensor, nn
 
 from uqmed.calibration import Guarantee, TriageRule
+from uqmed.calibration.guarantees import Form
 from uqmed.calibration.state import Calibration
 from uqmed.data.split_sizes import sizes_without_split
 from uqmed.datasets.sample import Sample, image_and_label, plain, samples_of
 from uqmed.engines import Calibrator, fitting
 from uqmed.errors import InputError, choose
-from uqmed.inferers import METHODS, UncertaintyInferer
+from uqmed.export import export_onnx
+from uqmed.inferers import METHODS
 from uqmed.model import Result, UncertaintyModel
 from uqmed.model.folder import ModelFolder
-from uqmed.tasks import TASKS, Task
+from uqmed.tasks import TASKS
 
 
 class Model(UncertaintyModel):
@@ -70,7 +72,7 @@ class Model(UncertaintyModel):
         loader: Iterable,
         *,
         alpha: float = 0.1,
-        form: str = "mean",
+        form: Form = "mean",
         delta: float = 0.1,
         share: float = 0.9,
         per_site: bool = False,
@@ -128,6 +130,10 @@ class Model(UncertaintyModel):
         self.inferer.to(device)
         return self
 
+    def export(self, path: str | Path, *, size: Sequence[int] | None = None, site: str | None = None) -> list[str]:
+        """Write a one-pass method with its calibration as ONNX, for one image of ``size``, and name the outputs."""
+        return export_onnx(self, path, size=size, site=site)
+
     def save(self, folder: str | Path) -> None:
         """Write the network's weights, the method's and the calibration, in place of any model in that folder."""
         self.stored().write(Path(folder))
@@ -139,6 +145,8 @@ def attach(
     task: str,
     method: str | None = None,
     example: Any,
+    output: str | int | None = None,
+    roi_size: int | Sequence[int] | None = None,
     window: Inferer | None = None,
     seed: int = 0,
     **options: Any,
@@ -147,9 +155,12 @@ def attach(
 
     Args:
         task: ``"regression"`` or ``"segmentation"``.
-        method: ``"bayescap"``, ``"vvl"`` or ``"last_layer"``. Each task has a default.
+        method: ``"bayescap"``, ``"vvl"``, ``"last_layer"`` or ``"error_cap"``. By default the task's first that
+            applies to the network.
         example: A batch of images that the network takes.
-        window: A MONAI inferer, such as a ``SlidingWindowInferer``, for images larger than the network takes.
+        output: The key or index of the output, where the network has several and the usual one is not meant.
+        roi_size: Runs larger images in sliding windows of this size, and fits on such patches.
+        window: A MONAI inferer of your own in its place.
         options: Those of the task, such as ``activation``, and of the method, such as ``layers``.
 
     Example:
@@ -158,17 +169,20 @@ def attach(
         >>> result = model.predict(images)
     """
     kind = choose("task", task, TASKS)
-    inferer = choose("method", method or kind.default_method, METHODS)
+    _require_module(network)
+    method = method or next(name for name in kind.default_methods if METHODS[name].applies_to(network))
+    inferer = choose("method", method, METHODS)
     takes = [set(signature(part).parameters) for part in (kind, inferer)]
     if unknown := options.keys() - takes[0] - takes[1]:
         known = ", ".join(sorted(takes[0] | takes[1]))
         raise InputError(f"Unknown option {min(unknown)!r} for {task} with {inferer.name}. Choose from: {known}.")
-    given = options | {"seed": seed, "window": window}
+    given: dict[str, Any] = options | {"seed": seed, "window": window or _sliding(roi_size)}
     for_task, for_method = ({name: given[name] for name in names & given.keys()} for names in takes)
-    model = _model(network, kind(**for_task), inferer(**for_method))
+    model = Model(deepcopy(network), kind(**for_task), inferer(**for_method), output)
+    model.note(roi_size=[*roi_size] if isinstance(roi_size, Sequence) else roi_size)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
-        model.attach(image_and_label(example)[0])
+        model.attach(fitting.in_patches(model, image_and_label(example)[0], None)[0])
     return model
 
 
@@ -181,17 +195,22 @@ def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = Non
     task, method = stored.manifest.task, stored.manifest.method
     if task is None or method is None:
         raise InputError(f"{folder} holds a network without uncertainty weights. Use uqmed.attach on that network.")
+    _require_module(network)
+    window = window or _sliding(stored.manifest.roi_size)
     inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
-    model = _model(network, choose("task", task.name, TASKS)(**task.options), inferer)
+    model = Model(deepcopy(network), choose("task", task.name, TASKS)(**task.options), inferer)
     with torch.random.fork_rng(devices=[]):
         model.restore(stored, Path(folder))
     return model
 
 
-def _model(network: nn.Module, task: Task, inferer: UncertaintyInferer) -> Model:
+def _require_module(network: object) -> None:
     if not isinstance(network, nn.Module):
         raise InputError(f"Expected the network as a torch.nn.Module, got a {type(network).__name__}.")
-    return Model(deepcopy(network), task, inferer)
+
+
+def _sliding(roi_size: int | Sequence[int] | None) -> Inferer | None:
+    return None if roi_size is None else SlidingWindowInferer(roi_size, mode="gaussian")
 
 
 def _rereadable(loader: Iterable, role: str) -> Any:

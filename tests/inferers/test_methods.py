@@ -98,7 +98,7 @@ def test_agreement_is_the_mean_dice_of_all_pairs():
 @pytest.mark.parametrize("channels", [1, 3])
 def test_voxels_that_the_network_never_saw_are_certain_background(channels):
     logits = torch.randn(1, channels, 4)
-    prediction = categorical(logits, kept=torch.ones(1, 1, 4, dtype=torch.bool))
+    prediction = categorical(logits)
     padded = prediction.resampled(lambda maps, fill=None: torch.nn.functional.pad(maps, (0, 2), value=fill))
     assert torch.equal(padded.output[..., :4], prediction.output)
     assert not padded.output[..., 4:].any()

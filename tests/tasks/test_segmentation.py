@@ -4,6 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.predictions import categorical, segmented
+from uqmed.categorical import masks
 from uqmed.tasks import Segmentation
 
 TASK = Segmentation()
@@ -21,7 +22,8 @@ def case(request):
     """The deployed masks disagree with the probabilities here and there, and postprocessing has removed some."""
     channels, exclusive = KINDS[request.param]
     logits = 3 * torch.randn(1, channels, 12, 12)
-    fields = {"plain_logits": logits + torch.randn_like(logits), "kept": torch.rand(1, 1, 12, 12) < 0.9}
+    plain = logits + torch.randn_like(logits)
+    fields = {"plain_logits": plain, "deployed_masks": masks(plain, exclusive) & (torch.rand(1, 1, 12, 12) < 0.9)}
     return segmented(logits, sampled_label(logits, exclusive), exclusive, **fields)
 
 

@@ -9,6 +9,8 @@ from scipy import special, stats
 
 from uqmed.stored import Settings
 
+Form = Literal["mean", "high_probability", "patient_share"]
+
 # Lets 9 patients reach α = 0.1, although 1 ÷ 10 and 0.1 may round differently.
 _SLACK = 1e-9
 
@@ -24,10 +26,10 @@ class Guarantee(Settings):
         per_site: Whether each site gets thresholds of its own.
     """
 
-    alpha: float = Field(0.1, gt=0, lt=1)
-    form: Literal["mean", "high_probability", "patient_share"] = "mean"
-    delta: float = Field(0.1, gt=0, lt=1)
-    share: float = Field(0.9, gt=0, lt=1)
+    alpha: float = Field(default=0.1, gt=0, lt=1)
+    form: Form = "mean"
+    delta: float = Field(default=0.1, gt=0, lt=1)
+    share: float = Field(default=0.9, gt=0, lt=1)
     per_site: bool = False
 
     @property

@@ -15,7 +15,7 @@ _MAX_CASES = 1500
 _RIDGES = (0.3, 1.0, 3.0, 10.0, 30.0)
 _CURVATURES = (0.0, 0.1, 0.5)
 # A score far outside the validation range must not be extrapolated without end.
-_REACH = 5.0
+REACH = 5.0
 
 
 class QualityModel(Record):
@@ -41,7 +41,7 @@ class QualityModel(Record):
         """Also gives each case's estimate by a model that did not see its patient."""
         table = np.column_stack(list(scores.values()))
         centre, spread = table.mean(0), np.where(table.std(0) > 1e-6 * np.abs(table).max(0), table.std(0), 1.0)
-        cases, mean = ((table - centre) / spread).clip(-_REACH, _REACH), float(quality.mean())
+        cases, mean = ((table - centre) / spread).clip(-REACH, REACH), float(quality.mean())
         folds = list(GroupKFold(min(5, len(set(patients)))).split(cases, groups=patients))
 
         def held_out(curvature: float, ridge: float) -> np.ndarray:
@@ -71,7 +71,7 @@ class QualityModel(Record):
 
     def expect(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
         cases = ((np.column_stack([scores[name] for name in self.names]) - self.centre) / self.spread).clip(
-            -_REACH, _REACH
+            -REACH, REACH
         )
         return (self.mean + _kernel(cases, self.cases, self.curvature) @ self.weights).clip(self.low, self.high)
 

@@ -13,6 +13,7 @@ from uqmed.calibration.records import Signals, case_weights, patient_means, sums
 from uqmed.stored import Array, Record, rounded
 
 SHIFT_LEVEL = 0.05
+BATCH_LEVEL = 0.01
 PATIENTS_TO_FLAG = 19  # 1 ÷ (19 + 1) is the level
 OURS = "mahalanobis"
 
@@ -41,14 +42,14 @@ class Detectors(Record):
     def distances(self, signals: Signals) -> dict[str, np.ndarray]:
         offsets = signals.features - self.centre
         return {
-            OURS: np.linalg.norm(offsets / self.spread @ self._factor.T, axis=1),
+            OURS: np.linalg.norm(offsets / self.spread @ self.factor.T, axis=1),
             "uncertainty": signals.uncertainty,
             "features": np.linalg.norm(offsets, axis=1),
             "autoencoder": np.linalg.norm(self.encoder.encode(signals.thumbnails) - self.code_centre, axis=1),
         }
 
     @cached_property
-    def _factor(self) -> np.ndarray:
+    def factor(self) -> np.ndarray:
         factor = np.zeros((len(self.centre),) * 2)
         factor[np.tril_indices(len(self.centre))] = self.whitening
         return factor

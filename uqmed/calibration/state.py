@@ -13,6 +13,7 @@ from uqmed.calibration.triage import Outcomes, Triage, TriageRule
 from uqmed.stored import Array, Record, StoredFile
 
 FEWEST_TO_ESTIMATE = 3
+_ALPHAS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 
 
 class Estimates(Record):
@@ -41,6 +42,7 @@ class Bound(Record):
     threshold: float
     patients: int
     left_out_loss: float | None  # the mean loss of calibration patients, each left out in turn
+    by_alpha: list[tuple[float, float]] = []  # noqa: RUF012 (the thresholds of other alphas, for the coverage plot)
 
 
 class Thresholds(Record):
@@ -140,6 +142,8 @@ def _fit_bounds(
                 f"the loss to alpha {guarantee.alpha:g}. Raise alpha or add patients."
             )
         else:
+            safe = {alpha: guarantee.model_copy(update={"alpha": alpha}).first_safe(losses[name]) for alpha in _ALPHAS}
+            others = [(alpha, grid[place]) for alpha, place in safe.items() if place is not None]
             left_out = guarantee.left_out_loss(losses[name])
-            bounds[name] = Bound(threshold=grid[index], patients=count, left_out_loss=left_out)
+            bounds[name] = Bound(threshold=grid[index], patients=count, left_out_loss=left_out, by_alpha=others)
     return bounds

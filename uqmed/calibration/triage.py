@@ -23,8 +23,8 @@ class TriageRule(Settings):
     """
 
     failure_threshold: float | None = None
-    failure_rate: float = Field(0.1, gt=0, lt=1)
-    delta: float = Field(0.1, gt=0, lt=1)
+    failure_rate: float = Field(default=0.1, gt=0, lt=1)
+    delta: float = Field(default=0.1, gt=0, lt=1)
 
 
 class Outcomes(NamedTuple):

@@ -70,6 +70,25 @@ def _parser() -> argparse.ArgumentParser:
     new.add_argument("bundle", help=bundle_help)
     new.add_argument("folder", type=Path)
     new.set_defaults(action=_new)
+
+    wrap = commands.add_parser("wrap", help="a new bundle that adds uncertainty to someone else's")
+    wrap.add_argument("bundle", type=Path, help="a MONAI bundle's folder; its config is code, so trust it")
+    wrap.add_argument("folder", type=Path, help="where the new bundle is made")
+    wrap.add_argument("--task", choices=("segmentation", "regression"))
+    wrap.add_argument("--activation", choices=("softmax", "sigmoid"))
+    wrap.add_argument("--method", help="last_layer, vvl, error_cap or bayescap")
+    wrap.add_argument("--regions", help="the label values of each class, such as [[1,4],[1,2,4],[4]]")
+    wrap.add_argument("--config", type=Path, help="the inference config, if it is not configs/inference.*")
+    wrap.add_argument("--weights", type=Path, help="the checkpoint, if the config does not name it")
+    wrap.set_defaults(action=_wrap)
+
+    export = commands.add_parser("export", help="a one-pass method with its calibration as ONNX")
+    export.add_argument("bundle", help=bundle_help)
+    export.add_argument("file", type=Path)
+    export.add_argument("--ckpt_dir", type=Path, help="a model folder; by default the bundle's own")
+    export.add_argument("--size", type=int, nargs="+", help="of the preprocessed image; by default that of fitting")
+    export.add_argument("--site", help="for a model that was calibrated per site")
+    export.set_defaults(action=_export)
     return parser
 
 
@@ -98,3 +117,19 @@ def _new(options: argparse.Namespace, settings: list[str]) -> None:
     from uqmed.cli.new import new
 
     new(options.bundle, options.folder)
+
+
+def _wrap(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.wrapping.wrap import Choices, wrap
+
+    choices = Choices(**{name: getattr(options, name) for name in Choices.__dataclass_fields__})
+    print("\n".join(wrap(options.bundle, options.folder, choices)))
+
+
+def _export(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.export import export_onnx
+    from uqmed.pipeline import Pipeline
+
+    model = Pipeline(options.ckpt_dir, bundle=options.bundle, device="cpu").model
+    outputs = export_onnx(model, options.file, size=options.size, site=options.site)
+    print(f"Wrote {options.file}. It takes preprocessed images and gives: {', '.join(outputs)}.")

@@ -3,15 +3,12 @@
 import re
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import yaml
 
 from uqmed.bundle_folders import find_bundle
 from uqmed.errors import InputError
-
-if TYPE_CHECKING:
-    from monai.bundle import ConfigWorkflow
 
 _FOLDERS = ("dataset_dir", "output_dir", "ckpt_dir")
 _TEXTS = ("tracking_uri", "experiment", "note")
@@ -46,28 +43,10 @@ def _value(name: str, text: str) -> Any:
         return text
 
 
-def open_workflow(bundle: str, stage: str, overlays: Sequence[str] = (), **settings: Any) -> "ConfigWorkflow":
-    """The bundle's workflow for a stage, with its settings checked."""
-    configs = find_bundle(bundle) / "configs"
-    files = [configs / ("inference.yaml" if stage == "infer" else "train.yaml")]
-    for overlay in overlays:
-        found = [path for path in (Path(overlay), configs / overlay, configs / f"{overlay}.yaml") if path.is_file()]
-        if not found:
-            raise InputError(f"The overlay {overlay!r} is no file, and is not in {configs}.")
-        files.append(found[0])
+def run(bundle: str, stage: str, overlays: Sequence[str] = (), /, **settings: Any) -> None:
+    find_bundle(bundle)  # before the import, which takes seconds
+    from uqmed.workflow.opening import open_workflow
 
-    from monai.bundle import ConfigWorkflow  # only now, as it takes seconds
-
-    kind = "infer" if stage == "infer" else "train"
-    try:
-        workflow = ConfigWorkflow([str(file) for file in files], run_id=stage, workflow_type=kind, **settings)
-    except (KeyError, IndexError, TypeError, ValueError, yaml.YAMLError) as error:
-        raise InputError(f"The config cannot be read, or a setting names no item in it: {error}") from None
-    workflow.initialize()
-    return workflow
-
-
-def run(bundle: str, stage: str, overlays: Sequence[str] = (), **settings: Any) -> None:
     workflow = open_workflow(bundle, stage, overlays, **settings)
     workflow.run()
     workflow.finalize()

@@ -1,6 +1,7 @@
 """From a case to its voxels."""
 
 import hashlib
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -48,6 +49,15 @@ def load_case(
     if case.position is None:
         return whole
     return _cut(whole, patch_grid(grid, case.position, f"case {case.case_id}"), has_label_image=labels == "image")
+
+
+def around_position(scan: Scan, position: Sequence[float] | None) -> LoadedCase:
+    """An image in memory as a case without labels."""
+    whole = LoadedCase(scan, None, None, scan)
+    if position is None:
+        return whole
+    x, y, z = position
+    return _cut(whole, patch_grid(scan, (x, y, z), "the image"), has_label_image=False)
 
 
 def content_hash(scan: Scan) -> str:

@@ -7,18 +7,21 @@ from uqmed.data.case import SPLITS
 from uqmed.data.wording import counted
 from uqmed.errors import InputError
 
-Purpose = Literal["train", "adapt"]
+# A network is to be trained; one is brought, and its method is to be fitted; a fitted model is to be recalibrated.
+Purpose = Literal["train", "fit", "adapt"]
 
 _HELD_OUT_SHARE = 0.15
 _ENOUGH_TO_REFIT = 40
 _VAL_SHARE = 3 / 8  # 15 of 40 patients, which leaves 25 for the guarantees
 _ENOUGH_TO_CALIBRATE = 25
+_ENOUGH_FOR_SHIFT = 19
+_FEWEST_TO_FIT = 3
 
 
 def sizes_without_split(new: int, known: Counter[str], purpose: Purpose) -> tuple[dict[str, int], list[str]]:
     """Sizes and notes for data without a split, where ``known`` counts the patients that have a saved one."""
-    if purpose == "adapt":
-        return _forty_patient_rule(new + known["val"] + known["calibration"])
+    if purpose != "train":
+        return _forty_patient_rule(new + known["val"] + known["calibration"], purpose)
     total = new + known.total()
     if total < len(SPLITS):
         raise InputError(
@@ -39,12 +42,12 @@ def carving(given: Counter[str], purpose: Purpose) -> tuple[str, dict[str, int],
     source = "val" if given["val"] else "calibration"
     missing = f"The data has no {' and no '.join(lacking)} split"
     if not train:
-        sizes, notes = _forty_patient_rule(other)
+        sizes, notes = _forty_patient_rule(other, purpose)
         return source, sizes, [f"{missing}.", *notes]
     if train > len(lacking) and (train >= other or other < 2 or (source == "calibration" and purpose == "train")):
         sizes = _carved_from_train(train, lacking, purpose)
         notes = [f"{missing}, so patients were taken from train."]
-        if purpose == "adapt" and "calibration" in lacking:
+        if purpose != "train" and "calibration" in lacking:
             notes.append(
                 "The guarantees hold only if the network was not trained on those patients. "
                 "If it was, mark patients that it has not seen as calibration."
@@ -60,18 +63,26 @@ def carving(given: Counter[str], purpose: Purpose) -> tuple[str, dict[str, int],
 
 def _carved_from_train(train: int, lacking: list[str], purpose: Purpose) -> dict[str, int]:
     sizes = dict.fromkeys(lacking, _held_out(train))
-    if purpose == "adapt" and "calibration" in sizes:
+    if purpose != "train" and "calibration" in sizes:
         # No network is trained here, so the guarantees have the first claim on patients.
         claim = min(_ENOUGH_TO_CALIBRATE, int(train * (1 - _VAL_SHARE)), train - 1 - sizes.get("val", 0))
         sizes["calibration"] = max(sizes["calibration"], claim)
     return {"train": train - sum(sizes.values())} | sizes
 
 
-def _forty_patient_rule(total: int) -> tuple[dict[str, int], list[str]]:
-    if total < _ENOUGH_TO_REFIT:
+def _forty_patient_rule(total: int, purpose: Purpose) -> tuple[dict[str, int], list[str]]:
+    if total >= _ENOUGH_TO_REFIT:
+        note = f"With {_ENOUGH_TO_REFIT} patients or more, 3 in 8 serve val and the others calibration."
+        return _val_and_calibration(total), [note]
+    if purpose != "fit" or total < 2:
         return {"calibration": total}, [f"With fewer than {_ENOUGH_TO_REFIT} patients, all serve calibration."]
-    note = f"With {_ENOUGH_TO_REFIT} patients or more, 3 in 8 serve val and the others calibration."
-    return _val_and_calibration(total), [note]
+    # Nothing is stored that could be kept, so fitting needs some. Calibration keeps enough to warn of shift if it can.
+    val = min(_val_and_calibration(total)["val"], max(total - _ENOUGH_FOR_SHIFT, _FEWEST_TO_FIT))
+    note = (
+        f"There are fewer than {_ENOUGH_TO_REFIT} patients and no stored scales, so {val} serve val and the others "
+        "calibration. More patients would give tighter bounds."
+    )
+    return {"val": val, "calibration": total - val}, [note]
 
 
 def _val_and_calibration(total: int) -> dict[str, int]:

@@ -28,7 +28,6 @@ class _Record(BaseModel):
 def assign_splits(cohort: Cohort, *, purpose: Purpose, seed: int, saved: Path | None) -> Cohort:
     """Give every case a split, by patient, and say in ``notes`` what was chosen.
 
-    ``purpose`` is "train" where a network is to be trained, and "adapt" where one is brought or recalibrated.
     Choices are added to the file ``saved``, and a patient who stands there is never moved.
     """
     cases = with_blank_splits_filled(cohort.cases)

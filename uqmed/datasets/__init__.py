@@ -2,6 +2,7 @@
 
 from uqmed.datasets.cases import CaseSet
 from uqmed.datasets.reader import CaseReader
+from uqmed.datasets.stored import StoredReader
 from uqmed.datasets.training import TrainingSet
 
-__all__ = ["CaseReader", "CaseSet", "TrainingSet"]
+__all__ = ["CaseReader", "CaseSet", "StoredReader", "TrainingSet"]

@@ -1,7 +1,8 @@
 """From a case's files to tensors."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -11,11 +12,12 @@ from torch import Tensor
 
 from uqmed.categorical import consensus
 from uqmed.data import Case, LoadedCase, content_hash, load_case
-from uqmed.datasets.sample import Sample
-from uqmed.errors import InputError, input_error_in
+from uqmed.datasets.regions import Regions
+from uqmed.datasets.sample import Deployer, Sample
+from uqmed.errors import InputError, first_cause, input_error_in
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
-from uqmed.transforms.preprocessing import NO_SPACING
+from uqmed.transforms.preprocessing import IS_PICTURE, NO_SPACING
 from uqmed.transforms.regrid import Grid, Regrid
 
 # A picture is taken as an axial slice the way a radiologist sees it: rows run to the back, columns to the left.
@@ -30,6 +32,9 @@ class CaseReader:
             slice. Labels and results follow the affine, so any transform will do that keeps it true.
         labels: Whether labels are an ``"image"`` to be predicted or a ``"mask"`` from each rater.
         classes: Of a mask, with the background.
+        regions: For each class or label but the background, the values that stand for it in a mask.
+        overlapping: Whether those are independent labels, not exclusive classes.
+        postprocessing: From the network's raw output and its input to the map that is to be the prediction.
         label_preprocessing: Puts a label image into the prediction's units.
         largest_side: Refuse images with a longer side, as a network for patches must.
     """
@@ -40,21 +45,28 @@ class CaseReader:
         *,
         labels: Literal["image", "mask"],
         classes: int = 2,
+        regions: Sequence[Sequence[int]] | None = None,
+        overlapping: bool = False,
+        postprocessing: Callable[[Tensor, MetaTensor], MetaTensor] | None = None,
         label_preprocessing: Callable[[Tensor], Tensor] | None = None,
         largest_side: int | None = None,
         limits: Limits = Limits(),
     ) -> None:
         self.preprocessing = preprocessing
         self.labels = labels
-        self.classes = classes
+        self.regions = None if regions is None else Regions(regions, overlapping)
+        self.classes = classes if self.regions is None else self.regions.highest + 1
+        self.postprocessing = postprocessing
         self.label_preprocessing = label_preprocessing
         self.largest_side = largest_side
         self.limits = limits
 
     def sample(self, case: Case, *, labelled: bool) -> Sample:
-        loaded = self._load(case, labelled)
+        return self.sample_of(case, self._load(case, labelled))
+
+    def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
         scan = loaded.image
-        inputs = self._preprocess(scan)
+        inputs, deploy = self._inputs(case, loaded)
         label, raters = self._reference(loaded)
         return Sample(
             case_id=case.case_id,
@@ -65,7 +77,8 @@ class CaseReader:
             label=label,
             raters=raters,
             covered=None if loaded.covered is None else torch.from_numpy(loaded.covered)[None, None],
-            restore=_Restore(Regrid(_grid_of(inputs), _own_grid(scan)), scan.is_picture),
+            restore=_Restore(Regrid(grid_of(inputs), own_grid(scan)), scan.is_picture),
+            deploy=deploy,
             site=case.site,
             group=case.group,
             scan=scan,
@@ -75,8 +88,8 @@ class CaseReader:
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
         """The image and its label on the network's grid, and the image's hash."""
         loaded = self._load(case, labelled=True)
-        inputs = self._preprocess(loaded.image)
-        regrid = Regrid(_own_grid(loaded.image), _grid_of(inputs))
+        inputs = self._inputs(case, loaded)[0]
+        regrid = Regrid(own_grid(loaded.image), grid_of(inputs))
         image, reference = inputs.as_tensor(), self._reference(loaded)[0]
         assert reference is not None
         label = regrid(reference[..., None] if loaded.image.is_picture else reference, 0)[0]
@@ -87,25 +100,36 @@ class CaseReader:
         return image, label, content_hash(loaded.image)
 
     def _load(self, case: Case, labelled: bool) -> LoadedCase:
-        loaded = load_case(case, labels=self.labels if labelled else None, classes=self.classes, limits=self.limits)
-        if self.largest_side is not None and max(loaded.image.shape) > self.largest_side:
-            raise InputError(
-                f"The image has the size {size_text(loaded.image.shape)}, but this model takes patches around an object. "
-                "Give the object's position in the columns x_mm, y_mm and z_mm of a dataset.csv."
-            )
-        if loaded.image.array.min() == loaded.image.array.max():
-            raise InputError("The image is blank: all its values are equal. Check the export.")
-        return loaded
+        return load_case(case, labels=self.labels if labelled else None, classes=self.classes, limits=self.limits)
+
+    def _inputs(self, case: Case, loaded: LoadedCase) -> tuple[MetaTensor, Deployer | None]:
+        inputs = self._preprocess(loaded.image)
+        return inputs, None if self.postprocessing is None else partial(self._deployed, inputs, loaded.image)
+
+    def _deployed(self, inputs: MetaTensor, scan: Scan, raw: Tensor) -> tuple[Tensor, Tensor | None]:
+        assert self.postprocessing is not None
+        result = self.postprocessing(raw, inputs)
+        restore = _Restore(Regrid(grid_of(result), own_grid(scan)), scan.is_picture)
+        if self.regions is None:
+            return restore(result.as_tensor()[None].float()), None
+        return self.regions.deployed(restore(result.as_tensor()[None].to(torch.uint8), 0))
 
     def _preprocess(self, scan: Scan) -> MetaTensor:
+        if self.largest_side is not None and max(scan.shape) > self.largest_side:
+            raise InputError(
+                f"The image has the size {size_text(scan.shape)}, but this model takes patches. "
+                "Give the object's position in the columns x_mm, y_mm and z_mm of a dataset.csv."
+            )
+        if scan.array.min() == scan.array.max():
+            raise InputError("The image is blank: all its values are equal. Check the export.")
         # A copy, since some transforms work in place.
         values = torch.tensor(scan.array[..., None] if scan.is_picture else scan.array)
-        image = MetaTensor(values, affine=torch.from_numpy(_own_grid(scan).affine))
-        image.meta[NO_SPACING] = scan.is_picture
+        image = MetaTensor(values, affine=torch.from_numpy(own_grid(scan).affine))
+        image.meta.update({IS_PICTURE: scan.is_picture, NO_SPACING: scan.is_picture or not scan.has_spacing})
         try:
             result = self.preprocessing({"image": image})["image"]
         except RuntimeError as error:
-            raise input_error_in(error) or error from None
+            raise input_error_in(error) or InputError(f"The preprocessing failed: {first_cause(error)}") from error
         if not isinstance(result, MetaTensor) or result.ndim != 4:
             raise InputError("The preprocessing must keep the image a MetaTensor of shape (channel, i, j, k).")
         return result
@@ -115,6 +139,8 @@ class CaseReader:
         if loaded.label is None:
             return None, None
         label = torch.from_numpy(loaded.label)
+        if self.regions is not None:
+            return self.regions.reference(consensus(label)[None] if len(label) > 1 else label[None]), None
         if self.labels == "mask":
             return (consensus(label)[None], label[None]) if len(label) > 1 else (label[None], None)
         if self.label_preprocessing is not None:
@@ -137,9 +163,9 @@ class _Restore:
         return moved[..., 0] if self.to_picture else moved
 
 
-def _own_grid(scan: Scan) -> Grid:
+def own_grid(scan: Scan) -> Grid:
     return Grid((*scan.shape, 1), _PICTURE_AFFINE) if scan.is_picture else Grid(scan.shape, scan.affine)
 
 
-def _grid_of(image: MetaTensor) -> Grid:
+def grid_of(image: MetaTensor) -> Grid:
     return Grid(image.shape[1:], image.affine.numpy())

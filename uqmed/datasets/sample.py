@@ -1,7 +1,7 @@
 """One case, ready for a network."""
 
 import hashlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,6 +14,9 @@ from torch import Tensor
 from uqmed.errors import InputError
 from uqmed.inferers.predictions import Resampler
 from uqmed.io.scan import Scan
+
+# From a network's raw output to what the user deploys on the case's grid, and the structures' masks in that.
+Deployer = Callable[[Tensor], tuple[Tensor, Tensor | None]]
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -29,6 +32,7 @@ class Sample:
     raters: Tensor | None = None
     covered: Tensor | None = None
     restore: Resampler | None = None  # from the network's grid, where that is another
+    deploy: Deployer | None = None  # where the user has a postprocessing of their own
     site: str | None = None
     group: str | None = None
     scan: Scan | None = None  # the geometry of ``image``, where it has one

@@ -4,7 +4,7 @@ import math
 import tempfile
 import uuid
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -30,7 +30,8 @@ class TrainingSet(Dataset):
 
     Args:
         transform: Augmentation and cropping, run on each access.
-        cache_dir: Where to keep what exceeds ``cache_gb`` of memory, in files that are removed at the end.
+        repeat: Whether a thick volume stands several times, so that an epoch of patches sees a fair part of it.
+        cache_dir: Where to keep what exceeds ``cache_gb`` of memory.
     """
 
     def __init__(
@@ -40,11 +41,15 @@ class TrainingSet(Dataset):
         transform: Callable[[dict[str, Tensor]], Any] | None = None,
         *,
         spatial_dims: int = 2,
+        slice_axis: int = 2,
+        repeat: bool = True,
         cache_gb: float = 2.0,
         cache_dir: str | Path | None = None,
     ) -> None:
         self.data = data
         self.transform = transform
+        self._repeat = repeat
+        self._slice_axis = slice_axis + 1
         self.hashes: set[str] = set()
         self._items: list[tuple[Tensor, Tensor]] = []
         self._cache = _Cache(cache_gb * 2**30, cache_dir)
@@ -63,13 +68,14 @@ class TrainingSet(Dataset):
             raise InputError("\n".join(problems[:_PROBLEMS_SHOWN] + ending))
 
     def _slices(self, image: Tensor, label: Tensor) -> list[tuple[Tensor, Tensor]]:
-        shown = image.amax((0, 1, 2)) > image.amin((0, 1, 2))
-        images, labels = (self._cache.keep(maps.movedim(-1, 0)[shown]) for maps in (image, label))
+        image, label = image.movedim(self._slice_axis, 0), label.movedim(self._slice_axis, 0)
+        shown = image.amax((1, 2, 3)) > image.amin((1, 2, 3))
+        images, labels = self._cache.keep(image[shown]), self._cache.keep(label[shown])
         return list(zip(images, labels, strict=True))
 
     def _volumes(self, image: Tensor, label: Tensor) -> list[tuple[Tensor, Tensor]]:
-        """A thick volume stands several times, so that an epoch of random patches sees a fair part of it."""
-        return [(self._cache.keep(image), self._cache.keep(label))] * math.ceil(image.shape[-1] / _SLICES_A_PATCH)
+        times = math.ceil(image.shape[-1] / _SLICES_A_PATCH) if self._repeat else 1
+        return [(self._cache.keep(image), self._cache.keep(label))] * times
 
     def __len__(self) -> int:
         return len(self._items)
@@ -95,15 +101,15 @@ class _Cache:
         self.budget = budget
         self.folder = folder
 
-    @cached_property
-    def _spill(self) -> tempfile.TemporaryDirectory:
-        return tempfile.TemporaryDirectory(prefix=".cache-", dir=self.folder, ignore_cleanup_errors=True)
-
     def keep(self, values: Tensor) -> Tensor:
         self.budget -= values.nbytes
         values = values.contiguous()
         if self.budget >= 0 or not values.numel():
             return values
-        with whole_file(path := Path(self._spill.name) / uuid.uuid4().hex) as partial:
+        with whole_file(path := Path(self.folder or tempfile.gettempdir()) / f".cache-{uuid.uuid4().hex}") as partial:
             partial.write_bytes(values.numpy().data)
-        return torch.from_file(str(path), shared=False, size=values.numel(), dtype=values.dtype).view(values.shape)
+        mapped = torch.from_file(str(path), shared=False, size=values.numel(), dtype=values.dtype)
+        # The mapping outlives the name, so not even a killed job leaves images behind. Windows refuses this.
+        with suppress(PermissionError):
+            path.unlink()
+        return mapped.view(values.shape)

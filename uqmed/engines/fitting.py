@@ -7,6 +7,8 @@ from typing import Any
 import torch
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from monai.handlers import ValidationHandler
+from monai.inferers import SlidingWindowInferer
+from monai.utils import ensure_tuple
 from torch import Tensor, nn
 
 from uqmed.datasets.sample import image_and_label
@@ -14,6 +16,7 @@ from uqmed.errors import InputError
 from uqmed.handlers.progress import Progress
 from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
 from uqmed.model import UncertaintyModel
+from uqmed.transforms import Patchd
 
 
 class Trainable(nn.Module):
@@ -47,21 +50,25 @@ def default_trainer(
     shared: dict[str, Any] = {
         "device": model.device,
         "network": network,
-        "prepare_batch": lambda batch, *_: _pair(model, batch),
         "decollate": False,
     }
     handlers: list[Any] = [Schedule(), ClipGradients()]
     validator = None
     if validation is not None:
-        metric = {"loss": MeanScore(loss)}
+        metric: dict[str, Any] = {"loss": MeanScore(loss)}
         validator = SupervisedEvaluator(
-            val_data_loader=validation, key_val_metric=metric, metric_cmp_fn=operator.lt, **shared
+            val_data_loader=validation,
+            prepare_batch=lambda batch, *_: _pair(model, batch),
+            key_val_metric=metric,
+            metric_cmp_fn=operator.lt,
+            **shared,
         )
         handlers += [ValidationHandler(1, validator), KeepBest(validator)]
     return SupervisedTrainer(
         max_epochs=max_epochs,
         train_data_loader=training,
         optimizer=torch.optim.AdamW(model.inferer.parameter_groups(), learning_rate, weight_decay=0),
+        prepare_batch=lambda batch, *_: _pair(model, batch, random=True),
         loss_function=loss,
         train_handlers=[*handlers, Progress("Fitting", validator)],
         **shared,
@@ -72,8 +79,25 @@ def _pairs(model: UncertaintyModel, loader: Iterable) -> Iterator[tuple[Tensor, 
     return (_pair(model, batch) for batch in loader)
 
 
-def _pair(model: UncertaintyModel, batch: Any) -> tuple[Tensor, Tensor]:
+def _pair(model: UncertaintyModel, batch: Any, *, random: bool = False) -> tuple[Tensor, Tensor]:
     image, label = image_and_label(batch)
     if label is None:
         raise InputError('A batch has no labels. Pass batches as {"image": ..., "label": ...} or (image, label).')
+    image, label = in_patches(model, image, label, random=random)
     return model.placed(image), label.to(model.device)
+
+
+def in_patches(model: UncertaintyModel, images: Tensor, labels: Any, *, random: bool = False) -> tuple[Tensor, Any]:
+    """For a network that runs in sliding windows, one window of each image."""
+    roi_size = getattr(model.inferer.window, "roi_size", None)
+    if not isinstance(model.inferer.window, SlidingWindowInferer) or len(ensure_tuple(roi_size)) not in (
+        1,
+        images.ndim - 2,
+    ):
+        return images, labels
+    cut = Patchd(roi_size, random=random).set_random_state(int(torch.randint(2**31, ())) if random else 0)
+    known = images[:, :1] * 0 if labels is None else labels.reshape(len(labels), -1, *labels.shape[2 - images.ndim :])
+    if known.shape[2:] != images.shape[2:]:
+        return images, labels
+    patches = [cut({"image": image, "label": label}) for image, label in zip(images, known, strict=True)]
+    return torch.stack([patch["image"] for patch in patches]), torch.stack([patch["label"] for patch in patches])

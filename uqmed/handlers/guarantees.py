@@ -1,19 +1,19 @@
 """What the bounds, the warning of shift and triage did, beside what they promise."""
 
 import re
+from collections import defaultdict
 
 import numpy as np
 import pandas as pd
 
-from uqmed.calibration.shift import OURS, SHIFT_LEVEL
+from uqmed.calibration.shift import BATCH_LEVEL, OURS, SHIFT_LEVEL
 from uqmed.calibration.state import Thresholds
 from uqmed.calibration.triage import failure_rate
 from uqmed.handlers.base import CaseHandler, Summary
 from uqmed.metrics.statistics import percentile_intervals, resampled_counts
 from uqmed.model import UncertaintyModel
+from uqmed.model.assessment import Assessment
 from uqmed.report.content import Interval, Promise
-
-_BATCH_LEVEL = 0.01
 
 
 class GuaranteeCheck(CaseHandler):
@@ -21,6 +21,20 @@ class GuaranteeCheck(CaseHandler):
 
     Without labels there are only the shares of accepted and flagged cases, and the test of the batch for shift.
     """
+
+    def reset(self) -> None:
+        self._losses: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+
+    def add(self, case: Assessment) -> None:
+        """Note the loss that other values of alpha would have given."""
+        thresholds, task = self.model.calibration.thresholds, self.model.task
+        if thresholds is None or case.sample.label is None:
+            return
+        kinds = task.bound_names(case.observation.prediction)
+        for name, losses in task.losses(case.observation).items():
+            if (bound := thresholds.bounds.get(name)) and bound.by_alpha:
+                places = np.searchsorted(task.grids[kinds[name]], [threshold for _, threshold in bound.by_alpha])
+                self._losses[name][case.sample.patient_id].append(losses[places.clip(max=len(losses) - 1)])
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         thresholds = self.model.calibration.thresholds
@@ -34,11 +48,15 @@ class GuaranteeCheck(CaseHandler):
             summary.sites.setdefault(str(site), {}).update(_observed(cases)[0])
         if thresholds is None:
             return
+        for name, patients in self._losses.items():
+            observed = np.mean([np.mean(cases, axis=0) for cases in patients.values()], axis=0)
+            alphas = [alpha for alpha, _ in thresholds.bounds[name].by_alpha]
+            summary.curves[f"bound_{name}"] = {"x": alphas, "y": observed.tolist()}
         summary.promises += promises(self.model, table)
         if thresholds.shift and "shift_distance" in table:
             shift = thresholds.shift.test_batch(table["shift_distance"].to_numpy(), table["patient_id"].to_numpy())
             summary.batch_shift, metrics["shift_batch_p"] = shift, shift.p_value
-            if shift.p_value <= _BATCH_LEVEL:
+            if shift.p_value <= BATCH_LEVEL:
                 summary.warnings.append(
                     f"These scans as a whole are unlike the calibration data (p = {shift.p_value:.2g}), so the "
                     "guarantees are void for them. Recalibrate on labelled patients from this source."

@@ -11,7 +11,6 @@ from torch import Tensor
 from uqmed import io
 from uqmed.handlers.base import CaseHandler, Summary
 from uqmed.handlers.dicom import write_dicom
-from uqmed.inferers import Prediction
 from uqmed.io.scan import Scan
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment
@@ -47,17 +46,15 @@ class MapWriter(CaseHandler):
     def add(self, case: Assessment) -> None:
         folder = self.cases / folder_name(case.sample.case_id)
         _clear(folder)
-        result, image = case.result, case.sample.image
-        tensors = (result.prediction, result.uncertainty, result.lower, result.upper)
-        named = zip(_MAPS, (*tensors, _probability(result.distribution), case.observation.label), strict=True)
+        result = case.result
         scan = case.sample.scan or Scan(np.broadcast_to(0, (1, *result.prediction.shape[2:])), np.eye(4))
         grid = case.sample.grid or scan
 
         def placed(maps: Tensor) -> np.ndarray:
-            values = maps[0].reshape(-1, *image.shape[2:]) if maps.ndim < image.ndim else maps[0]
+            values = maps.reshape(-1, *scan.shape)
             return io.paste((values.float() if values.is_floating_point() else values).cpu().numpy(), scan, grid)
 
-        for name, maps in named:
+        for name, maps in (result.maps | {"label": case.observation.label}).items():
             if maps is not None:
                 io.write_map(folder / name, placed(maps), grid)
         if self.dicom and grid.dicom:
@@ -79,8 +76,3 @@ def _clear(folder: Path) -> None:
     shutil.rmtree(folder / "dicom", ignore_errors=True)
     if folder.is_dir() and not any(folder.iterdir()):
         folder.rmdir()
-
-
-def _probability(prediction: Prediction) -> Tensor | None:
-    """One channel for each class but the background, as the masks have."""
-    return getattr(prediction, "structure_probability", None)

@@ -15,7 +15,7 @@ class Progress:
 
     def attach(self, engine: Engine) -> None:
         engine.add_event_handler(Events.EPOCH_STARTED, self._open)
-        engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: self._bar and self._bar.advance())
+        engine.add_event_handler(Events.ITERATION_COMPLETED, self._advance)
         engine.add_event_handler(Events.COMPLETED, self._close)
         engine.add_event_handler(Events.EXCEPTION_RAISED, self._close)
 
@@ -28,6 +28,10 @@ class Progress:
             self._bar.status = " ".join(
                 f"val {name} {value:.4g}" for name, value in self.validator.state.metrics.items()
             )
+
+    def _advance(self) -> None:
+        if self._bar is not None:
+            self._bar.advance()
 
     def _close(self, engine: Engine, error: BaseException | None = None) -> None:
         if self._bar is not None:

@@ -32,7 +32,8 @@ class Schedule:
     """Moves the learning rate, and a loss that has ``anneal(progress)``, along the whole run.
 
     Args:
-        kind: ``"cosine"`` after a short warm-up, ``"steps"`` of a tenth at 30, 60 and 90% of the run, or ``"constant"``.
+        kind: ``"cosine"`` after a short warm-up, ``"constant"``, or ``"steps"`` to a tenth
+            at 30, 60 and 90% of the run.
     """
 
     def __init__(self, kind: str = "cosine") -> None:

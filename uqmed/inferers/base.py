@@ -40,12 +40,17 @@ class UncertaintyInferer(nn.Module, Inferer):
     name: ClassVar[str]
     returns: ClassVar[type[Prediction]]
     learning_rate: ClassVar[float]
+    is_one_pass: ClassVar[bool] = True
 
     def __init__(self, window: Inferer | None, **options: Any) -> None:
         super().__init__()
         self.window = window
         self.options = options  # stored with the weights, to build the same inferer again
         self.scale = 1.0  # set by calibration
+
+    @classmethod
+    def applies_to(cls, network: nn.Module) -> bool:
+        return True
 
     def attach(self, network: nn.Module, example: Tensor) -> None:
         """Build the added weights for a frozen network, given one input that it takes."""
@@ -87,7 +92,7 @@ class UncertaintyInferer(nn.Module, Inferer):
         """What the method's loss takes."""
 
     @abstractmethod
-    def default_loss(self, likelihood: Callable[[Tensor, Tensor], Tensor]) -> nn.Module:
+    def default_loss(self, likelihood: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
         """The method's loss, given the task's negative log-likelihood of a network's output."""
 
     def parameter_groups(self) -> list[dict[str, Any]]:

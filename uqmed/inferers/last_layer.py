@@ -27,6 +27,7 @@ class LastLayerInferer(VVLInferer):
     """
 
     name = "last_layer"
+    is_one_pass = True
 
     def __init__(
         self,

@@ -58,6 +58,15 @@ class Prediction(Mapping[str, Any]):
     @abstractmethod
     def uncertainty(self) -> Tensor: ...
 
+    @property
+    @abstractmethod
+    def raw(self) -> Tensor:
+        """What a network's own postprocessing takes."""
+
+    @abstractmethod
+    def deployed_as(self, output: Tensor, masks: Tensor | None) -> Self:
+        """With the result of that postprocessing as ``output``. It comes after any resampling."""
+
     @abstractmethod
     def scaled(self, scale: float) -> Self:
         """Less confident for a scale above 1. ``output`` stays as it is."""
@@ -82,6 +91,13 @@ class ContinuousPrediction(Prediction):
     def uncertainty(self) -> Tensor:
         return self.std
 
+    @property
+    def raw(self) -> Tensor:
+        return self.mean
+
+    def deployed_as(self, output: Tensor, masks: Tensor | None) -> Self:
+        return replace(self, mean=output)
+
     def scaled(self, scale: float) -> Self:
         return replace(self, std=self.std * scale)
 
@@ -100,12 +116,20 @@ class CategoricalPrediction(Prediction):
     mutual_information: Tensor | None = None  # between the weights and the label
     logit_variance: Tensor | None = None  # in its place, where there are no samples
     agreement: Tensor | None = None  # (batch,): mean pairwise Dice of the weight samples
-    kept: Tensor | None = None  # where postprocessing lets the masks be
+    # What the user's own postprocessing made of the logits, as it is written and as the structures' masks.
+    deployed: Tensor | None = None
+    deployed_masks: Tensor | None = None
 
     @cached_property
     def masks(self) -> Tensor:
-        masks = categorical.masks(self.logits if self.use_mean else self.plain_logits, self.exclusive)
-        return masks if self.kept is None else masks & self.kept
+        return categorical.masks(self.raw, self.exclusive) if self.deployed_masks is None else self.deployed_masks
+
+    @property
+    def raw(self) -> Tensor:
+        return self.logits if self.use_mean else self.plain_logits
+
+    def deployed_as(self, output: Tensor, masks: Tensor | None) -> Self:
+        return replace(self, deployed=output, deployed_masks=masks)
 
     @cached_property
     def structure_logits(self) -> Tensor:
@@ -137,6 +161,8 @@ class CategoricalPrediction(Prediction):
 
     @property
     def output(self) -> Tensor:
+        if self.deployed is not None:
+            return self.deployed
         return categorical.to_label_map(self.masks) if self.exclusive else self.masks.to(torch.uint8)
 
     @property
@@ -157,5 +183,4 @@ class CategoricalPrediction(Prediction):
             for name in ("mutual_information", "logit_variance")
             if self[name] is not None
         }
-        kept = None if self.kept is None else resample(self.kept.float(), 0.0) > 0.5
-        return replace(self, logits=logits(self.logits), plain_logits=logits(self.plain_logits), kept=kept, **spreads)
+        return replace(self, logits=logits(self.logits), plain_logits=logits(self.plain_logits), **spreads)

@@ -16,7 +16,8 @@ from uqmed.inferers.base import Fitness, Judge, UncertaintyInferer
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.inferers.samples import SampleAverage
 from uqmed.losses.elbo import ELBOLoss, VariationalOutput
-from uqmed.networks.tracing import Layer, first_layers, last_layer
+from uqmed.networks.outputs import OneOutput
+from uqmed.networks.tracing import Layer, first_layers, last_layer, weight_layers
 from uqmed.networks.variational import VariationalNetwork
 
 logger = logging.getLogger(__name__)
@@ -42,6 +43,7 @@ class VVLInferer(UncertaintyInferer):
     name = "vvl"
     returns = CategoricalPrediction
     learning_rate = 1e-3
+    is_one_pass = False
 
     def __init__(
         self,
@@ -65,6 +67,10 @@ class VVLInferer(UncertaintyInferer):
         if size is not None and size <= 0:
             raise InputError(f"size must be positive, got {size}.")
 
+    @classmethod
+    def applies_to(cls, network: nn.Module) -> bool:
+        return bool(weight_layers(network))
+
     def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
         if not layers:
             raise InputError(
@@ -74,6 +80,8 @@ class VVLInferer(UncertaintyInferer):
         first, last = first_layers(layers), [last_layer(layers)]
         presets = {"first": first, "last": last, "both": list(dict.fromkeys(first + last))}
         names = presets.get(self._layers, [self._layers]) if isinstance(self._layers, str) else self._layers
+        if isinstance(network, OneOutput):  # users name layers as their own network does
+            names = [f"network.{name}" if name in weight_layers(network.network) else name for name in names]
         start = _reinitialised(network) if self._joint else network
         self.variational = VariationalNetwork(
             start, names, size=self.options["size"] or 0.05, train_backbone=self._trains_backbone

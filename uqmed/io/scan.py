@@ -30,6 +30,7 @@ class Scan:
     array: np.ndarray
     affine: np.ndarray
     dicom: DicomSeries | None = None
+    has_spacing: bool = True  # false where the affine gives only the axes' directions
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -27,10 +27,15 @@ class BayesCapLoss(nn.Module):
     Args:
         identity_weight: λ at the start of training.
         final_identity_weight: λ at its end, reached exponentially. By default λ is constant.
+        error_focus: Each voxel's likelihood is weighted by its σ to this power, held fixed.
+            At 0, as in the paper, an empty background takes most of the cap's effort.
     """
 
-    def __init__(self, identity_weight: float = 1e4, final_identity_weight: float | None = None) -> None:
+    def __init__(
+        self, identity_weight: float = 1e4, final_identity_weight: float | None = None, error_focus: float = 1.5
+    ) -> None:
         super().__init__()
+        self.error_focus = error_focus
         self.start = identity_weight
         self.end = identity_weight if final_identity_weight is None else final_identity_weight
         if min(self.start, self.end) < 0 or (self.start != self.end and min(self.start, self.end) == 0):
@@ -47,4 +52,5 @@ class BayesCapLoss(nn.Module):
             frozen, mean, log_std, shape, data_range = (part.float() for part in output)
             identity = ((mean - frozen) / data_range).square()
             likelihood = negative_log_likelihood(target.float() - mean, log_std, shape)
-            return (self.identity_weight * identity + likelihood).mean()
+            weight = (self.error_focus * log_std.detach()).exp()
+            return (self.identity_weight * identity + likelihood * weight / weight.mean()).mean()

@@ -21,6 +21,7 @@ from uqmed.stored import Record, StoredFile
 
 NETWORK_FILE, UNCERTAINTY_FILE = "model.pt", "uncertainty.pt"
 CALIBRATION_FILE, MANIFEST_FILE = "calibration.json", "uqmed.json"
+_STATE_KEYS = ("model", "state_dict", "network", "net", "model_state_dict", "network_weights")
 
 State = Mapping[str, Tensor]
 
@@ -36,6 +37,9 @@ class Manifest(StoredFile):
     uqmed_version: str = __version__
     task: Part | None = None
     method: Part | None = None
+    output: str | int | None = None  # which of the network's outputs is meant
+    bundle: str = ""  # the name of the one that made the model
+    roi_size: int | list[int] | None = None  # of the sliding windows that ``attach`` was given
     input_shape: list[int] = []  # noqa: RUF012 (of one input that the network takes)
     network: str = ""  # a digest of the weights that the method was fitted to
     settings: dict[str, JsonValue] = {}  # noqa: RUF012 (those of a bundle that the weights depend on)
@@ -103,7 +107,7 @@ def read_manifest(folder: Path) -> Manifest:
     return Manifest.read(folder / MANIFEST_FILE) if (folder / MANIFEST_FILE).exists() else Manifest()
 
 
-def read_weights(path: Path) -> State:
+def read_weights(path: Path, *keys: str) -> State:
     """A state dict, also from under a key such as ``model`` or ``state_dict``. Nothing is unpickled."""
     try:
         content = torch.load(path, map_location="cpu", weights_only=True)
@@ -114,14 +118,11 @@ def read_weights(path: Path) -> State:
             f"{path} is damaged, or holds objects that would have to be unpickled. "
             "Save the weights alone, with torch.save(network.state_dict(), path)."
         ) from None
-    inner = [content.get(key) for key in _STATE_KEYS] if isinstance(content, Mapping) else []
+    inner = [content.get(key) for key in (*keys, *_STATE_KEYS)] if isinstance(content, Mapping) else []
     for state in (content, *inner):
         if isinstance(state, Mapping) and all(isinstance(value, Tensor) for value in state.values()):
             return state
     raise InputError(f"{path} holds no state dict. Save the weights with torch.save(network.state_dict(), path).")
-
-
-_STATE_KEYS = ("model", "state_dict", "network", "net", "model_state_dict", "network_weights")
 
 
 def load_weights(network: nn.Module, state: State, source: Path) -> None:

@@ -18,6 +18,8 @@ from uqmed.inferers import Prediction, UncertaintyInferer
 from uqmed.metrics.observation import Observation
 from uqmed.model.folder import NETWORK_FILE, Manifest, ModelFolder, Part, load_weights
 from uqmed.model.result import Result
+from uqmed.networks.outputs import one_output
+from uqmed.networks.tracing import small_example
 from uqmed.tasks import Task
 
 
@@ -25,15 +27,30 @@ class UncertaintyModel:
     """A network, the method that gives it uncertainty, and what calibration found.
 
     It runs on the network's device. ``attach`` or ``restore`` freezes the network and makes the model ready.
+
+    Args:
+        output: The key or index of the output, for a network that has several.
+        device: For a network that has no weights to tell it.
     """
 
-    def __init__(self, network: nn.Module, task: Task, inferer: UncertaintyInferer) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        task: Task,
+        inferer: UncertaintyInferer,
+        output: str | int | None = None,
+        device: str = "cpu",
+    ) -> None:
         if not issubclass(inferer.returns, task.predicts):
-            raise InputError(f"The method {inferer.name!r} does not serve {task.name}. Use {task.default_method!r}.")
-        self.network = network
+            raise InputError(
+                f"The method {inferer.name!r} does not serve {task.name}. Use {task.default_methods[0]!r}."
+            )
+        self.plain = network
+        self.network = network  # as the method calls it
         self.task = task
+        self._no_weight = torch.zeros((), device=device)
         self.inferer = inferer
-        self.manifest = Manifest()
+        self.manifest = Manifest(output=output)
         self.calibration = Calibration()
 
     @property
@@ -47,8 +64,10 @@ class UncertaintyModel:
 
     def attach(self, example: Tensor) -> None:
         """Give the method new weights, for a network that takes the batch ``example``."""
-        self.network.eval().requires_grad_(False)
-        example = self.placed(example[:1])
+        for weight in self.plain.eval().parameters():
+            weight.requires_grad_(False)
+        example = small_example(self.plain, self.placed(example[:1]))
+        self.network = one_output(self.plain, example, self.manifest.output, logits=self.task.labels == "mask")
         self.inferer.attach(self.network, example)
         self.calibration = Calibration()
         self.note(
@@ -61,7 +80,8 @@ class UncertaintyModel:
     def restore(self, stored: ModelFolder, folder: Path) -> None:
         if stored.uncertainty is None or stored.manifest.method is None:
             raise InputError(f"{folder} holds a network without uncertainty weights. Run fit and calibrate first.")
-        load_weights(self.network, stored.network, folder / NETWORK_FILE)
+        load_weights(self.plain, stored.network, folder / NETWORK_FILE)
+        self.note(output=stored.manifest.output)
         self.attach(torch.rand(1, *stored.manifest.input_shape, generator=torch.Generator().manual_seed(0)))
         self.inferer.load_added_state(dict(stored.uncertainty))
         self.manifest = stored.manifest
@@ -69,7 +89,7 @@ class UncertaintyModel:
 
     def stored(self) -> ModelFolder:
         calibration = self.calibration if self.calibration.scales or self.calibration.thresholds else None
-        return ModelFolder(self.network.state_dict(), self.manifest, self.inferer.added_state(), calibration)
+        return ModelFolder(self.plain.state_dict(), self.manifest, self.inferer.added_state(), calibration)
 
     def note(self, **entries: Any) -> None:
         self.manifest = self.manifest.model_copy(update=entries)
@@ -80,7 +100,7 @@ class UncertaintyModel:
 
     @property
     def _first_weight(self) -> Tensor:
-        return next(self.network.parameters(), next(self.inferer.parameters(), torch.zeros(())))
+        return next(self.network.parameters(), next(self.inferer.parameters(), self._no_weight))
 
     def placed(self, images: Tensor) -> Tensor:
         """On the network's device, in its precision."""
@@ -94,8 +114,14 @@ class UncertaintyModel:
             prediction = self.inferer(inputs, self.network)
         # Taken on the network's grid, where they do not depend on the size of the file's voxels.
         signals = self.signals(prediction, inputs)
+        deployed = None if sample.deploy is None else sample.deploy(prediction.raw)
         if sample.restore is not None:
             prediction = prediction.resampled(sample.restore)
+        if deployed is not None:
+            output, masks = deployed
+            prediction = prediction.deployed_as(
+                output.to(self.device), None if masks is None else masks.to(self.device)
+            )
         known = (
             None if maps is None else maps.to(self.device) for maps in (sample.label, sample.raters, sample.covered)
         )

@@ -57,6 +57,12 @@ class Result:
         return getattr(self.distribution, "probability", None)
 
     @property
+    def maps(self) -> dict[str, Tensor | None]:
+        """As they are written. Like the bounds, ``probability`` leaves out the background."""
+        maps = {name: getattr(self, name) for name in ("prediction", "uncertainty", "lower", "upper")}
+        return maps | {"probability": getattr(self.distribution, "structure_probability", None)}
+
+    @property
     def volumes(self) -> dict[str, np.ndarray]:
         """``volume``, ``volume_lower`` and ``volume_upper``, or ``volume_1``, … for several classes.
 

@@ -1,6 +1,7 @@
 """The layers and networks that the methods add."""
 
 from uqmed.networks.caps import PaperCap, SmallCap
+from uqmed.networks.outputs import StoredOutput
 from uqmed.networks.variational import VariationalNetwork
 
-__all__ = ["PaperCap", "SmallCap", "VariationalNetwork"]
+__all__ = ["PaperCap", "SmallCap", "StoredOutput", "VariationalNetwork"]

@@ -1,7 +1,7 @@
 """What a forward pass reveals about a network's layers. Registration order says nothing of execution order."""
 
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import partial
 
@@ -38,6 +38,17 @@ def hooked(network: nn.Module, hooks: Mapping[str, Hook]) -> Iterator[None]:
     finally:
         for handle in handles:
             handle.remove()
+
+
+@torch.no_grad()
+def small_example(network: nn.Module, example: Tensor) -> Tensor:
+    """A corner of a large example, if the network takes one. Tracing keeps every layer's output in memory."""
+    for side in (32, 64) if example[0, 0].numel() > 2**20 else ():
+        corner = example[(..., *[slice(side)] * (example.ndim - 2))]
+        with suppress(RuntimeError, ValueError, AssertionError):
+            network(corner)
+            return corner
+    return example
 
 
 def trace(network: nn.Module, example: Tensor) -> list[Layer]:

@@ -10,7 +10,7 @@ from markupsafe import Markup
 from matplotlib import colormaps
 
 from uqmed import __version__
-from uqmed.calibration.shift import SHIFT_LEVEL
+from uqmed.calibration.shift import BATCH_LEVEL, SHIFT_LEVEL
 from uqmed.files import whole_file
 from uqmed.report import cases, names, tables
 from uqmed.report.content import Findings
@@ -18,7 +18,6 @@ from uqmed.report.encoding import data_uri
 from uqmed.report.plots import plots
 from uqmed.report.previews import Previews
 
-_BATCH_LEVEL = 0.01  # stricter than a case's, since this alarm voids every guarantee on the page
 _SCRIPTS = ("common.js", "drawing.js", "viewer.js", "table.js", "start.js")
 
 
@@ -46,7 +45,7 @@ def _render(findings: Findings, previews: Previews) -> str:
             findings=findings,
             version=__version__,
             shift_level=SHIFT_LEVEL,
-            batch_level=_BATCH_LEVEL,
+            batch_level=BATCH_LEVEL,
             rows=rows,
             tally=cases.tally(findings),
             pictured=len(pictures),

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Any, ClassVar, Generic
+from typing import Any, ClassVar, Generic, Literal
 
 import numpy as np
 import torch
@@ -29,7 +29,8 @@ class Task(ABC, Generic[P]):
 
     name: ClassVar[str]
     predicts: ClassVar[type[Prediction]]
-    default_method: ClassVar[str]
+    default_methods: ClassVar[tuple[str, ...]]  # the first that applies to a network is taken
+    labels: ClassVar[Literal["image", "mask"]]
     quality_name: ClassVar[str]
     quality_range: ClassVar[tuple[float, float]]
     headline: ClassVar[tuple[str, ...]]  # the metrics that are shown first

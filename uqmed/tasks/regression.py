@@ -30,7 +30,8 @@ class Regression(Task[ContinuousPrediction]):
 
     name = "regression"
     predicts = ContinuousPrediction
-    default_method = "bayescap"
+    default_methods = ("bayescap",)
+    labels = "image"
     quality_name = "PSNR"
     quality_range = (-100.0, 100.0)
     headline = ("psnr", "ssim", "correlation", "foreground_z2", "uce_over_mse", "failure_expected_quality_auroc")

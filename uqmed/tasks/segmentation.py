@@ -35,7 +35,8 @@ class Segmentation(Task[CategoricalPrediction]):
 
     name = "segmentation"
     predicts = CategoricalPrediction
-    default_method = "vvl"
+    default_methods = ("vvl", "error_cap")
+    labels = "mask"
     quality_name = "Dice"
     quality_range = (0.0, 1.0)
     headline = ("dice", "iou", "near_ece", "nll", "failure_expected_quality_auroc")

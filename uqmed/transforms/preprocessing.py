@@ -14,6 +14,7 @@ from uqmed.transforms.regrid import Grid, Regrid
 
 # Set in an image's metadata where its affine only gives the axes' directions.
 NO_SPACING = "no_spacing"
+IS_PICTURE = "is_picture"
 
 
 class _ImageTransform(MapTransform):
@@ -45,12 +46,13 @@ class MatchChannelsd(_ImageTransform):
         )
 
 
-class StandardiseSlicesd(_ImageTransform):
-    """Zero mean and unit deviation in each slice, so that a slice gives one result alone and in a stack."""
+class ScaleSlicesd(_ImageTransform):
+    """Scale each slice to run from −1 to 1, so that a slice gives one result alone and in a stack."""
 
     def apply(self, image: MetaTensor) -> MetaTensor:
-        std, mean = torch.std_mean(image.as_tensor(), dim=(1, 2), keepdim=True)
-        return _like(image, (image.as_tensor() - mean) / torch.where(std > 0, std, 1))
+        values = image.as_tensor()
+        low, high = values.amin((1, 2), keepdim=True), values.amax((1, 2), keepdim=True)
+        return _like(image, 2 * (values - low) / torch.where(high > low, high - low, 1) - 1)
 
 
 class Respaced(_ImageTransform):
@@ -76,7 +78,7 @@ class Respaced(_ImageTransform):
         shape = np.maximum(np.round(zoom * old.shape), 1).astype(int)
         if shape.prod(dtype=float) > max(64 * np.prod(old.shape), 2**24):
             raise InputError(
-                f"The voxels are {zoom.max():.0f} times larger than the model's. Check the spacing in the file's header."
+                f"The voxels are {zoom.max():.0f} times larger than the model's. Check the file's spacing."
             )
         steps = np.diag([*(old.shape / shape), 1])
         steps[:3, 3] = (steps.diagonal()[:3] - 1) / 2

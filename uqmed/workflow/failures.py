@@ -7,14 +7,14 @@ from contextlib import contextmanager
 import torch
 
 from uqmed.engines.evaluator import failure_text
-from uqmed.errors import input_error_in
+from uqmed.errors import first_cause, input_error_in
 
 _CONFIG_FAILURES = ("Failed to instantiate", "Failed to evaluate", "Cannot locate", "can not find expected ID")
 
 
 @contextmanager
 def stopped_with_a_message(scrub: Callable[[str], str] = str) -> Iterator[None]:
-    """``SystemExit`` is the one exception that MONAI lets through without a traceback. ``UQMED_DEBUG=1`` keeps those."""
+    """MONAI lets only ``SystemExit`` through without a traceback. ``UQMED_DEBUG=1`` keeps the traceback."""
     try:
         yield
     except KeyboardInterrupt:
@@ -28,9 +28,7 @@ def stopped_with_a_message(scrub: Callable[[str], str] = str) -> Iterator[None]:
 def _message(error: BaseException) -> str | None:
     if known := input_error_in(error):
         return str(known)
-    cause = error
-    while cause.__cause__ is not None:
-        cause = cause.__cause__
+    cause = first_cause(error)
     if isinstance(cause, MemoryError | torch.OutOfMemoryError):
         return failure_text(cause)
     if any(words in str(error) for words in _CONFIG_FAILURES):

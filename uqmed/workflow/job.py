@@ -60,7 +60,7 @@ class Job:
 
     @property
     def config(self) -> dict[str, Any]:
-        return self.workflow.parser.config
+        return self.workflow.parser.get()
 
     def get(self, item: str) -> Any:
         return self.workflow.parser.get_parsed_content(item)
@@ -78,6 +78,7 @@ class Job:
             training, inference = (
                 settings.read_defaults(self.configs / f"{name}.yaml") for name in ("train", "inference")
             )
+            self._trains = "train" in training.get("stages", ())
             infers = "evaluator" in self.config
             self._defaults, others = (inference, training) if infers else (training, inference)
             settings.check_names(self.config, self._defaults, others)
@@ -90,6 +91,8 @@ class Job:
             self.set(**settings.checked_values(self.config, self._defaults))
             if wrong := [stage for stage in self.config["stages"] if (stage == "infer") != infers]:
                 raise InputError(f"The stage {wrong[0]} is in configs/{'train' if infers else 'inference'}.yaml.")
+            if "train" in self.config["stages"] and not self._trains:
+                raise InputError("This bundle brings its predictions and trains no network. Start with the stage fit.")
             if self.config["bundle_root"] == ".":
                 self.set(bundle_root=str(self.configs.parent))
             self.set(device=settings.chosen_device(str(self.get("device"))))
@@ -101,7 +104,7 @@ class Job:
     def run(self) -> None:
         with stopped_with_a_message(lambda text: self.pseudonyms.scrub(text) if "pseudonyms" in vars(self) else text):
             logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
-            self._take_stored_settings()
+            self.take_stored_settings()
             with self._scrubbed_log():
                 for note in self.selection.notes:
                     logger.info(note)
@@ -160,11 +163,12 @@ class Job:
     @cached_property
     def models(self) -> ModelStore:
         shipped, overwrite = Path(self.get("bundle_root")).absolute() / "models", self.config.get("overwrite", False)
-        return ModelStore(self.stages, self.get("ckpt_dir"), shipped, self.output_dir / "models", overwrite)
+        brought = "shipped" if self.stages[0] == "fit" and not self._trains else None
+        return ModelStore(self.stages, self.get("ckpt_dir") or brought, shipped, self.output_dir / "models", overwrite)
 
     @cached_property
     def selection(self) -> Selection:
-        if not self.get("dataset_dir"):
+        if not self._has_data:
             raise InputError("Give the folder of the data with --dataset_dir.")
         folder, labelled = Path(self.get("dataset_dir")).expanduser(), self.stages != ["infer"]
         cohort = find_cases(
@@ -182,23 +186,30 @@ class Job:
         )
 
     def cases(self, role: str) -> Sequence[Case]:
-        return self.selection.cases(role)
+        return self.selection.cases(role) if self._has_data else ()
 
     @property
     def training_cases(self) -> Sequence[Case]:
-        return self.selection.training_cases()
+        return self.selection.training_cases() if self._has_data else ()
+
+    @property
+    def _has_data(self) -> bool:
+        """MONAI's ``check_properties`` builds the data sets and engines of a config that names no data."""
+        return bool(self.get("dataset_dir"))
 
     def ready_model(self) -> UncertaintyModel:
         """The config's model, with the weights and the calibration that the job has so far."""
         model, stored = self.get("model"), self.models.current
         assert stored is not None
         if model.manifest.method is None:
-            model.restore(stored, self.models.source or self.models.target)
+            model.restore(stored, self.models.place)
         return model
 
     @property
     def facts(self) -> dict[str, str]:
         """What ran on what, for the report."""
+        if not self._has_data:
+            return {}
         return {
             "Bundle": self.configs.parent.name,
             "Model": self.models.origin,
@@ -210,7 +221,7 @@ class Job:
 
     @property
     def all_notes(self) -> list[str]:
-        notes = (self.get("note"), *self.selection.notes, *self.notes)
+        notes = (self.get("note"), *(self.selection.notes if self._has_data else ()), *self.notes)
         return [self.pseudonyms.scrub(note) for note in notes if note]
 
     @property
@@ -229,7 +240,7 @@ class Job:
         items = {name: item for name, item in self.config.items() if name not in elsewhere}
         return __version__ + json.dumps(items, sort_keys=True, default=repr)
 
-    def _take_stored_settings(self) -> None:
+    def take_stored_settings(self) -> None:
         """Weights work only with the settings that they were made with, so users need not repeat those."""
         stored = self.models.current.manifest.settings if self.models.current else {}
         names = [*self.get("network_settings"), *([] if "fit" in self.stages else self.get("method_settings"))]
@@ -243,7 +254,7 @@ class Job:
                 raise InputError(f"The setting {name} in {self.models.source} is no plain value. Restore the folder.")
             if self.config[name] not in (value, self._defaults[name]):
                 logger.warning("--%s %s is ignored: the model was made with %s.", name, self.config[name], value)
-        self.set(**settings.checked_values(taken, self._defaults))
+        self.set(**taken | settings.checked_values(taken, self._defaults))
         if self.config.get("pixdim") == "auto" and "train" not in self.stages:
             self.set(pixdim=None)
         if "calibrate" not in self.stages:

@@ -26,7 +26,9 @@ class ModelStore:
         self.target = target
         self.source = _source(stages[0], ckpt_dir, shipped, target)
         self.current = _read(self.source) if self.source else None
-        self.origin = f"the bundle's shipped weights ({shipped})" if self.source == shipped else str(self.source)
+        self.origin = (
+            f"the weights that came with the bundle ({shipped})" if self.source == shipped else str(self.source)
+        )
         self._making = [stage for stage in stages if stage in _MAKING]
         self._replaces = bool(self._making) and (target / NETWORK_FILE).exists()
         if self._replaces and not overwrite and self._loses_weights():
@@ -46,6 +48,11 @@ class ModelStore:
             return False
         earlier = digest(read_weights(self.target / UNCERTAINTY_FILE))
         return "fit" in self._making or earlier != digest(self.current.uncertainty or {})
+
+    @property
+    def place(self) -> Path:
+        """Where the model at hand was read from or made."""
+        return self.source or self.target
 
     def keep(self, model: ModelFolder, stage: str) -> None:
         """Save a stage's result. An earlier model stays until the last stage has made its successor."""

@@ -7,6 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from uqmed.data import Case, Cohort, assign_splits, content_hash, load_case
+from uqmed.data.split_sizes import Purpose
 from uqmed.data.wording import counted
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
@@ -14,6 +15,8 @@ from uqmed.model.folder import Manifest
 from uqmed.progress import tracked
 
 logger = logging.getLogger(__name__)
+
+_PURPOSES: dict[str, Purpose] = {"train": "train", "fit": "fit"}
 
 
 class Selection:
@@ -41,6 +44,7 @@ class Selection:
                 "--split chooses the rows for one stage: calibrate, evaluate or infer. Run that stage alone."
             )
         self._split, self._trains = split, "train" in stages
+        self._fits = self._trains or "fit" in stages
         self.notes: list[str] = []
         stage, is_split = stages[0], saved.exists() or any(case.split for case in cohort.cases)
         if split == "all" or (stage == "infer" and not split):
@@ -50,14 +54,16 @@ class Selection:
             self.notes.append("The data gives no split, so every patient who is new to the model is evaluated.")
             cohort = self._without(cohort, {*model.fitted_on, *model.calibrated_on}, limits)
         else:
-            if stage == "calibrate" and not is_split:
+            if stage in ("fit", "calibrate") and not is_split:
                 cohort = self._without(cohort, set(model.fitted_on), limits)
-            cohort = assign_splits(cohort, purpose="train" if self._trains else "adapt", seed=seed, saved=saved)
+            cohort = assign_splits(cohort, purpose=_PURPOSES.get(stage, "adapt"), seed=seed, saved=saved)
         self.cohort = cohort
         self.notes = [*cohort.notes, *self.notes]
 
     def cases(self, role: str) -> Sequence[Case]:
         """The cases for ``"train"``, ``"val"``, ``"calibration"``, ``"test"`` or ``"new"``."""
+        if role == "val" and self._fits and not self.cohort.select("val"):
+            raise InputError("The data has no val patients, and too few others to spare any. Add patients.")
         if self._split and role in ("train", "val"):
             return ()
         chosen = self._split or role
@@ -78,8 +84,8 @@ class Selection:
         cases = self.cases("train") or (() if self._trains else self.cases("val"))
         if not cases:
             raise InputError(
-                "The data has no patient to train on. Mark some as train in the column split, "
-                "or bring 40 patients or more and no such column."
+                "The data has no patient to train on. Mark some as train or val in the column split, "
+                "or remove that column."
             )
         return cases
 

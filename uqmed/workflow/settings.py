@@ -5,33 +5,40 @@ import re
 import sys
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import torch
 from monai.bundle import ConfigParser
 from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
+from uqmed.calibration.guarantees import Form
 from uqmed.errors import InputError
 
 logger = logging.getLogger(__name__)
 
-STAGES = ("train", "fit", "calibrate", "evaluate", "infer")
+Stage = Literal["train", "fit", "calibrate", "evaluate", "infer"]
+STAGES = get_args(Stage)
 
 _Share = Annotated[float, Field(gt=0, lt=1)]
 _TEXTS = ("dataset_dir", "output_dir", "ckpt_dir", "tracking_uri", "experiment", "note")
 # Any other setting has the type of its default.
 _TYPES: dict[str, Any] = {
     **dict.fromkeys(("max_epochs", "fit_epochs", "batch_size", "val_interval", "patch_size"), PositiveInt),
-    **dict.fromkeys(("max_voxels", "max_pixels", "max_table_bytes", "in_channels"), PositiveInt),
-    **dict.fromkeys(("learning_rate", "fit_learning_rate"), PositiveFloat),
+    **dict.fromkeys(("max_voxels", "max_pixels", "max_table_bytes"), PositiveInt),
+    **dict.fromkeys(("steps_per_epoch", "width", "samples"), PositiveInt),
+    "learning_rate": PositiveFloat,
+    "fit_learning_rate": PositiveFloat | None,
     **dict.fromkeys(("alpha", "delta", "share", "failure_rate"), _Share),
     **dict.fromkeys(("seed", "num_workers"), NonNegativeInt),
-    "stages": Annotated[list[Literal[STAGES]], Field(min_length=1)],
+    "stages": Annotated[list[Stage], Field(min_length=1)],
     "split": Literal["all", "train", "val", "calibration", "test"] | None,
     "fit_split": Literal["train", "val"],
-    "form": Literal["mean", "high_probability", "patient_share"],
-    "spatial_dims": Annotated[int, Field(ge=2, le=3)],
-    "classes": Annotated[int, Field(ge=2, le=256)],
+    "form": Form,
+    "task": Literal["auto", "regression", "segmentation"],
+    "predictions": Literal["auto", "image", "labels", "probabilities"],
+    "in_channels": PositiveInt | Literal["auto"],
+    "spatial_dims": Annotated[int, Field(ge=2, le=3)] | Literal["auto"],
+    "classes": Annotated[int, Field(ge=2, le=256)] | Literal["auto"],
     "pixdim": Literal["auto"] | Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None,
     "roi_size": PositiveInt | None,
     "failure_threshold": float | None,
@@ -69,7 +76,7 @@ def checked_values(config: dict[str, Any], defaults: dict[str, Any]) -> dict[str
             values[name] = _text(name, value)
         elif name in _TYPES or (isinstance(default, bool | int | float | str) and not is_expression(default)):
             values[name] = _converted(name, value, _TYPES.get(name, type(default)))
-    if "methods" in config and values.get("method", next(iter(config["methods"]))) not in config["methods"]:
+    if "method" in values and "methods" in config and values["method"] not in config["methods"]:
         raise InputError(f"Unknown method {values['method']!r}. Choose from: {', '.join(config['methods'])}.")
     return values
 
@@ -91,7 +98,7 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
 
 def _text(name: str, value: Any) -> str | None:
     if value is None or isinstance(value, str | Path):
-        return value and str(value)
+        return None if value is None else str(value)
     if not isinstance(value, bool) and any(
         re.fullmatch(rf"(--\w+=)?{re.escape(str(value))}", word) for word in sys.argv
     ):

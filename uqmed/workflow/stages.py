@@ -2,42 +2,34 @@
 
 import logging
 import tempfile
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-import numpy as np
 import torch
-from nibabel.orientations import io_orientation
 
-from uqmed.data import Case, load_case
 from uqmed.datasets import CaseSet
 from uqmed.datasets.sample import image_and_label
 from uqmed.engines import Calibrator, CaseEvaluator, fitting
-from uqmed.errors import InputError
 from uqmed.handlers import ReportWriter
 from uqmed.handlers.guarantees import promises
 from uqmed.handlers.tables import CASES_FILE, FORMAT_VERSION, METRICS_FILE
-from uqmed.io.scan import Limits
 from uqmed.model.folder import Manifest, ModelFolder, load_weights
 from uqmed.report import write_figures
 from uqmed.workflow import closing
+from uqmed.workflow.survey import Survey, spread
 
 if TYPE_CHECKING:
     from uqmed.workflow.job import Job
 
 logger = logging.getLogger(__name__)
 
-_CASES_FOR_THE_SPACING = 20
-
 
 def train(job: "Job") -> None:
-    if job.config.get("pixdim") == "auto":
-        job.set(pixdim=_median_spacing(job.training_cases, job.get("spatial_dims"), job.limits))
+    _settle_auto_settings(job)
     network, earlier = job.get("network"), job.models.current
     if earlier is not None:
-        load_weights(network, earlier.network, job.models.source)
+        load_weights(network, earlier.network, job.models.place)
     # Faster to train in. Predictions keep the usual layout, as another changes their last bits.
     if all(weight.ndim < 5 for weight in network.parameters()):
         network.to(memory_format=torch.channels_last)
@@ -50,14 +42,15 @@ def train(job: "Job") -> None:
 
 
 def fit(job: "Job") -> None:
+    _settle_auto_settings(job)
     model, earlier = job.get("model"), job.models.current
     assert earlier is not None
-    load_weights(model.network, earlier.network, job.models.source)
+    load_weights(model.plain, earlier.network, job.models.place)
     training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
     model.attach(image_and_label(next(iter(validation)))[0])
     fitting.fit(model, job.get("fit::trainer"), training, validation)
     settings = job.values("network_settings") | job.values("method_settings")
-    model.note(settings=settings, fitted_on=_seen(job, earlier.manifest))
+    model.note(bundle=job.configs.parent.name, settings=settings, fitted_on=_seen(job, earlier.manifest))
     job.models.keep(model.stored(), "fit")
 
 
@@ -65,7 +58,7 @@ def calibrate(job: "Job") -> None:
     model, reader = job.ready_model(), job.get("reader")
     calibrator: Calibrator = job.get("calibrate::calibrator")
     calibration = CaseSet(job.cases("calibration"), reader)
-    training = _spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)
+    training = spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)
     calibrator.estimate(CaseSet(job.cases("val"), reader), CaseSet(training, reader, labelled=False))
     thresholds = calibrator.set_thresholds(calibration)
     job.models.keep(model.stored(), "calibrate")
@@ -112,17 +105,9 @@ def _seen(job: "Job", earlier: Manifest) -> list[str]:
     return sorted({*earlier.fitted_on, *job.get("train::dataset").hashes, *job.get("validate::dataset").hashes})
 
 
-def _spread(cases: Sequence[Case], most: int) -> list[Case]:
-    return [cases[index] for index in np.linspace(0, len(cases) - 1, min(len(cases), most)).round().astype(int)]
-
-
-def _median_spacing(cases: Sequence[Case], spatial_dims: int, limits: Limits) -> list[float] | None:
-    """Along the right, front and top directions. Pictures have none."""
-    spacings = []
-    for case in _spread(cases, _CASES_FOR_THE_SPACING):
-        # The training set names every unreadable case.
-        with suppress(InputError):
-            if not (scan := load_case(case, labels=None, limits=limits).image).is_picture:
-                order = io_orientation(scan.affine)[:, 0].argsort()
-                spacings.append(np.linalg.norm(scan.affine[:3, :3], axis=0)[order])
-    return np.median(spacings, axis=0)[:spatial_dims].round(4).tolist() if spacings else None
+def _settle_auto_settings(job: "Job") -> None:
+    if names := [name for name in job.get("network_settings") if job.config[name] == "auto"]:
+        survey = Survey(job.training_cases, job.limits, job.config)
+        found = {name: getattr(survey, name) for name in names}
+        job.set(**found)
+        logger.info("Taken from the data: %s.", ", ".join(f"--{name} {value}" for name, value in found.items()))

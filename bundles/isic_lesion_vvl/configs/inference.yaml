@@ -1,7 +1,7 @@
 # Skin lesion segmentation with variational visible layers: maps and a decision for new cases.
 
 dataset_dir: null               # images or DICOM series in any folders, or a dataset.csv
-output_dir: null                # everything is written below it
+output_dir: uqmed_run           # everything is written below it
 ckpt_dir: null                  # a model folder; null: output_dir/models, else the shipped one
 stages: [infer]
 
@@ -22,7 +22,7 @@ bundle_root: .
 # The model folder's own values replace these.
 in_channels: 3
 classes: 2
-filters: [8, 16, 32, 48, 64, 96]
+filters: [16, 32, 48, 64, 96, 96]
 image_size: [96, 128]
 method: vvl
 layers: both
@@ -38,15 +38,15 @@ run: [$@job.run()]
 # From here to the reader, train.yaml has to say the same.
 network_settings: [in_channels, classes, filters, image_size]
 network_def:
-  _target_: DynUNet
+  _target_: UNet
   spatial_dims: 2
   in_channels: "@in_channels"
-  out_channels: $1 if @classes == 2 else @classes
-  filters: "@filters"
-  kernel_size: $[3] * len(@filters)
-  strides: $[1] + [2] * (len(@filters) - 1)
-  upsample_kernel_size: $[2] * (len(@filters) - 1)
-  norm_name: batch
+  out_channels: "@classes"
+  channels: "@filters"
+  strides: $[2] * (len(@filters) - 1)
+  num_res_units: 2
+  norm: batch
+  act: relu
 method_settings: [method, layers, scheme, samples, sigma, use_mean]
 task: {_target_: uqmed.tasks.Segmentation}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}

@@ -2,24 +2,24 @@
 # Any setting is an option too, as in --max_epochs 20.
 
 dataset_dir: null               # ISIC 2017 or 2018 as downloaded, or a dataset.csv
-output_dir: null                # everything is written below it
+output_dir: uqmed_run           # everything is written below it
 ckpt_dir: null                  # a model folder to start from, or "shipped"
 stages: [train, fit, calibrate, evaluate]
 
 # Training
-max_epochs: 30                  # bounds fit too
-fit_epochs: 2
+max_epochs: 50                  # bounds fit too
+fit_epochs: 1
 batch_size: 16
-learning_rate: 0.003
+learning_rate: 0.005
 fit_learning_rate: 0.001
-val_interval: 1
+val_interval: 2
 fit_split: train                # or val, where the network has overfitted its training patients
 schedule: cosine                # of the learning rates; or steps, or constant
 
 # The model. These are stored with the weights, so later stages need not repeat them.
 in_channels: 3
 classes: 2                      # with the background
-filters: [8, 16, 32, 48, 64, 96]  # of the U-Net's levels
+filters: [16, 32, 48, 64, 96, 96]  # of the U-Net's levels
 image_size: [96, 128]           # the rows and columns that pictures are resized to
 method: vvl                     # or last_layer, which takes one pass of the network
 layers: both                    # first, last, both, or a list of names
@@ -62,15 +62,15 @@ run: [$@job.run()]
 # From here to the reader, inference.yaml has to say the same.
 network_settings: [in_channels, classes, filters, image_size]
 network_def:
-  _target_: DynUNet
+  _target_: UNet
   spatial_dims: 2
   in_channels: "@in_channels"
-  out_channels: $1 if @classes == 2 else @classes
-  filters: "@filters"
-  kernel_size: $[3] * len(@filters)
-  strides: $[1] + [2] * (len(@filters) - 1)
-  upsample_kernel_size: $[2] * (len(@filters) - 1)
-  norm_name: batch
+  out_channels: "@classes"
+  channels: "@filters"
+  strides: $[2] * (len(@filters) - 1)
+  num_res_units: 2
+  norm: batch
+  act: relu
 method_settings: [method, layers, scheme, samples, sigma, use_mean]
 task: {_target_: uqmed.tasks.Segmentation}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
@@ -108,7 +108,18 @@ train:
     transforms:
       - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 0}
       - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 1}
-      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: [0.7, 1.5], retain_stats: true}
+      - _target_: RandAffined
+        keys: [image, label]
+        prob: 0.8
+        rotate_range: [3.14]
+        scale_range: [0.25, 0.25]
+        translate_range: [10, 10]
+        mode: [bilinear, nearest]
+        spatial_size: "@image_size"
+        cache_grid: true
+      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: [0.7, 1.3], retain_stats: true}
+      - {_target_: RandScaleIntensityd, keys: image, prob: 0.8, factors: 0.2, channel_wise: true}
+      - {_target_: RandShiftIntensityd, keys: image, prob: 0.8, offsets: 0.2, channel_wise: true}
   dataset:
     _target_: uqmed.datasets.TrainingSet
     data: $@job.training_cases
@@ -121,11 +132,11 @@ train:
     _target_: DataLoader
     dataset: "@train::dataset"
     batch_size: "@batch_size"
-    shuffle: true
+    shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
     persistent_workers: $@num_workers > 0
   inferer: {_target_: SimpleInferer}
-  loss: {_target_: DiceCELoss, sigmoid: $@classes == 2, softmax: $@classes > 2, to_onehot_y: $@classes > 2}
+  loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false}
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
@@ -152,6 +163,7 @@ validate:
     data: $@job.cases("val")
     reader: "@reader"
     spatial_dims: 2
+    repeat: false
     cache_gb: $@cache_gb / 4
     cache_dir: $@job.output_dir
   dataloader: {_target_: DataLoader, dataset: "@validate::dataset", batch_size: "@batch_size"}
@@ -174,7 +186,7 @@ fit:
     _target_: DataLoader
     dataset: $@train::dataset if @fit_split == "train" else @validate::dataset
     batch_size: "@batch_size"
-    shuffle: true
+    shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
   loss: {_target_: uqmed.losses.ELBOLoss, likelihood: $@task.likelihood}
   optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}

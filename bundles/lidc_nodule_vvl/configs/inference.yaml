@@ -1,7 +1,7 @@
 # Lung nodule segmentation with variational visible layers: maps and a decision for new cases.
 
 dataset_dir: null               # images or DICOM series in any folders, or a dataset.csv
-output_dir: null                # everything is written below it
+output_dir: uqmed_run           # everything is written below it
 ckpt_dir: null                  # a model folder; null: output_dir/models, else the shipped one
 stages: [infer]
 
@@ -41,7 +41,7 @@ network_def:
   _target_: DynUNet
   spatial_dims: 2
   in_channels: "@in_channels"
-  out_channels: $1 if @classes == 2 else @classes
+  out_channels: "@classes"
   filters: "@filters"
   kernel_size: $[3] * len(@filters)
   strides: $[1] + [2] * (len(@filters) - 1)
@@ -69,8 +69,8 @@ preprocessing:
   transforms:
     - {_target_: uqmed.transforms.MatchChannelsd, keys: image, channels: "@in_channels"}
     - {_target_: Orientationd, keys: image, axcodes: PLS, labels: null}
+    - {_target_: uqmed.transforms.ScaleSlicesd, keys: image}
     - {_target_: CenterSpatialCropd, keys: image, roi_size: "$@image_size + [-1]"}
-    - {_target_: uqmed.transforms.StandardiseSlicesd, keys: image}
     - {_target_: SpatialPadd, keys: image, spatial_size: "$@image_size + [-1]"}
 reader:
   _target_: uqmed.datasets.CaseReader

@@ -2,17 +2,17 @@
 # Any setting is an option too, as in --max_epochs 20.
 
 dataset_dir: null               # LIDC as patches or as published, or a dataset.csv
-output_dir: null                # everything is written below it
+output_dir: uqmed_run           # everything is written below it
 ckpt_dir: null                  # a model folder to start from, or "shipped"
 stages: [train, fit, calibrate, evaluate]
 
 # Training
-max_epochs: 25                  # bounds fit too
-fit_epochs: 2
-batch_size: 32
-learning_rate: 0.003
+max_epochs: 32                  # bounds fit too
+fit_epochs: 1
+batch_size: 16
+learning_rate: 0.005
 fit_learning_rate: 0.001
-val_interval: 1
+val_interval: 2
 fit_split: train                # or val, where the network has overfitted its training patients
 schedule: cosine                # of the learning rates; or steps, or constant
 
@@ -65,7 +65,7 @@ network_def:
   _target_: DynUNet
   spatial_dims: 2
   in_channels: "@in_channels"
-  out_channels: $1 if @classes == 2 else @classes
+  out_channels: "@classes"
   filters: "@filters"
   kernel_size: $[3] * len(@filters)
   strides: $[1] + [2] * (len(@filters) - 1)
@@ -93,8 +93,8 @@ preprocessing:
   transforms:
     - {_target_: uqmed.transforms.MatchChannelsd, keys: image, channels: "@in_channels"}
     - {_target_: Orientationd, keys: image, axcodes: PLS, labels: null}
+    - {_target_: uqmed.transforms.ScaleSlicesd, keys: image}
     - {_target_: CenterSpatialCropd, keys: image, roi_size: "$@image_size + [-1]"}
-    - {_target_: uqmed.transforms.StandardiseSlicesd, keys: image}
     - {_target_: SpatialPadd, keys: image, spatial_size: "$@image_size + [-1]"}
 reader:
   _target_: uqmed.datasets.CaseReader
@@ -111,6 +111,16 @@ train:
       - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 0}
       - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 1}
       - {_target_: RandRotate90d, keys: [image, label], prob: 0.5}
+      - _target_: RandAffined
+        keys: [image, label]
+        prob: 0.5
+        rotate_range: [3.14]
+        scale_range: [0.15, 0.15]
+        translate_range: [2, 2]
+        mode: [bilinear, nearest]
+        spatial_size: "@image_size"
+        cache_grid: true
+      - {_target_: RandScaleIntensityd, keys: image, prob: 0.8, factors: 0.1}
   dataset:
     _target_: uqmed.datasets.TrainingSet
     data: $@job.training_cases
@@ -123,11 +133,11 @@ train:
     _target_: DataLoader
     dataset: "@train::dataset"
     batch_size: "@batch_size"
-    shuffle: true
+    shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
     persistent_workers: $@num_workers > 0
   inferer: {_target_: SimpleInferer}
-  loss: {_target_: DiceCELoss, sigmoid: $@classes == 2, softmax: $@classes > 2, to_onehot_y: $@classes > 2, batch: true}
+  loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false, smooth_nr: 1, smooth_dr: 1, lambda_ce: 3}
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
@@ -154,6 +164,7 @@ validate:
     data: $@job.cases("val")
     reader: "@reader"
     spatial_dims: 2
+    repeat: false
     cache_gb: $@cache_gb / 4
     cache_dir: $@job.output_dir
   dataloader: {_target_: DataLoader, dataset: "@validate::dataset", batch_size: "@batch_size"}
@@ -176,7 +187,7 @@ fit:
     _target_: DataLoader
     dataset: $@train::dataset if @fit_split == "train" else @validate::dataset
     batch_size: "@batch_size"
-    shuffle: true
+    shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
   loss: {_target_: uqmed.losses.ELBOLoss, likelihood: $@task.likelihood}
   optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}

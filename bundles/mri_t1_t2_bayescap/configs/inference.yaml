@@ -1,7 +1,7 @@
 # T1 to T2 translation with BayesCap: maps and a decision for new cases.
 
 dataset_dir: null               # images or DICOM series in any folders, or a dataset.csv
-output_dir: null                # everything is written below it
+output_dir: uqmed_run           # everything is written below it
 ckpt_dir: null                  # a model folder; null: output_dir/models, else the shipped one
 stages: [infer]
 

@@ -2,19 +2,20 @@
 # Any setting is an option too, as in --max_epochs 20.
 
 dataset_dir: null               # a dataset.csv, or IXI as downloaded
-output_dir: null                # everything is written below it
+output_dir: uqmed_run           # everything is written below it
 ckpt_dir: null                  # a model folder to start from, or "shipped"
 stages: [train, fit, calibrate, evaluate]
 
 # Training
-max_epochs: 60                  # bounds fit too
-fit_epochs: 60
+max_epochs: 80                  # bounds fit too
+fit_epochs: 50
 batch_size: 8
 patch_size: 64                  # larger images are trained on in patches
 learning_rate: 0.005
 fit_learning_rate: 0.005
 identity_weight: 10000.0        # BayesCap's λ
 final_identity_weight: null     # λ at the end of fit; null: constant
+error_focus: 1.5                # weights each voxel by its σ to this power
 val_interval: 2
 fit_split: train                # or val, where the network has overfitted its training patients
 schedule: cosine                # of the learning rates; or steps, or constant
@@ -122,7 +123,7 @@ train:
     _target_: DataLoader
     dataset: "@train::dataset"
     batch_size: "@batch_size"
-    shuffle: true
+    shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
     persistent_workers: $@num_workers > 0
   inferer: {_target_: SimpleInferer}
@@ -155,6 +156,7 @@ validate:
     reader: "@reader"
     transform: "@validate::preprocessing"
     spatial_dims: "@spatial_dims"
+    repeat: false
     cache_gb: $@cache_gb / 4
     cache_dir: $@job.output_dir
   dataloader: {_target_: DataLoader, dataset: "@validate::dataset", batch_size: "@batch_size"}
@@ -177,9 +179,9 @@ fit:
     _target_: DataLoader
     dataset: $@train::dataset if @fit_split == "train" else @validate::dataset
     batch_size: "@batch_size"
-    shuffle: true
+    shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
-  loss: {_target_: uqmed.losses.BayesCapLoss, identity_weight: "@identity_weight", final_identity_weight: "@final_identity_weight"}
+  loss: {_target_: uqmed.losses.BayesCapLoss, identity_weight: "@identity_weight", final_identity_weight: "@final_identity_weight", error_focus: "@error_focus"}
   optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}
   evaluator:
     _target_: SupervisedEvaluator

@@ -1,0 +1,52 @@
+import os
+from pathlib import Path
+
+import pytest
+import yaml
+from monai.bundle import create_workflow, verify_metadata, verify_net_in_out
+
+from uqmed.bundle_folders import BUNDLES, bundle_names
+
+TRAINED = ["mri_t1_t2_bayescap", "lidc_nodule_vvl", "isic_lesion_vvl"]
+pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
+
+
+@pytest.mark.parametrize("bundle", bundle_names())
+def test_metadata_follows_the_schema(bundle):
+    schema = os.environ.get("UQMED_SCHEMA")
+    if not schema:
+        pytest.skip("UQMED_SCHEMA names no copy of MONAI's metadata schema")
+    assert Path(schema).is_file()  # or MONAI would download it
+    verify_metadata(str(BUNDLES / bundle / "configs/metadata.json"), filepath=schema)
+
+
+@pytest.mark.parametrize("bundle", TRAINED)
+@pytest.mark.parametrize("config", ["train", "inference"])
+def test_the_network_takes_and_gives_what_the_metadata_says(bundle, config):
+    configs = BUNDLES / bundle / "configs"
+    verify_net_in_out("network_def", str(configs / "metadata.json"), str(configs / f"{config}.yaml"), device="cpu", n=4)
+
+
+@pytest.mark.parametrize("bundle", bundle_names())
+@pytest.mark.parametrize(("config", "kind"), [("train", "train"), ("inference", "infer")])
+def test_the_workflow_has_monais_properties(bundle, config, kind):
+    workflow = create_workflow(config_file=str(BUNDLES / bundle / f"configs/{config}.yaml"), workflow_type=kind)
+    assert workflow.check_properties() == []
+    assert Path(workflow.bundle_root) == BUNDLES / bundle
+
+
+@pytest.mark.parametrize("bundle", bundle_names())
+def test_training_and_inference_declare_one_model(bundle):
+    train, infer = (
+        yaml.safe_load((BUNDLES / bundle / f"configs/{name}.yaml").read_text()) for name in ("train", "inference")
+    )
+    shared = train.keys() & infer.keys() - {"stages"}
+    assert {"network_def", "preprocessing", "reader", "model"} <= shared
+    assert {name: train[name] for name in shared} == {name: infer[name] for name in shared}
+
+
+@pytest.mark.parametrize("bundle", bundle_names())
+def test_a_bundle_has_its_documents_and_small_weights(bundle):
+    folder = BUNDLES / bundle
+    assert all((folder / name).stat().st_size for name in ("LICENSE", "docs/README.md", "docs/data_license.txt"))
+    assert sum(path.stat().st_size for path in (folder / "models").iterdir()) < 4_000_000

@@ -1,0 +1,84 @@
+import pickle
+
+import numpy as np
+import pytest
+from scipy import ndimage
+
+from tests.cohorts import blob, metrics, read_map, save, table, write_table
+from uqmed.model.folder import ModelFolder
+
+BUNDLE = "stored_predictions"
+AFFINE = np.array([[0, -2, 0, 9], [1, 0, 0, 5], [0, 0, 1.5, 0], [0, 0, 0, 1]])
+
+
+def write_cases(folder, kind, count=24):
+    rng, rows, predictions = np.random.default_rng(0), [], {}
+    for number in range(count):
+        image, label = blob((14, 12, 10), rng, classes=3)
+        smooth = ndimage.gaussian_filter(image, 0.8)
+        probabilities = np.exp(-8 * np.square(smooth - np.arange(3)[:, None, None, None]))
+        probabilities = (probabilities / probabilities.sum(0)).astype(np.float32)
+        prediction, path = probabilities.argmax(0).astype(np.uint8), folder / f"out/{number}.nii.gz"
+        if kind == "image":
+            label, prediction = ndimage.gaussian_filter(label.astype(np.float32), 0.8), smooth
+        save(path, np.moveaxis(probabilities, 0, -1) if kind == "probabilities" else prediction, AFFINE)
+        if kind == "npz":
+            np.savez_compressed(path := folder / f"out/{number}.npz", probabilities=probabilities.transpose(0, 3, 2, 1))
+            path.with_suffix(".pkl").write_text("never opened")
+        files = {
+            name: save(folder / f"{name}/{number}.nii", array, AFFINE)
+            for name, array in (("image", image), ("label", label))
+        }
+        rows.append({"case_id": f"c{number}", "prediction": path, **files})
+        predictions[f"c{number}"] = prediction
+    write_table(folder, rows)
+    return rows, predictions
+
+
+@pytest.mark.parametrize("kind", ["labels", "probabilities", "npz", "image"])
+def test_stored_predictions_get_bounds_and_stay_as_they_are(run, tmp_path, kind):
+    _, predictions = write_cases(tmp_path / "in", kind)
+    out = run(BUNDLE, "all", tmp_path / "in", tmp_path / "out", max_epochs=2, roi_size=8, save_images=True)
+    settings = ModelFolder.read(out / "models").manifest.settings
+    assert settings["predictions"] == kind.replace("npz", "probabilities") and settings["spatial_dims"] == 3
+    assert len(table(out)) == 19 and "each patient left out" in (out / "report.html").read_text()
+    for case_id in table(out)["case_id"]:
+        assert np.array_equal(read_map(out, case_id, "prediction"), predictions[case_id])
+    assert all(value <= 0.1 for name, value in metrics(out).items() if name.startswith("loss_"))
+    if kind != "image":
+        row = table(out).iloc[0]
+        assert (
+            row["volume_2"] == pytest.approx(3 * (predictions[row["case_id"]] == 2).sum())
+            and row["volume_unit"] == "mm3"
+        )
+        assert read_map(out, row["case_id"], "upper").shape == (14, 12, 10, 2)
+
+
+def test_predictions_that_cannot_be_trusted_are_refused_by_name(run, tmp_path):
+    rows, _ = write_cases(tmp_path / "in", "npz", count=8)
+    run(BUNDLE, "fit", tmp_path / "in", tmp_path / "out", max_epochs=1)
+    good = np.load(rows[0]["prediction"])["probabilities"]
+    np.savez(rows[1]["prediction"], probabilities=np.array([pickle], dtype=object).astype(str).astype(object))
+    np.savez(rows[2]["prediction"], softmax=good[:, 1:])
+    np.savez(rows[3]["prediction"], probabilities=good[::-1, ::-1])
+    rows[4]["prediction"] = save(tmp_path / "in/moved.nii", good.T, AFFINE @ np.diag([1.1, 1, 1, 1]))
+    rows[5]["prediction"] = save(tmp_path / "in/logits.nii", np.log(good.T + 1e-6), AFFINE)
+    rows[6]["prediction"] = None
+    with pytest.raises(SystemExit):
+        run(BUNDLE, "infer", write_table(tmp_path / "in", rows), tmp_path / "out")
+    causes = [
+        "not calibrated",
+        "never loaded",
+        "cropped",
+        "does not agree",
+        "another grid",
+        "add up to 1",
+        "column prediction",
+    ]
+    for cause, message in zip(causes, table(tmp_path / "out")["message"], strict=False):
+        assert cause in message
+
+
+def test_there_is_nothing_to_train(run, tmp_path):
+    with pytest.raises(SystemExit, match="trains no network"):
+        run(BUNDLE, "train", tmp_path, tmp_path / "out")

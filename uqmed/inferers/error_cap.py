@@ -1,0 +1,65 @@
+"""A cap for segmentation."""
+
+from collections.abc import Callable
+
+import torch
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from uqmed import categorical
+from uqmed.inferers.capped import CapInferer
+from uqmed.inferers.predictions import CategoricalPrediction
+from uqmed.networks.caps import SmallCap
+from uqmed.networks.tracing import Layer
+
+# The cap starts from the network's logits, squeezed to within this, since a hard label map claims to be certain.
+_START_REACH = 3.0
+_GAIN_REACH = 2.0
+
+
+class ErrorCapInferer(CapInferer):
+    """A small network reads the image and the prediction, and learns where the prediction is wrong.
+
+    Its probabilities give the entropy and the bounds, while the masks stay the network's. It needs no layer of the
+    network and no probabilities, so it serves TorchScript files and stored label maps.
+
+    Args:
+        use_features: Whether the cap also reads the frozen network's last feature maps, where it can reach them.
+        activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+    """
+
+    name = "error_cap"
+    returns = CategoricalPrediction
+
+    def __init__(
+        self, *, use_features: bool = True, activation: str | None = None, window: Inferer | None = None
+    ) -> None:
+        super().__init__(window, use_features=use_features, activation=activation)
+        self._make_cap = SmallCap
+
+    def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
+        super()._build(network, example, layers)
+        self.exclusive = categorical.is_exclusive(self.options["activation"], self._out_channels)
+
+    def _as_read(self, maps: list[Tensor]) -> list[Tensor]:
+        logits = maps[1] - maps[1].mean(1, keepdim=True) if self.exclusive else maps[1]
+        return [maps[0], _START_REACH * torch.tanh(logits / _START_REACH), *maps[2:]]
+
+    def _logits(self, maps: list[Tensor]) -> Tensor:
+        _, offset, gain = self._heads(maps)
+        return self._as_read(maps)[1] * (_GAIN_REACH * torch.tanh(gain / _GAIN_REACH)).exp() + offset
+
+    def training_output(self, inputs: Tensor, network: nn.Module) -> Tensor:
+        return self._logits(self._frozen_maps(inputs, network))
+
+    def default_loss(self, likelihood: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+        return likelihood
+
+    def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
+        def stacked(window: Tensor) -> Tensor:
+            maps = self._frozen_maps(window, network)
+            return torch.cat([maps[1], self._logits(maps)], dim=1)
+
+        result, features = self._plain_pass(inputs, network, stacked)
+        plain, logits = result.chunk(2, dim=1)
+        return CategoricalPrediction(logits=logits, plain_logits=plain, exclusive=self.exclusive, features=features)

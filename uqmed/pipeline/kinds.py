@@ -1,0 +1,127 @@
+"""The kinds of image that programs hold: each as a ``Scan``, with the way back."""
+
+from collections.abc import Callable
+from typing import Any
+
+import nibabel
+import numpy as np
+import torch
+from monai.data import MetaTensor
+
+from uqmed.errors import InputError
+from uqmed.io.grids import LPS_TO_RAS
+from uqmed.io.scan import Scan
+
+# Turns a (channel, ...) map on the scan's grid into the kind of image that came in.
+Back = Callable[[np.ndarray], Any]
+
+
+def as_scan(image: Any, channels: int, affine: np.ndarray | None, *, swap_pictures: bool) -> tuple[Scan, Back]:
+    """``channels`` tells an array's channel axis from its others. MONAI holds pictures with their axes swapped."""
+    library = type(image).__module__.split(".")[0]
+    if isinstance(image, np.ndarray):
+        return _from_array(image, channels, np.eye(4) if affine is None else np.asarray(affine, float))
+    if affine is not None:
+        raise InputError(f"A {type(image).__name__} brings its own geometry. Pass affine only with a NumPy array.")
+    if isinstance(image, MetaTensor):
+        return _from_meta_tensor(image, channels, swap_pictures)
+    if isinstance(image, nibabel.spatialimages.SpatialImage):
+        return _from_nibabel(image)
+    if library == "SimpleITK":
+        return _from_simpleitk(image)
+    if library == "itk":
+        return _from_itk(image)
+    raise InputError(
+        "Expected a path, a NumPy array, a MetaTensor, or a SimpleITK, nibabel or itk image, "
+        f"got a {type(image).__name__}."
+    )
+
+
+def _from_array(array: np.ndarray, channels: int, affine: np.ndarray) -> tuple[Scan, Back]:
+    if array.ndim == 2 or (array.ndim == 3 and channels == 1 and len(array) > 1):
+        return Scan(array[None], affine), _channels_last
+    if array.ndim in (3, 4) and len(array) == channels:
+        return Scan(array, affine), lambda maps: maps
+    if array.ndim in (3, 4) and array.shape[-1] == channels:
+        return Scan(np.moveaxis(array, -1, 0), affine), _channels_last
+    raise InputError(
+        f"An array of shape {array.shape} is no image of {channels} channels. Pass one picture or one volume, "
+        "with its channels first or last."
+    )
+
+
+def _channels_last(maps: np.ndarray) -> np.ndarray:
+    return maps[0] if len(maps) == 1 else np.moveaxis(maps, 0, -1)
+
+
+def _from_meta_tensor(image: MetaTensor, channels: int, swap_pictures: bool) -> tuple[Scan, Back]:
+    affine = np.eye(4) if image.affine.shape != (4, 4) else image.affine.cpu().numpy()
+    if image.meta.get("space") == "LPS":
+        affine = LPS_TO_RAS @ affine
+    scan, back = _from_array(image.as_tensor().detach().cpu().float().numpy(), channels, affine)
+    axes = (0, 2, 1) if scan.is_picture and swap_pictures else range(scan.array.ndim)
+
+    def as_meta_tensor(maps: np.ndarray) -> MetaTensor:
+        values = torch.from_numpy(np.ascontiguousarray(back(maps.transpose(*axes)))).to(image.device)
+        return MetaTensor(values, affine=image.affine.clone(), meta={"space": image.meta.get("space", "RAS")})
+
+    return Scan(scan.array.transpose(*axes), affine), as_meta_tensor
+
+
+def _from_nibabel(image: Any) -> tuple[Scan, Back]:
+    array = np.asarray(image.dataobj)
+    array = np.moveaxis(array.reshape(*(*array.shape, 1)[:3], -1), -1, 0)
+
+    def as_nifti(maps: np.ndarray) -> nibabel.Nifti1Image:
+        values = _channels_last(maps)
+        return nibabel.Nifti1Image(values[:, :, 0] if image.ndim == 2 else values, image.affine)
+
+    return Scan(array, image.affine), as_nifti
+
+
+def _from_simpleitk(image: Any) -> tuple[Scan, Back]:
+    import SimpleITK as sitk
+
+    def as_image(maps: np.ndarray) -> Any:
+        result = sitk.GetImageFromArray(_to_itk_order(maps), isVector=len(maps) > 1)
+        result.CopyInformation(image)
+        return result
+
+    geometry = (image.GetOrigin(), image.GetSpacing(), image.GetDirection())
+    return _from_itk_order(sitk.GetArrayFromImage(image), *geometry), as_image
+
+
+def _from_itk(image: Any) -> tuple[Scan, Back]:
+    import itk
+
+    def as_image(maps: np.ndarray) -> Any:
+        kind = itk.VectorImage if len(maps) > 1 else itk.Image
+        pixel = itk.UC if maps.dtype == np.uint8 else itk.F
+        values = np.ascontiguousarray(_to_itk_order(maps))
+        result = itk.image_from_array(values, is_vector=len(maps) > 1, ttype=kind[pixel, maps.ndim - 1])
+        result.SetOrigin(origin)
+        result.SetSpacing(image.GetSpacing())
+        result.SetDirection(image.GetDirection())
+        return result
+
+    # A cropped image's first voxel need not have the index zero.
+    origin = image.TransformIndexToPhysicalPoint(image.GetBufferedRegion().GetIndex())
+    geometry = (tuple(origin), tuple(image.GetSpacing()), itk.array_from_matrix(image.GetDirection()))
+    return _from_itk_order(itk.array_from_image(image), *geometry), as_image
+
+
+def _from_itk_order(array: np.ndarray, origin: Any, spacing: Any, direction: Any) -> Scan:
+    """From (k, j, i) or (row, column), with any channels last, in LPS."""
+    dims = len(origin)
+    if dims not in (2, 3):
+        raise InputError(f"Expected an image of 2 or 3 dimensions, got {dims}. Give modalities as a vector image.")
+    array = array.reshape(*array.shape[:dims], -1)
+    if dims == 2:
+        return Scan(np.moveaxis(array, -1, 0), np.eye(4))
+    affine = np.eye(4)
+    affine[:3, :3], affine[:3, 3] = np.reshape(direction, (3, 3)) * spacing, origin
+    return Scan(array.T, LPS_TO_RAS @ affine)
+
+
+def _to_itk_order(maps: np.ndarray) -> np.ndarray:
+    return _channels_last(maps if maps.ndim == 3 else maps.transpose(0, 3, 2, 1))

@@ -1,0 +1,142 @@
+"""Loading a model once and running it on one image after another."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import nibabel
+import numpy as np
+from torch import Tensor, nn
+
+from uqmed import api, io
+from uqmed.bundle_folders import bundle_names
+from uqmed.data import Case, load_case
+from uqmed.data.load import around_position
+from uqmed.datasets import CaseReader
+from uqmed.errors import InputError
+from uqmed.inferers import Windows
+from uqmed.io.refusals import check_affine, check_finite
+from uqmed.io.scan import Scan
+from uqmed.model import UncertaintyModel
+from uqmed.model.assessment import assess
+from uqmed.model.folder import read_manifest
+from uqmed.pipeline.kinds import Back, as_scan
+from uqmed.workflow.opening import open_job
+
+
+@dataclass(frozen=True, eq=False)
+class CaseResult:
+    """The maps are of the input's kind and on its grid. The rest is as in ``Result``, for one case."""
+
+    prediction: Any
+    uncertainty: Any
+    lower: Any
+    upper: Any
+    probability: Any
+    expected_quality: float | None
+    shift_p: float | None
+    decision: str
+    reason: str
+    caveat: str
+    volumes: dict[str, float]
+
+
+class Pipeline:
+    """A model with its preprocessing.
+
+    Args:
+        folder: A model folder. Without it, the weights that came with ``bundle``.
+        bundle: The bundle that made the model, by name or folder. uqmed's own are found without it.
+        network: In place of a bundle, for a model from ``Model.save``: a network of the same architecture.
+        preprocessing: With ``network``, a MONAI transform of ``{"image": MetaTensor}`` shaped (channel, i, j, k).
+
+    Example:
+        >>> pipeline = uqmed.Pipeline("run/models")
+        >>> result = pipeline(SimpleITK.ReadImage("t1.nii.gz"))
+        >>> SimpleITK.WriteImage(result.uncertainty, "uncertainty.nii.gz")
+    """
+
+    def __init__(
+        self,
+        folder: str | Path | None = None,
+        *,
+        bundle: str | Path | None = None,
+        network: nn.Module | None = None,
+        preprocessing: Callable[[dict[str, Any]], Any] | None = None,
+        device: str = "auto",
+    ) -> None:
+        self.model: UncertaintyModel
+        self._has_bundle = network is None
+        if network is not None and folder is not None:
+            self.model = api.load(folder, network)
+            if self.model.inferer.window is None:
+                self.model.inferer.window = Windows(len(self.model.manifest.input_shape) - 1)
+            self._reader = CaseReader(preprocessing or dict, labels=self.model.task.labels)
+            return
+        made_by = read_manifest(Path(folder)).bundle if folder else ""
+        if bundle is None and made_by not in bundle_names():
+            raise InputError(
+                "A model folder holds weights, and no code. Pass bundle= with the bundle that made it"
+                f"{f' ({made_by})' if made_by else ''}, or network= for a model that was saved from Python."
+            )
+        ckpt_dir = str(Path(folder).absolute()) if folder else "shipped"
+        job = open_job(str(bundle or made_by), "infer", ckpt_dir=ckpt_dir, device=device)
+        self.model, self._reader = job.ready_model(), job.get("reader")
+
+    def __call__(
+        self,
+        image: Any,
+        *,
+        affine: np.ndarray | None = None,
+        position: Sequence[float] | None = None,
+        site: str | None = None,
+        output_dir: str | Path | None = None,
+    ) -> CaseResult:
+        """Run one image.
+
+        Args:
+            image: A path, or a list of one for each modality; a NumPy array; a ``MetaTensor``; or a SimpleITK,
+                nibabel or itk image.
+            affine: From a NumPy volume's (i, j, k) to RAS millimetres. Without it the axes are taken as RAS, and
+                the voxels as the model's own size.
+            position: Of a nodule, in LPS millimetres.
+            output_dir: For a path: where the maps are written, so that they come back as paths. Without it they
+                come back as nibabel images, or for a picture as arrays.
+        """
+        case = Case("image", "image", (), site=site)
+        if isinstance(image, str | Path | list):
+            paths = tuple(map(Path, image if isinstance(image, list) else [image]))
+            scan = load_case(replace(case, images=paths), labels=None, limits=self._reader.limits).image
+            back: Back = lambda maps: _in_memory(maps, scan)  # noqa: E731
+        elif output_dir is not None:
+            raise InputError("output_dir goes with a path. An image in memory gives images in memory.")
+        else:
+            scan, back = as_scan(image, self.model.manifest.input_shape[0], affine, swap_pictures=self._has_bundle)
+            has_spacing = affine is not None or not isinstance(image, np.ndarray)
+            scan = replace(scan, array=np.array(scan.array, np.float32, order="C"), has_spacing=has_spacing)
+            check_finite(Path("The image"), scan.array)
+            check_affine(Path("The image"), scan.affine)
+        loaded = around_position(scan, position)
+        result = assess(self.model, self._reader.sample_of(case, loaded)).result
+
+        def converted(name: str, maps: Tensor | None) -> Any:
+            if maps is None:
+                return None
+            array = io.paste(maps[0].cpu().numpy(), loaded.image, scan)
+            return back(array) if output_dir is None else io.write_map(Path(output_dir) / name, array, scan)
+
+        return CaseResult(
+            **{name: converted(name, maps) for name, maps in result.maps.items()},
+            expected_quality=None if result.expected_quality is None else float(result.expected_quality[0]),
+            shift_p=None if result.shift_p is None else float(result.shift_p[0]),
+            decision=result.decision[0],
+            reason=result.reason[0],
+            caveat=result.caveat,
+            volumes={name: float(volume[0]) for name, volume in result.volumes.items()},
+        )
+
+
+def _in_memory(maps: np.ndarray, scan: Scan) -> Any:
+    values = maps[0] if len(maps) == 1 else np.moveaxis(maps, 0, -1)
+    return values if scan.is_picture else nibabel.Nifti1Image(values, scan.affine)

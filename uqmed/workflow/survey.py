@@ -1,0 +1,123 @@
+"""The settings that can be left at ``auto``, as the training cases decide them."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+import numpy as np
+from nibabel.orientations import io_orientation
+
+from uqmed import io
+from uqmed.data import Case, load_case
+from uqmed.errors import InputError
+from uqmed.io.labels import FOREGROUND_VALUES
+from uqmed.io.outputs import is_array_file, read_output
+from uqmed.io.scan import Limits
+
+T = TypeVar("T")
+
+_CASES = 20
+_MOST_CLASSES = 128
+_FEWEST_SLICES_FOR_3D = 8
+
+
+def spread(cases: Sequence[Case], most: int) -> list[Case]:
+    return [cases[index] for index in np.linspace(0, len(cases) - 1, min(len(cases), most)).round().astype(int)]
+
+
+class Survey:
+    """Each public property is a setting. ``given`` holds those that the user has fixed."""
+
+    def __init__(self, cases: Sequence[Case], limits: Limits, given: Mapping[str, Any]) -> None:
+        self._cases, self._limits = spread(cases, _CASES), limits
+        vars(self).update({name: value for name, value in given.items() if hasattr(Survey, name) and value != "auto"})
+
+    @cached_property
+    def in_channels(self) -> int:
+        return int(np.median([shape[0] for shape, _ in self._images]))
+
+    @cached_property
+    def spatial_dims(self) -> int:
+        depths = [min(shape[1:]) if len(shape) == 4 else 1 for shape, _ in self._images]
+        return 3 if np.median(depths) >= _FEWEST_SLICES_FOR_3D else 2
+
+    @cached_property
+    def pixdim(self) -> list[float] | None:
+        """Along the right, front and top directions. Pictures have none."""
+        spacings = [
+            np.linalg.norm(affine[:3, :3], axis=0)[io_orientation(affine)[:, 0].argsort()]
+            for shape, affine in self._images
+            if len(shape) == 4
+        ]
+        return np.median(spacings, axis=0)[: self.spatial_dims].round(4).tolist() if spacings else None
+
+    @cached_property
+    def task(self) -> str:
+        return "segmentation" if self._label_values else "regression"
+
+    @cached_property
+    def classes(self) -> int:
+        if self.task == "regression":
+            return 2
+        if self.predictions == "probabilities" and self._stored[0] > 1:
+            return self._stored[0]
+        marked = {int(value) for value in self._label_values if value}
+        return 2 if marked <= set(FOREGROUND_VALUES) else max(marked) + 1
+
+    @cached_property
+    def predictions(self) -> str:
+        if self.task == "regression":
+            return "image"
+        return "labels" if self._stored[1] else "probabilities"
+
+    @cached_property
+    def _images(self) -> list[tuple[tuple[int, ...], np.ndarray]]:
+        def geometry(case: Case) -> tuple[tuple[int, ...], np.ndarray]:
+            scan = load_case(case, labels=None, limits=self._limits).image
+            return scan.array.shape, scan.affine
+
+        return self._each(geometry)
+
+    @cached_property
+    def _label_values(self) -> set[float]:
+        """Empty where the labels are images, not masks."""
+        try:
+            found = self._each(lambda case: io.mask_values(case.labels[0], self._limits)[: _MOST_CLASSES + 1])
+        except InputError:
+            return set()
+        values = {value for some in found for value in some}
+        return values if len(values) <= _MOST_CLASSES and all(value == int(value) for value in values) else set()
+
+    @cached_property
+    def _stored(self) -> tuple[int, bool]:
+        """How many channels the stored predictions have, and whether they are label maps."""
+
+        def look(case: Case) -> tuple[int, bool]:
+            if case.prediction is None:
+                raise InputError("No stored prediction is named. Add the column prediction to dataset.csv.")
+            if not is_array_file(case.prediction):
+                try:
+                    if all(value == int(value) for value in io.mask_values(case.prediction, self._limits)):
+                        return 1, True
+                except InputError:
+                    pass  # several channels, or a fault that the next reader names
+            return len(
+                read_output(case.prediction, load_case(case, labels=None, limits=self._limits).grid, self._limits)
+            ), False
+
+        channels, are_labels = zip(*self._each(look), strict=True)
+        return max(channels), all(are_labels)
+
+    def _each(self, look: Callable[[Case], T]) -> list[T]:
+        """The training set goes on to name every unreadable case, so here one readable case is enough."""
+        found, problem = [], None
+        for case in self._cases:
+            try:
+                if case.problem:
+                    raise InputError(case.problem)
+                found.append(look(case))
+            except InputError as error:
+                problem = problem or InputError(f"Case {case.case_id}: {error}")
+        if problem and not found:
+            raise problem
+        return found

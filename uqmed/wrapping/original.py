@@ -1,0 +1,137 @@
+"""The parts of a wrapped bundle, as uqmed's stages call them."""
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib import invalidate_caches
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from monai import transforms
+from monai.bundle import ConfigParser
+from monai.data import MetaTensor, to_affine_nd
+from monai.inferers import Inferer, SimpleInferer
+from torch import Tensor, nn
+
+from uqmed.errors import InputError
+from uqmed.transforms.preprocessing import IS_PICTURE
+
+NETWORK_IDS = ("network_def", "evaluator::network", "network")
+# What the evaluator is given comes first, whatever the config calls it.
+_IDS = {
+    "preprocessing": ("dataset::transform", "preprocessing"),
+    "inferer": ("evaluator::inferer", "inferer"),
+    "postprocessing": ("evaluator::postprocessing", "postprocessing"),
+}
+# uqmed reads the file and puts its channels first.
+_READING = (transforms.LoadImaged, transforms.EnsureChannelFirstd, transforms.Identityd)
+_SWAP = np.eye(4)[[1, 0, 2, 3]]
+_THEIRS = "wrapped_data"
+
+
+def open_config(folder: Path, config: str, device: str = "cpu") -> ConfigParser:
+    """Make a bundle's own Python packages importable, and read its config."""
+    folder = folder.absolute()
+    # Every bundle calls its package `scripts`, so that of another must not answer.
+    own = any(folder.rglob("*.py"))
+    for name, module in list(sys.modules.items()):
+        if own and name.split(".")[0] == "scripts" and not str(getattr(module, "__file__", "")).startswith(str(folder)):
+            del sys.modules[name]
+    if own:
+        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+        invalidate_caches()
+    parser = ConfigParser()
+    parser.read_config(folder / config)
+    parser.update({"bundle_root": str(folder), "device": torch.device(device)})
+    return parser
+
+
+def first_item(parser: ConfigParser, ids: Sequence[str]) -> Any:
+    return next((parser.get_parsed_content(item) for item in ids if item in parser), None)
+
+
+def original_network(folder: str | Path, config: str) -> nn.Module:
+    network = first_item(open_config(Path(folder), config), NETWORK_IDS)
+    if not isinstance(network, nn.Module):
+        raise InputError(
+            f"{config} declares no network under network_def or network. Name the right one with --config."
+        )
+    return network
+
+
+class Original(Inferer):
+    """A bundle's own preprocessing and postprocessing without their reading and writing, and its inferer.
+
+    Args:
+        spatial_dims: Those of the bundle's network.
+        network: Run once more for the postprocessing, where uqmed's logits are not that network's own output.
+    """
+
+    def __init__(
+        self, folder: str | Path, config: str, spatial_dims: int, device: str = "cpu", network: nn.Module | None = None
+    ) -> None:
+        parser = open_config(Path(folder), config, device)
+        parts = {name: first_item(parser, ids) for name, ids in _IDS.items()}
+        self.spatial_dims = spatial_dims
+        self.network = network
+        self.inferer = parts["inferer"] or SimpleInferer()
+        before, self.after = _steps(parts["preprocessing"]), _steps(parts["postprocessing"])
+        loader = next((step for step in before if isinstance(step, transforms.LoadImaged)), None)
+        self.keys = [key for key in loader.keys if key != "label"] if loader else ["image"]
+        lazy = getattr(parts["preprocessing"], "lazy", False)
+        self.before = transforms.Compose([step for step in before if not isinstance(step, _READING)], lazy=lazy)
+        self.after = [step for step in self.after if not isinstance(step, transforms.SaveImaged)]
+        for step in (*self.before.transforms, *self.after):
+            if isinstance(step, transforms.MapTransform):
+                step.allow_missing_keys = True  # some name the label too
+
+    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        if self._is_flat(inputs.shape[2:]):
+            return self.inferer(inputs[..., 0], network)[..., None]
+        return self.inferer(inputs, network)
+
+    def _is_flat(self, shape: Sequence[int]) -> bool:
+        return self.spatial_dims == 2 and tuple(shape[2:]) == (1,) and not hasattr(self.inferer, "spatial_dim")
+
+    def preprocess(self, data: dict[str, MetaTensor]) -> dict[str, MetaTensor]:
+        image = data["image"]
+        values, affine, to_world = image.as_tensor(), image.affine, np.eye(4)
+        if image.meta[IS_PICTURE]:  # MONAI reads a picture as (column, row), with no affine
+            values, affine, to_world = values[..., 0].transpose(1, 2), torch.eye(4), affine.numpy() @ _SWAP
+        if len(self.keys) not in (1, len(values)):
+            raise InputError(f"The bundle reads {', '.join(self.keys)}. Give them as the columns image_1, image_2, ….")
+        parts = values.chunk(len(self.keys))
+        theirs = self.before(
+            {key: MetaTensor(part.contiguous(), affine=affine) for key, part in zip(self.keys, parts, strict=True)}
+        )
+        inputs = _as_volume(theirs["image" if "image" in theirs else self.keys[0]], to_world)
+        inputs.meta[_THEIRS] = (theirs, to_world)
+        return {"image": inputs}
+
+    def postprocess(self, raw: Tensor, inputs: MetaTensor) -> MetaTensor:
+        theirs, to_world = inputs.meta[_THEIRS]
+        image = theirs["image" if "image" in theirs else self.keys[0]]
+        if self.network is not None:
+            raw = self(inputs.as_tensor()[None].to(raw), self.network)
+        values = raw[0].reshape(-1, *image.shape[1:]).clone()
+        # As in MONAI's engines, the output carries the input's geometry and its record of transforms.
+        prediction = MetaTensor(values).copy_meta_from(image)
+        result = transforms.Compose(self.after)({**theirs, "pred": prediction})["pred"]
+        if not isinstance(result, MetaTensor):
+            raise InputError("The bundle's postprocessing drops the prediction's geometry, so it cannot be placed.")
+        return _as_volume(result if result.ndim >= image.ndim else result[None], to_world)
+
+
+def _steps(transform: Any) -> list[Any]:
+    if transform is None:
+        return []
+    return list(transform.flatten().transforms) if isinstance(transform, transforms.Compose) else [transform]
+
+
+def _as_volume(image: Any, to_world: np.ndarray) -> MetaTensor:
+    if not isinstance(image, MetaTensor):
+        raise InputError("The bundle's preprocessing drops the image's geometry, so results cannot be placed.")
+    values = image.as_tensor().cpu()
+    affine = to_world @ to_affine_nd(3, image.affine.cpu().numpy())
+    return MetaTensor(values[..., None] if values.ndim == 3 else values, affine=torch.from_numpy(affine))
