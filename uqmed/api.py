@@ -169,7 +169,7 @@ def attach(
         >>> result = model.predict(images)
     """
     kind = choose("task", task, TASKS)
-    _require_module(network)
+    network = _copy(network)
     method = method or next(name for name in kind.default_methods if METHODS[name].applies_to(network))
     inferer = choose("method", method, METHODS)
     takes = [set(signature(part).parameters) for part in (kind, inferer)]
@@ -178,7 +178,7 @@ def attach(
         raise InputError(f"Unknown option {min(unknown)!r} for {task} with {inferer.name}. Choose from: {known}.")
     given: dict[str, Any] = options | {"seed": seed, "window": window or _sliding(roi_size)}
     for_task, for_method = ({name: given[name] for name in names & given.keys()} for names in takes)
-    model = Model(deepcopy(network), kind(**for_task), inferer(**for_method), output)
+    model = Model(network, kind(**for_task), inferer(**for_method), output)
     model.note(roi_size=[*roi_size] if isinstance(roi_size, Sequence) else roi_size)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
@@ -195,18 +195,19 @@ def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = Non
     task, method = stored.manifest.task, stored.manifest.method
     if task is None or method is None:
         raise InputError(f"{folder} holds a network without uncertainty weights. Use uqmed.attach on that network.")
-    _require_module(network)
     window = window or _sliding(stored.manifest.roi_size)
     inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
-    model = Model(deepcopy(network), choose("task", task.name, TASKS)(**task.options), inferer)
+    model = Model(_copy(network), choose("task", task.name, TASKS)(**task.options), inferer)
     with torch.random.fork_rng(devices=[]):
         model.restore(stored, Path(folder))
     return model
 
 
-def _require_module(network: object) -> None:
+@torch.no_grad()  # or the copy of a TorchScript module stays tied to the original's gradients
+def _copy(network: object) -> nn.Module:
     if not isinstance(network, nn.Module):
         raise InputError(f"Expected the network as a torch.nn.Module, got a {type(network).__name__}.")
+    return deepcopy(network)
 
 
 def _sliding(roi_size: int | Sequence[int] | None) -> Inferer | None:

@@ -1,9 +1,9 @@
 """Progress with the time left: a bar on a terminal, and an occasional line in a log."""
 
 import logging
-import time
 from collections.abc import Iterator, Sequence
 from datetime import timedelta
+from time import monotonic
 from typing import TypeVar
 
 from rich import progress
@@ -20,7 +20,7 @@ class Bar:
         self.title, self.total = title, total
         self.status = ""
         self._done = 0
-        self._started = self._logged = time.monotonic()
+        self._started = self._logged = monotonic()
         console = Console(stderr=True)
         self._display = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -40,7 +40,7 @@ class Bar:
     def advance(self) -> None:
         self._done += 1
         self._display.update(self._task, completed=self._done, status=self.status)
-        now = time.monotonic()
+        now = monotonic()
         if self._display.disable and self.total and now - self._logged > _SECONDS_A_LINE:
             self._logged = now
             left = timedelta(seconds=round((now - self._started) * (self.total / self._done - 1)))

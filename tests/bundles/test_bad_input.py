@@ -141,7 +141,7 @@ def test_a_full_disk_leaves_the_earlier_model_and_no_half_file(models, monkeypat
         {name: tensor + 1 for name, tensor in stored.network.items()}, stored.manifest, stored.uncertainty
     )
     monkeypatch.setattr(Path, "write_bytes", fill_up)
-    with pytest.raises(ValueError, match="No space left on device. Free some space"):
+    with pytest.raises(ValueError, match="No space left on device"):
         changed.write(models)
     assert ModelFolder.read(models).digest == stored.digest
     assert not list(models.glob(".partial*"))

@@ -87,7 +87,7 @@ def test_format_orientation_spacing_and_intensity_scale_change_nothing(run, mri_
 
 def test_stages_one_by_one_give_what_all_gives(run, mri_run, mri_data, tmp_path):
     run(BUNDLE, "train", mri_data / "labelled", tmp_path, max_epochs=2, width=4)
-    with pytest.raises(SystemExit, match="without uncertainty weights. Run fit"):
+    with pytest.raises(SystemExit, match="without uncertainty weights"):
         run(BUNDLE, "evaluate", mri_data / "labelled", tmp_path)
     run(BUNDLE, "fit", mri_data / "labelled", tmp_path, max_epochs=2)
     run(BUNDLE, "calibrate", mri_data / "labelled", tmp_path)

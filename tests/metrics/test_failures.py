@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from sklearn.metrics import average_precision_score, roc_auc_score
 
 from uqmed.metrics import failures
 
@@ -34,3 +35,13 @@ def test_the_papers_failures_are_the_cases_below_the_mean():
 def test_the_curve_is_thinned_and_ends_at_the_base_rate():
     curve = failures.risk_coverage_curve(np.arange(1000), np.arange(1000) >= 900, points=20)
     assert (len(curve["x"]), curve["x"][-1], curve["y"][-1]) == (20, 1, 0.1)
+
+
+@pytest.mark.parametrize("levels", [3, 1000])
+def test_auroc_and_uaupr_equal_scikit_learns_with_and_without_ties(levels):
+    rng = np.random.default_rng(0)
+    doubt = rng.integers(levels, size=80) / levels
+    failed = rng.random(80) < doubt + 0.1
+    found = failures.detection(doubt, failed)
+    assert found["auroc"] == pytest.approx(roc_auc_score(failed, doubt))
+    assert found["uaupr"] == pytest.approx(average_precision_score(failed, doubt))

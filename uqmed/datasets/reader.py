@@ -112,7 +112,13 @@ class CaseReader:
         restore = _Restore(Regrid(grid_of(result), own_grid(scan)), scan.is_picture)
         if self.regions is None:
             return restore(result.as_tensor()[None].float()), None
-        return self.regions.deployed(restore(result.as_tensor()[None].to(torch.uint8), 0))
+        labels = result.as_tensor()[None].to(torch.uint8)
+        if (labels != result.as_tensor()).any():
+            raise InputError(
+                "The bundle's postprocessing gives values that are no labels. Invertd after AsDiscreted does that if "
+                "it interpolates or undoes NormalizeIntensityd. Put Invertd first in the config, and wrap it again."
+            )
+        return self.regions.deployed(restore(labels, 0))
 
     def _preprocess(self, scan: Scan) -> MetaTensor:
         if self.largest_side is not None and max(scan.shape) > self.largest_side:

@@ -1,7 +1,6 @@
 """How well a score that needs no label finds the cases that failed."""
 
 import numpy as np
-from sklearn.metrics import average_precision_score, roc_auc_score
 
 from uqmed.metrics.statistics import Curve
 
@@ -22,9 +21,12 @@ def detection(doubt: np.ndarray, failed: np.ndarray) -> dict[str, float]:
     """AUROC, uAUPR and AURC of a score that is higher for failures. Without both kinds of case there are none."""
     if failed.all() or not failed.any():
         return {}
+    # scikit-learn's checks of its input would take most of the time of a bootstrap.
+    ties = np.unique(-doubt, return_inverse=True)[1]
+    bad, good = np.bincount(ties, failed), np.bincount(ties, ~failed)
     return {
-        "auroc": float(roc_auc_score(failed, doubt)),
-        "uaupr": float(average_precision_score(failed, doubt)),
+        "auroc": float(good @ (bad.cumsum() - bad / 2) / (bad.sum() * good.sum())),
+        "uaupr": float(bad @ (bad.cumsum() / (bad + good).cumsum()) / bad.sum()),
         "aurc": float(risk_coverage(doubt, failed).mean()),
     }
 

@@ -247,10 +247,7 @@ class Job:
         taken = {name: stored[name] for name in names if name in stored}
         for name, value in taken.items():
             # A model folder is data, and must not become code through the config.
-            if isinstance(value, dict) or any(
-                settings.is_expression(part) or isinstance(part, dict | list)
-                for part in (value if isinstance(value, list) else [value])
-            ):
+            if not settings.is_plain(value):
                 raise InputError(f"The setting {name} in {self.models.source} is no plain value. Restore the folder.")
             if self.config[name] not in (value, self._defaults[name]):
                 logger.warning("--%s %s is ignored: the model was made with %s.", name, self.config[name], value)

@@ -86,6 +86,14 @@ def is_expression(value: Any) -> bool:
     return isinstance(value, str) and value.startswith(("$", "@", "%"))
 
 
+def is_plain(value: Any) -> bool:
+    """Whether MONAI would take it as it is, and build or run nothing."""
+    if isinstance(value, list):
+        return all(map(is_plain, value))
+    return not (isinstance(value, dict) or is_expression(value))
+
+
+
 def _converted(name: str, value: Any, kind: Any) -> Any:
     try:
         if isinstance(value, bool) and kind is not bool:
