@@ -1,4 +1,5 @@
 import math
+import re
 import select
 import socket
 import socketserver
@@ -134,3 +135,21 @@ def test_a_dead_server_does_not_hide_the_jobs_own_error(server, output_dir, read
         raise MemoryError
 
     assert read_store(output_dir, "crash").statuses == [("job", "FAILED")]
+
+
+def test_a_bundle_sends_a_server_no_image_path_or_case_id(server_port, read_store, run, mri_run, mri_data, tmp_path):
+    uri = f"http://127.0.0.1:{server_port}"
+    run(
+        "mri_t1_t2_bayescap",
+        "evaluate",
+        mri_data / "labelled",
+        tmp_path,
+        ckpt_dir=mri_run,
+        tracking_uri=uri,
+        experiment="job",
+    )
+    store = read_store(uri, "job")
+    (found,) = store.runs.values()
+    assert found.info.status == "FINISHED" and "psnr" in found.data.metrics and found.data.params["alpha"] == "0.1"
+    assert "reliability.png" in store.files(found) and all(name.endswith(".png") for name in store.files(found))
+    assert not re.search(f"{tmp_path.parent.name}|simulated", str(found.data))

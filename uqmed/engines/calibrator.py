@@ -17,7 +17,7 @@ from uqmed.errors import InputError
 from uqmed.handlers.progress import Progress
 from uqmed.metrics.statistics import total
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import record
+from uqmed.model.assessment import record_of
 
 logger = logging.getLogger(__name__)
 
@@ -63,9 +63,9 @@ class Calibrator:
             return
         scales = model.task.scales(total(sums for _, sums in found))
         model.calibration = Calibration(scales=scales)
-        records = self._each(validation, "Estimating", lambda case: record(model, case)[0])
+        records = self._each(validation, "Estimating", self._record)
         if patients >= FEWEST_TO_ESTIMATE:
-            seen = self._each(training, "Describing the training images", lambda case: record(model, case)[0])
+            seen = self._each(training, "Describing the training images", self._record)
             estimates = Estimates.fit(records, seen, model.task.quality_range)
             model.calibration = Calibration(scales=scales, estimates=estimates)
             records += seen
@@ -74,7 +74,7 @@ class Calibrator:
 
     def set_thresholds(self, calibration: Samples) -> Thresholds:
         model = self.model
-        found = self._each(calibration, "Calibrating", lambda case: record(model, case, losses=True))
+        found = self._each(calibration, "Calibrating", self._record_with_losses)
         records = self._unseen([case for case, _ in found])
         grids = {name: model.task.grids[kind] for name, kind in found[0][1].items()}
         thresholds = Thresholds.fit(records, grids, model.calibration.estimates, self.guarantee, self.triage)
@@ -102,6 +102,15 @@ class Calibrator:
             cases, patients = counted(len(records) - len(kept), "case"), counted(len(seen), "patient")
             self._say(f"Left out of calibration, as the model was fitted on their images: {cases} of {patients}.")
         return kept
+
+    def _record(self, sample: Sample) -> CaseRecord:
+        return record_of(self.model, sample, *self.model.observe(sample))
+
+    def _record_with_losses(self, sample: Sample) -> tuple[CaseRecord, dict[str, str]]:
+        """Also the kind of each bound that such a case has."""
+        observation, signals = self.model.observe(sample)
+        found = record_of(self.model, sample, observation, signals, losses=True)
+        return found, self.model.task.bound_names(observation.prediction)
 
     def _scale_statistics(self, sample: Sample) -> Any:
         return self.model.task.scale_statistics(self.model.observe(sample)[0])

@@ -95,7 +95,8 @@ def in_patches(model: UncertaintyModel, images: Tensor, labels: Any, *, random: 
         images.ndim - 2,
     ):
         return images, labels
-    cut = Patchd(roi_size, random=random).set_random_state(int(torch.randint(2**31, ())) if random else 0)
+    cut = Patchd(roi_size, random=random)
+    cut.set_random_state(int(torch.randint(2**31, ())) if random else 0)
     known = images[:, :1] * 0 if labels is None else labels.reshape(len(labels), -1, *labels.shape[2 - images.ndim :])
     if known.shape[2:] != images.shape[2:]:
         return images, labels

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from uqmed.calibration.records import CaseRecord
+from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.shift import OURS
 from uqmed.datasets.sample import Sample
 from uqmed.inferers import Prediction
@@ -63,10 +63,11 @@ def error_row(case_id: str, patient_id: str, message: str) -> Row:
     return row | {"decision": "review", "reason": "The case could not be processed."}
 
 
-def record(model: UncertaintyModel, sample: Sample, *, losses: bool = False) -> tuple[CaseRecord, dict[str, str]]:
-    """What calibration keeps of a case, and the kind of each bound that such a case has."""
-    observation, signals = model.observe(sample)
-    found = CaseRecord(
+def record_of(
+    model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals, *, losses: bool = False
+) -> CaseRecord:
+    """What calibration keeps of a case."""
+    return CaseRecord(
         patient_id=sample.patient_id,
         content=sample.content,
         signals=signals,
@@ -75,4 +76,3 @@ def record(model: UncertaintyModel, sample: Sample, *, losses: bool = False) -> 
         quality=float("nan") if sample.label is None else model.task.quality(observation),
         losses=model.task.losses(observation) if losses else {},
     )
-    return found, model.task.bound_names(observation.prediction)

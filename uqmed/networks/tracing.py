@@ -44,7 +44,7 @@ def hooked(network: nn.Module, hooks: Mapping[str, Hook]) -> Iterator[None]:
 def small_example(network: nn.Module, example: Tensor) -> Tensor:
     """A corner of a large example, if the network takes one. Tracing keeps every layer's output in memory."""
     for side in (32, 64) if example[0, 0].numel() > 2**20 else ():
-        corner = example[(..., *[slice(side)] * (example.ndim - 2))]
+        corner = example[(slice(None),) * 2 + (slice(side),) * (example.ndim - 2)]
         with suppress(RuntimeError, ValueError, AssertionError):
             network(corner)
             return corner

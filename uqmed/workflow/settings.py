@@ -93,7 +93,6 @@ def is_plain(value: Any) -> bool:
     return not (isinstance(value, dict) or is_expression(value))
 
 
-
 def _converted(name: str, value: Any, kind: Any) -> Any:
     try:
         if isinstance(value, bool) and kind is not bool:

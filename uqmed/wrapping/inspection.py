@@ -68,7 +68,7 @@ def read_metadata(folder: Path) -> dict[str, Any]:
 
 def probe(network: nn.Module, metadata: Mapping[str, Any], roi_size: Any) -> Shapes:
     """Run the network on noise of the sizes that its weights, its metadata and its inferer suggest."""
-    stated = next(iter(metadata.get("network_data_format", {}).get("inputs", {}).values()), {})
+    stated: Mapping[str, Any] = next(iter(metadata.get("network_data_format", {}).get("inputs", {}).values()), {})
     kernels = [weight for weight in network.state_dict().values() if weight.ndim in (4, 5)]
     dims = kernels[0].ndim - 2 if kernels else len(stated.get("spatial_shape", ()))
     channels = [stated.get("num_channels"), *(kernel.shape[1] for kernel in kernels[:1])]

@@ -78,7 +78,7 @@ class Original(Inferer):
         self.inferer = parts["inferer"] or SimpleInferer()
         before, self.after = _steps(parts["preprocessing"]), _steps(parts["postprocessing"])
         loader = next((step for step in before if isinstance(step, transforms.LoadImaged)), None)
-        self.keys = [key for key in loader.keys if key != "label"] if loader else ["image"]
+        self.keys = [str(key) for key in loader.keys if key != "label"] if loader else ["image"]
         lazy = getattr(parts["preprocessing"], "lazy", False)
         self.before = transforms.Compose([step for step in before if not isinstance(step, _READING)], lazy=lazy)
         self.after = [step for step in self.after if not isinstance(step, transforms.SaveImaged)]

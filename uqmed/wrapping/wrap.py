@@ -199,8 +199,8 @@ def _metadata(found: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
         names = {"channel_def": {str(index): f"channel {index}" for index in range(tensor.shape[1])}}
         stated = theirs.get("network_data_format", {}).get(group, {}).get(name, {})
         tensors[group] = {name: ours["network_data_format"][group][name] | names | stated | shape}
+    ours |= {key: theirs[key] for key in ("authors", "copyright", "data_source", "references") if key in theirs}
     return ours | {
-        **{key: theirs[key] for key in ("authors", "copyright", "data_source", "references") if key in theirs},
         "name": f"{theirs.get('name', found['name'])}, with uncertainty",
         "task": theirs.get("task", found["task"]),
         "description": f"The bundle {found['name']} with uncertainty maps, guaranteed bounds and triage from uqmed",

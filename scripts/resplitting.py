@@ -1,0 +1,75 @@
+"""What the measuring scripts share: running cases once, and dividing their patients again and again."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from uqmed.calibration import Guarantee, TriageRule
+from uqmed.calibration.records import CaseRecord, case_weights, patient_losses, patient_numbers, signals_of
+from uqmed.calibration.shift import OURS, SHIFT_LEVEL
+from uqmed.calibration.state import Thresholds
+from uqmed.data import Case
+from uqmed.metrics.observation import Observation
+from uqmed.model import UncertaintyModel
+from uqmed.model.assessment import record_of
+from uqmed.progress import tracked
+from uqmed.workflow import Job
+
+RESPLITS = 200
+
+
+def run_cases(job: Job, cases: Sequence[Case]) -> Iterator[tuple[CaseRecord, Observation]]:
+    """Those that the model was not fitted on."""
+    model, reader = job.ready_model(), job.get("reader")
+    fitted = set(model.manifest.fitted_on)
+    for case in tracked(cases, "Predicting"):
+        sample = reader.sample(case, labelled=True)
+        if sample.content not in fitted:
+            observation, signals = model.observe(sample)
+            yield replace(record_of(model, sample, observation, signals, losses=True), site=None), observation
+
+
+def resplit(model: UncertaintyModel, records: Sequence[CaseRecord], calibration_patients: int) -> dict[str, str]:
+    """Each figure's mean and standard error, over calibrations on some patients and tests on the others."""
+    estimates, patients = model.calibration.estimates, patient_numbers(records)
+    assert estimates is not None
+    grids = {name: model.task.grids[name.partition("_")[0]] for record in records for name in record.losses}
+    expected = estimates.quality.expect(signals_of(records).scores)
+    distances = estimates.detectors.distances(signals_of(records))
+    quality, rng = np.array([record.quality for record in records]), np.random.default_rng(0)
+    found: dict[str, list[float]] = defaultdict(list)
+    for _ in range(RESPLITS):
+        tested = rng.permutation(patients.max() + 1)[patients] >= calibration_patients
+        calibration, test = (
+            [r for r, is_test in zip(records, tested, strict=True) if is_test == side] for side in (False, True)
+        )
+        thresholds = Thresholds.fit(calibration, grids, estimates, Guarantee(), TriageRule())
+        assert thresholds.shift and thresholds.triage
+        for name, losses in patient_losses(test).items():
+            # A bound that is left out promises nothing, and counts as the one that is always true.
+            bound = thresholds.bounds.get(name)
+            found[f"{name}: given"].append(bound is not None)
+            found[f"{name}: mean loss"].append(
+                losses[:, grids[name].searchsorted(bound.threshold)].mean() if bound else 0
+            )
+        triage, weights = thresholds.triage, case_weights(patients[tested])
+        flagged = thresholds.shift.p_values({OURS: distances[OURS][tested]})[OURS] <= SHIFT_LEVEL
+        accepted = ~flagged & (expected[tested] >= (np.inf if triage.accept_from is None else triage.accept_from))
+        failed = quality[tested] <= triage.failure_threshold
+        found["flagged for shift"].append(np.average(flagged, weights=weights))
+        found["accepted"].append(np.average(accepted, weights=weights))
+        found["failures among all"].append(np.average(failed, weights=weights))
+        found["certified"].append(triage.certified)
+        if accepted.any():
+            found["failures among accepted"].append(np.average(failed[accepted], weights=weights[accepted]))
+    return {
+        name: f"{np.mean(values):.3f} ± {np.std(values) / len(values) ** 0.5:.3f}" for name, values in found.items()
+    }
+
+
+def show(title: str, figures: dict[str, object]) -> None:
+    print(title)
+    for name, value in figures.items():
+        print(f"  {name:<56}{value:.3f}" if isinstance(value, float) else f"  {name:<56}{value}", flush=True)
