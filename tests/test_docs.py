@@ -63,7 +63,10 @@ def test_the_demo_runs_and_says_that_it_is_simulated(tmp_path, capsys):
 
 
 def test_help_imports_no_heavy_library():
-    program = "import sys\nfrom uqmed.cli import main\ntry: main(['--help'])\nfinally: print({'torch', 'monai', 'numpy'} & set(sys.modules))"
+    program = (
+        "import sys\nfrom uqmed.cli import main\n"
+        "try: main(['--help'])\nfinally: print({'torch', 'monai', 'numpy'} & set(sys.modules))"
+    )
     done = subprocess.run([sys.executable, "-c", program], capture_output=True, text=True, check=True)
     assert "demo" in done.stdout and done.stdout.endswith("set()\n")
 

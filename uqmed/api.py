@@ -13,6 +13,7 @@ import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer, SlidingWindowInferer
 from torch import Tensor, nn
+from torch.utils.data import IterableDataset
 
 from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.guarantees import Form
@@ -61,8 +62,7 @@ class Model(UncertaintyModel):
             rate = learning_rate or self.inferer.learning_rate
             trainer = fitting.default_trainer(self, training, held_out, max_epochs, rate)
             fitting.fit(self, trainer, training, training if held_out is None else held_out)
-            hashes = {sample.content for sample in _Samples(training)}
-            self.note(fitted_on=sorted({*self.manifest.fitted_on, *hashes}), calibrated_on=[])
+            self.note_fitted(_Samples(training))
             if held_out is not None:
                 Calibrator(self).estimate(_Samples(held_out), _Samples(training, most=Calibrator.ENOUGH_TRAINING_CASES))
         return self
@@ -179,7 +179,7 @@ def attach(
     given: dict[str, Any] = options | {"seed": seed, "window": window or _sliding(roi_size)}
     for_task, for_method = ({name: given[name] for name in names & given.keys()} for names in takes)
     model = Model(network, kind(**for_task), inferer(**for_method), output)
-    model.note(roi_size=[*roi_size] if isinstance(roi_size, Sequence) else roi_size)
+    model.note(roi_size=[*roi_size] if isinstance(roi_size, Sequence) else roi_size, has_own_window=window is not None)
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(seed)
         model.attach(fitting.in_patches(model, image_and_label(example)[0], None)[0])
@@ -195,6 +195,8 @@ def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = Non
     task, method = stored.manifest.task, stored.manifest.method
     if task is None or method is None:
         raise InputError(f"{folder} holds a network without uncertainty weights. Use uqmed.attach on that network.")
+    if stored.manifest.has_own_window and window is None:
+        raise InputError(f"The model in {folder} was calibrated with an inferer of your own. Pass it again as window=.")
     window = window or _sliding(stored.manifest.roi_size)
     inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
     model = Model(_copy(network), choose("task", task.name, TASKS)(**task.options), inferer)
@@ -215,7 +217,8 @@ def _sliding(roi_size: int | Sequence[int] | None) -> Inferer | None:
 
 
 def _rereadable(loader: Iterable, role: str) -> Any:
-    batches = loader if isinstance(loader, Sized) else list(loader)
+    streams = not isinstance(loader, Sized) or isinstance(getattr(loader, "dataset", None), IterableDataset)
+    batches: Any = [batch for batch in loader] if streams else loader  # noqa: C416 (list() would ask for its length)
     if isinstance(batches, Tensor | dict) or not len(batches):
         raise InputError(f"The {role} data must be a loader or a list of batches, and hold at least one.")
     return batches

@@ -62,8 +62,10 @@ def structure_logits(logits: Tensor, exclusive: bool) -> Tensor:
         return logits
     if logits.shape[1] == 2:
         return logits[:, 1:] - logits[:, :1]
-    others = [torch.cat([logits[:, :c], logits[:, c + 1 :]], dim=1).logsumexp(1) for c in range(1, logits.shape[1])]
-    return logits[:, 1:] - torch.stack(others, dim=1)
+    # 1 − p loses its digits only for the likeliest class, so only there are the others added up.
+    log_probability, top = logits.log_softmax(1), logits.argmax(1, keepdim=True)
+    others = log_probability.scatter(1, top, -torch.inf).logsumexp(1, keepdim=True)
+    return (log_probability - (1 - log_probability.exp()).log().scatter(1, top, others))[:, 1:]
 
 
 def negative_log_likelihood(logits: Tensor, reference: Tensor, exclusive: bool) -> Tensor:

@@ -38,6 +38,12 @@ def export_onnx(
             f"The network takes {len(fitted_size)}D images, so give {len(fitted_size)} numbers as the size."
         )
     example = model.placed(torch.rand(1, channels, *(size or fitted_size)))
+    thresholds = model.calibration.thresholds
+    if thresholds and example.ndim - 2 not in thresholds.spatial_dims:
+        raise InputError(
+            f"The model was calibrated on {thresholds.spatial_dims[0]}D cases, so its guarantees and its triage would "
+            f"not hold for a graph of {example.ndim - 2}D images. Calibrate on such images first."
+        )
     graph = _Graph(model, site).eval()
     window, model.inferer.window = model.inferer.window, None
     try:
@@ -49,7 +55,6 @@ def export_onnx(
     finally:
         model.inferer.window = window
     assert program is not None
-    thresholds = model.calibration.thresholds
     facts = {
         "format_version": FORMAT_VERSION,
         "uqmed_version": __version__,
@@ -71,8 +76,9 @@ class _Graph(nn.Module):
         super().__init__()
         self.network, self.inferer, self.task = model.network, model.inferer, model.task
         estimates, thresholds = model.calibration.estimates, model.calibration.thresholds
-        if thresholds and thresholds.site_bounds and site not in thresholds.site_bounds:
-            raise InputError(f"The model is calibrated per site. Name one of: {', '.join(thresholds.site_bounds)}.")
+        if thresholds and thresholds.site_bounds and not thresholds.site_bounds.get(site or ""):
+            sites = ", ".join(name for name, bounds in thresholds.site_bounds.items() if bounds)
+            raise InputError(f"The model is calibrated per site. Name one that has bounds: {sites}.")
         self.bounds = thresholds.for_site(site) if thresholds else {}
         self.triage = _Triage(model) if estimates and thresholds and thresholds.triage else None
 

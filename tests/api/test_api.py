@@ -4,10 +4,11 @@ from copy import deepcopy
 import numpy as np
 import pytest
 import torch
-from monai.data import MetaTensor
+from monai.data import IterableDataset, MetaTensor
 from monai.inferers import SlidingWindowInferer
 from monai.networks.nets import DynUNet, SegResNetDS
 from torch import nn
+from torch.utils.data import DataLoader
 
 import uqmed
 from tests.cohorts import blob_batches
@@ -143,6 +144,18 @@ def test_forty_patients_are_divided_and_slices_count_by_patient():
     assert (model.calibration.thresholds.patients, model.calibration.thresholds.cases) == (25, 50)
     assert len(set(model.calibration.estimates.patients)) == 15
     assert not set(model.manifest.fitted_on) & set(model.manifest.calibrated_on)
+
+
+def test_patients_are_known_by_their_ids_and_not_by_a_blank_slice():
+    def patients(names, seed):
+        batches = blob_batches(2 * len(names), seed=seed, size=2)
+        for batch in batches:
+            batch["image"][0] = 0
+        return [batch | {"patient_id": [name] * 2} for name, batch in zip(names, batches, strict=True)]
+
+    model = uqmed.attach(small_network(), task="segmentation", example=torch.rand(1, 1, 16, 16))
+    model.fit(DataLoader(IterableDataset(patients("abc", 0)), batch_size=None), max_epochs=1)
+    assert model.calibrate(patients("bcdefg", 1)).calibration.thresholds.patients == 4
 
 
 def test_too_few_patients_give_a_warning_and_no_bounds(caplog):

@@ -83,6 +83,10 @@ def test_every_unreadable_training_case_is_named_and_the_run_is_failed(refusal, 
     assert found.info.status == "FAILED"
 
 
+def test_a_size_that_the_network_cannot_take_is_named(refusal):
+    assert "halves the image" in refusal(patch_size=50)
+
+
 def test_without_weights_nothing_runs(refusal, tmp_path):
     bare = shutil.copytree(BUNDLES / BUNDLE, tmp_path / "bare", ignore=shutil.ignore_patterns("models"))
     assert "no weights to run" in refusal("infer", bundle=bare)

@@ -77,7 +77,7 @@ def test_a_rerun_computes_only_what_is_missing_or_has_changed(infer, run, mri_ru
     fresh = run(BUNDLE, "infer", tmp_path / "in", tmp_path / "fresh", ckpt_dir=mri_run)
     assert resumed.equals(table(fresh))
     written[:] = ["-"]
-    infer(roi_size=32)
+    infer(write_dicom=False)
     assert written == list("-abcde")
 
 
@@ -89,6 +89,14 @@ def test_a_case_that_breaks_loses_its_old_maps(infer, tmp_path):
     with pytest.raises(SystemExit):
         infer()
     assert [path.name for path in (tmp_path / "out/cases/a").iterdir()] == ["notes.txt"]
+
+
+def test_a_folder_named_cases_that_holds_the_users_files_is_left_alone(run, mri_run, tmp_path):
+    label = save(tmp_path / "cases/a/label.nii.gz", noise(0))
+    for image, words in ((label, "where results go"), (save(tmp_path / "a.nii", noise(1)), "did not write")):
+        with pytest.raises(SystemExit, match=words):
+            run(BUNDLE, "infer", write_table(tmp_path, [{"case_id": "a", "image": image}]), tmp_path, ckpt_dir=mri_run)
+    assert list(label.parent.iterdir()) == [label]
 
 
 def test_names_stay_text_and_inside_the_output_folder(infer, tmp_path):

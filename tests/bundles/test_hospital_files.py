@@ -25,7 +25,7 @@ def leaks(folder, secrets):
 def test_no_identifier_reaches_logs_tables_reports_models_or_mlflow(run, mri_run, tmp_path, capsys):
     rows, secrets = [], ["Quorvath", "19310207", "Xanthippe", "MRN77"]
     for number in range(3):
-        folder = tmp_path / f"in/Quorvath_Zelda_{number}/MRN77{number}"
+        folder = tmp_path / f"Quorvath/Quorvath_Zelda_{number}/MRN77{number}"
         write_dicom_series(
             folder, make_volume((12, 12, 4), number), make_affine(), PatientID=f"MRN77{number}", **SECRETS
         )
@@ -35,7 +35,7 @@ def test_no_identifier_reaches_logs_tables_reports_models_or_mlflow(run, mri_run
     (folder / "001.dcm").unlink()
     out, options = tmp_path / "out", {"tracking_uri": None, "ckpt_dir": mri_run}
     with pytest.raises(SystemExit, match="gap") as inferring:
-        run(MRI, "infer", tmp_path / "in", out, **options)
+        run(MRI, "infer", tmp_path / "Quorvath", out, **options)
     assert table(out)["patient_id"].tolist() == ["patient-0001", "patient-0002", "patient-0003"]
     assert leaks(out, secrets) == []
     with pytest.raises(SystemExit) as calibrating:

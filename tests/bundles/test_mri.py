@@ -4,6 +4,7 @@ import sys
 
 import nibabel as nib
 import numpy as np
+import pandas as pd
 import pytest
 import SimpleITK as sitk
 import torch
@@ -132,6 +133,14 @@ def test_a_site_recalibrates_without_the_images_that_the_model_was_fitted_on(run
     assert after.calibration.thresholds.guarantee.alpha == 0.2
     assert after.calibration.thresholds.patients == 70 - len(before.manifest.fitted_on)
     assert f"fitted on their images: {len(before.manifest.fitted_on)} cases" in capsys.readouterr().out
+
+
+def test_without_a_split_evaluate_takes_every_new_patient(run, mri_run, mri_data, tmp_path):
+    rows = pd.read_csv(mri_data / "labelled/dataset.csv")
+    unsplit = rows[["image", "label"]].map(lambda name: mri_data / "labelled" / name)
+    out = run(BUNDLE, "evaluate", write_table(tmp_path, unsplit), tmp_path / "out", ckpt_dir=mri_run)
+    assert metrics(out)["psnr"] == pytest.approx(metrics(mri_run)["psnr"])
+    assert len(table(out)) == (rows["split"] == "test").sum()
 
 
 def test_monais_command_runs_a_copy_from_any_folder_and_connects_nowhere(mri_run, mri_data, tmp_path):

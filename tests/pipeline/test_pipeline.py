@@ -81,8 +81,8 @@ def test_a_picture_gives_one_result_however_it_is_held(pipeline, tmp_path):
 
 
 def test_a_model_from_python_runs_with_its_network(tmp_path):
-    network, volume = torch.nn.Conv2d(1, 3, 3, padding=1), np.random.default_rng(0).normal(size=(9, 8, 4))
-    uqmed.attach(network, task="segmentation", example=torch.rand(1, 1, 8, 8)).save(tmp_path)
+    network, volume = torch.nn.Conv2d(1, 3, 1), np.random.default_rng(0).normal(size=(9, 8, 4))
+    uqmed.attach(network, task="segmentation", example=torch.rand(1, 1, 8, 8), roi_size=6).save(tmp_path)
     with pytest.raises(uqmed.InputError, match="network="):
         uqmed.Pipeline(tmp_path)
     result = uqmed.Pipeline(tmp_path, network=network)(sitk.GetImageFromArray(volume.T))

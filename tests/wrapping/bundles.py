@@ -86,7 +86,7 @@ FORMS = {
     },
     "synthesis": {
         "network_def": unet(3, 1, 1),
-        "before": [*LOAD, *RESAMPLE],
+        "before": [*LOAD, *RESAMPLE[:2]],
         "inferer": WINDOWS,
         "after": [INVERT],
         "training": [step("ScaleIntensityd", ["image", "label"])],

@@ -10,7 +10,7 @@ from PIL import Image
 
 import uqmed
 from tests.cohorts import blob, read_map, save, table, write_table
-from tests.wrapping.bundles import ARGMAX, FORMS, INVERT, run_with_monai, write_bundle
+from tests.wrapping.bundles import ARGMAX, FORMS, INVERT, LOAD, run_with_monai, step, write_bundle
 from uqmed.cli import main
 
 AFFINE = np.array([[0, -1.25, 0, 9], [1, 0, 0, 5], [0, 0, 1.5, 0], [0, 0, 0, 1]])
@@ -84,12 +84,10 @@ def test_the_result_is_a_valid_bundle_that_says_what_was_found(tmp_path, capsys)
         )
 
 
-def test_a_postprocessing_that_spoils_its_labels_is_refused(run, tmp_path):
-    form = FORMS["inverted probabilities"] | {"after": [ARGMAX, INVERT]}
-    write_cases(tmp_path / "data", "volumes")
+def test_a_postprocessing_that_changes_an_images_units_is_not_used(tmp_path, capsys):
+    form = FORMS["synthesis"] | {"before": FORMS["inverted probabilities"]["before"]}
     assert main(["wrap", str(write_bundle(tmp_path / "theirs", form)), str(tmp_path / "ours")]) == 0
-    with pytest.raises(SystemExit, match="Put Invertd first"):
-        run(tmp_path / "ours", "all", tmp_path / "data", tmp_path / "out", max_epochs=1)
+    assert "Invertd is not used" in capsys.readouterr().out
 
 
 def without_weights(folder):
@@ -115,6 +113,9 @@ CLASSIFIER = {"_target_": "Classifier", "in_shape": [1, 32, 32], "classes": 2, "
         ({}, without_weights, [], "pass --weights"),
         ({}, with_a_pickle, [], "state_dict()"),
         ({}, with_a_missing_package, [], "cannot be built here"),
+        ({"after": [ARGMAX, INVERT]}, None, [], "Put Invertd first"),
+        ({"before": [*LOAD, step("Transposed", indices=[0, 2, 1])]}, None, [], "preprocessing moves"),
+        ({"after": [ARGMAX, step("Lambdad", "pred", func="$lambda x: x.flip(1)")]}, None, [], "postprocessing moves"),
         ({"after": []}, None, [], "Pass --task"),
         ({"network_def": CLASSIFIER, "after": [ARGMAX]}, None, [], "classifier"),
         ({}, None, ["--regions", "[[1],[2]]"], "the network has 1 structures"),

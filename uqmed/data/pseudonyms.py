@@ -65,6 +65,14 @@ class Pseudonyms:
         if _is_distinctive(path.name):
             self._hidden[path.name] = replacement
 
+    def hide_folders_up_to(self, root: Path) -> None:
+        """Any folder above a series may be named after its patient, even the data folder itself."""
+        root = Path(os.path.abspath(root))  # noqa: PTH100
+        for location in self._record.locations.values():
+            for folder in Path(os.path.abspath(location)).parents:  # noqa: PTH100
+                if folder.is_relative_to(root) and str(folder) not in self._hidden:
+                    self.hide(folder, "the data folder" if folder == root else "a folder of DICOM files")
+
     def scrub(self, text: str) -> str:
         """The message without paths of DICOM files, PatientIDs and UIDs."""
         record = self._record

@@ -1,7 +1,10 @@
 """Whole cases, read one at a time."""
 
+import os
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+
+import torch
 
 from uqmed.data import Case
 from uqmed.datasets.reader import CaseReader
@@ -34,5 +37,17 @@ class CaseSet:
         case = self.data[index]
         try:
             return self.reader.sample(case, labelled=self.labelled)
-        except InputError as error:
-            return Unreadable(case.case_id, case.patient_id, str(error))
+        except Exception as error:
+            return Unreadable(case.case_id, case.patient_id, failure_text(error))
+
+
+def failure_text(error: BaseException) -> str:
+    """Why a case failed, in one line."""
+    if isinstance(error, InputError):
+        return str(error)
+    if os.environ.get("UQMED_DEBUG"):
+        raise error
+    if isinstance(error, MemoryError | torch.OutOfMemoryError):
+        return "The memory ran out. Use --device cpu or a larger machine, or train with a lower --batch_size."
+    cause = str(error).partition("\n")[0]
+    return f"The model cannot run on this image. {type(error).__name__}: {cause}"

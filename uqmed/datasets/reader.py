@@ -12,7 +12,7 @@ from torch import Tensor
 
 from uqmed.categorical import consensus
 from uqmed.data import Case, LoadedCase, content_hash, load_case
-from uqmed.datasets.regions import Regions
+from uqmed.datasets.regions import Regions, as_labels
 from uqmed.datasets.sample import Deployer, Sample
 from uqmed.errors import InputError, first_cause, input_error_in
 from uqmed.io.refusals import size_text
@@ -112,13 +112,7 @@ class CaseReader:
         restore = _Restore(Regrid(grid_of(result), own_grid(scan)), scan.is_picture)
         if self.regions is None:
             return restore(result.as_tensor()[None].float()), None
-        labels = result.as_tensor()[None].to(torch.uint8)
-        if (labels != result.as_tensor()).any():
-            raise InputError(
-                "The bundle's postprocessing gives values that are no labels. Invertd after AsDiscreted does that if "
-                "it interpolates or undoes NormalizeIntensityd. Put Invertd first in the config, and wrap it again."
-            )
-        return self.regions.deployed(restore(labels, 0))
+        return self.regions.deployed(restore(as_labels(result.as_tensor()[None]), 0))
 
     def _preprocess(self, scan: Scan) -> MetaTensor:
         if self.largest_side is not None and max(scan.shape) > self.largest_side:

@@ -41,3 +41,13 @@ class Regions:
                 f"{listed(self._known, most=12)}. Say which values each class has with --regions."
             )
         return torch.cat([torch.isin(label_map, label_map.new_tensor(region)) for region in self.values], dim=1)
+
+
+def as_labels(postprocessed: Tensor) -> Tensor:
+    labels = postprocessed.to(torch.uint8)
+    if (labels != postprocessed).any():
+        raise InputError(
+            "The bundle's postprocessing gives values that are no labels. Invertd after AsDiscreted does that if it "
+            "interpolates or undoes NormalizeIntensityd. Put Invertd first in the config, and wrap it again."
+        )
+    return labels

@@ -15,6 +15,9 @@ from uqmed.errors import InputError
 from uqmed.inferers.predictions import Resampler
 from uqmed.io.scan import Scan
 
+# In place of a hash for an image of one value, which many patients share.
+BLANK = "blank"
+
 # From a network's raw output to what the user deploys on the case's grid, and the structures' masks in that.
 Deployer = Callable[[Tensor], tuple[Tensor, Tensor | None]]
 
@@ -66,7 +69,11 @@ def samples_of(batch: Any) -> Iterator[Sample]:
     images, labels = image_and_label(batch)
     source = batch["image"] if isinstance(batch, Mapping) else None
     for index, image in enumerate(images.split(1)):
-        content = hashlib.sha256(image.detach().cpu().float().numpy().tobytes()).hexdigest()[:16]
+        content = (
+            hashlib.sha256(image.detach().cpu().float().numpy().tobytes()).hexdigest()[:16]
+            if image.min() < image.max()
+            else BLANK
+        )
         case_id = _text(batch, "case_id", index) or content
         yield Sample(
             case_id=case_id,

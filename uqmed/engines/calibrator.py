@@ -11,8 +11,8 @@ from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.records import CaseRecord
 from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
 from uqmed.data.wording import counted
-from uqmed.datasets.cases import Unreadable
-from uqmed.datasets.sample import Sample
+from uqmed.datasets.cases import Unreadable, failure_text
+from uqmed.datasets.sample import BLANK, Sample
 from uqmed.errors import InputError
 from uqmed.handlers.progress import Progress
 from uqmed.metrics.statistics import total
@@ -69,7 +69,7 @@ class Calibrator:
             estimates = Estimates.fit(records, seen, model.task.quality_range)
             model.calibration = Calibration(scales=scales, estimates=estimates)
             records += seen
-        model.note(fitted_on=sorted({*model.manifest.fitted_on, *(case.content for case in records)}), calibrated_on=[])
+        model.note_fitted(records)
         self._say(f"Scales and estimates were fitted on {counted(patients, 'validation patient')}.")
 
     def set_thresholds(self, calibration: Samples) -> Thresholds:
@@ -79,7 +79,7 @@ class Calibrator:
         grids = {name: model.task.grids[kind] for name, kind in found[0][1].items()}
         thresholds = Thresholds.fit(records, grids, model.calibration.estimates, self.guarantee, self.triage)
         model.calibration = model.calibration.model_copy(update={"thresholds": thresholds})
-        model.note(calibrated_on=sorted({case.content for case in records}))
+        model.note(calibrated_on=sorted({case.content for case in records} - {BLANK}))
         self._say(f"Thresholds were set on {counted(thresholds.patients, 'calibration patient')}.")
         for warning in thresholds.warnings:
             logger.warning(warning)
@@ -92,6 +92,7 @@ class Calibrator:
             raise InputError(f"There is no case to calibrate on.{causes}")
         fitted = set(self.model.manifest.fitted_on)
         seen = {case.patient_id for case in records if case.content in fitted}
+        seen |= self.model.fitted_patients & {case.patient_id for case in records}
         kept = [case for case in records if case.patient_id not in seen]
         if not kept:
             raise InputError(
@@ -121,8 +122,13 @@ class Calibrator:
         def step(engine: Engine, sample: Sample | Unreadable) -> None:
             if isinstance(sample, Unreadable):
                 self.problems[sample.case_id] = sample.message
-            else:
+                return
+            try:
                 results.append(measure(sample))
+            except Exception as error:
+                if sample.grid is None:  # no file, so a program is there to catch it
+                    raise
+                self.problems[sample.case_id] = failure_text(error)
 
         if samples:
             handlers = [Progress(title)]

@@ -3,12 +3,10 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
-import torch
 from monai.engines import Evaluator, IterationEvents
 
 from uqmed.data import Case
-from uqmed.datasets.cases import CaseSet, Unreadable
-from uqmed.errors import InputError
+from uqmed.datasets.cases import CaseSet, Unreadable, failure_text
 from uqmed.handlers.base import Summary, summary_of
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Row, assess, error_row
@@ -45,16 +43,8 @@ class CaseEvaluator(Evaluator):
             return error_row(sample.case_id, sample.patient_id, sample.message)
         try:
             case = assess(self.model, sample)
-        except (InputError, RuntimeError, MemoryError) as error:
+        except Exception as error:
             return error_row(sample.case_id, sample.patient_id, failure_text(error))
         observation = case.observation
         output.update(cases=[case], image=observation.image, label=observation.label, pred=observation.prediction)
         return case.row
-
-
-def failure_text(error: BaseException) -> str:
-    if isinstance(error, InputError):
-        return str(error)
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return "The memory ran out. Lower --roi_size for volumes, or --batch_size in training, or use --device cpu."
-    return f"The network cannot run on this image: {str(error).splitlines()[0]}"

@@ -24,12 +24,14 @@ class GuaranteeCheck(CaseHandler):
 
     def reset(self) -> None:
         self._losses: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+        self._calibrated_on, self._has_new_cases = set(self.model.manifest.calibrated_on), False
 
     def add(self, case: Assessment) -> None:
         """Note the loss that other values of alpha would have given."""
         thresholds, task = self.model.calibration.thresholds, self.model.task
         if thresholds is None or case.sample.label is None:
             return
+        self._has_new_cases |= case.sample.content not in self._calibrated_on
         kinds = task.bound_names(case.observation.prediction)
         for name, losses in task.losses(case.observation).items():
             if (bound := thresholds.bounds.get(name)) and bound.by_alpha:
@@ -48,11 +50,12 @@ class GuaranteeCheck(CaseHandler):
             summary.sites.setdefault(str(site), {}).update(_observed(cases)[0])
         if thresholds is None:
             return
-        for name, patients in self._losses.items():
+        for name, patients in self._losses.items() if self._has_new_cases else ():
             observed = np.mean([np.mean(cases, axis=0) for cases in patients.values()], axis=0)
             alphas = [alpha for alpha, _ in thresholds.bounds[name].by_alpha]
             summary.curves[f"bound_{name}"] = {"x": alphas, "y": observed.tolist()}
-        summary.promises += promises(self.model, table)
+        # The patients who set a threshold keep to it by construction. Leaving each out in turn tells more.
+        summary.promises += promises(self.model, table if self._has_new_cases else None)
         if thresholds.shift and "shift_distance" in table:
             shift = thresholds.shift.test_batch(table["shift_distance"].to_numpy(), table["patient_id"].to_numpy())
             summary.batch_shift, metrics["shift_batch_p"] = shift, shift.p_value

@@ -9,6 +9,7 @@ import numpy as np
 from torch import Tensor
 
 from uqmed import io
+from uqmed.files import WriteError, whole_file
 from uqmed.handlers.base import CaseHandler, Summary
 from uqmed.handlers.dicom import write_dicom
 from uqmed.io.scan import Scan
@@ -42,6 +43,14 @@ class MapWriter(CaseHandler):
         self.cases = Path(output_dir) / "cases"
         self.dicom = dicom
         self.name = name
+
+    def reset(self) -> None:
+        """Claim the folder. Old maps are removed from it, so it must not be one that holds the user's own files."""
+        mark = self.cases.with_name(".cases_are_results")
+        if not mark.exists() and self.cases.exists() and any(self.cases.iterdir()):
+            raise WriteError(f"{self.cases} holds files that uqmed did not write. Choose another output_dir.")
+        with whole_file(mark) as partial:
+            partial.touch()
 
     def add(self, case: Assessment) -> None:
         folder = self.cases / folder_name(case.sample.case_id)

@@ -6,7 +6,7 @@ import math
 from collections.abc import Callable
 from pathlib import Path
 
-from uqmed.files import whole_file
+from uqmed.files import WriteError, whole_file
 from uqmed.handlers.base import CaseHandler, Summary
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import FIRST_COLUMNS
@@ -28,6 +28,12 @@ class TableWriter(CaseHandler):
         super().__init__(model)
         self.output_dir = Path(output_dir)
         self.scrub = scrub
+
+    def reset(self) -> None:
+        if (path := self.output_dir / CASES_FILE).exists():
+            with path.open(encoding="utf-8", errors="replace") as file:
+                if "expected_quality" not in file.readline():
+                    raise WriteError(f"{path} is a table that uqmed did not write. Choose another output_dir.")
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         for row in summary.rows:

@@ -42,7 +42,7 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
 
     def foreground(self, observation: Observation[ContinuousPrediction]) -> Tensor:
         whole = self.whole(observation)
-        return whole & regions.foreground(observation.image, whole.shape[2:], self.foreground_level)
+        return whole & regions.foreground(observation.image, whole.shape[2:], self.foreground_level).to(whole.device)
 
     def psnr(self, observation: Observation[ContinuousPrediction], region: Tensor) -> float:
         error = float((observation.prediction.mean - observation.reference)[region].double().square().mean())

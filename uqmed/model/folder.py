@@ -40,6 +40,7 @@ class Manifest(StoredFile):
     output: str | int | None = None  # which of the network's outputs is meant
     bundle: str = ""  # the name of the one that made the model
     roi_size: int | list[int] | None = None  # of the sliding windows that ``attach`` was given
+    has_own_window: bool = False  # ``attach`` was given an inferer, which is code and cannot be stored
     input_shape: list[int] = []  # noqa: RUF012 (of one input that the network takes)
     network: str = ""  # a digest of the weights that the method was fitted to
     settings: dict[str, JsonValue] = {}  # noqa: RUF012 (those of a bundle that the weights depend on)

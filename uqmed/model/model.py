@@ -1,6 +1,6 @@
 """Prediction with bounds and a decision."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,10 +9,10 @@ import torch
 from torch import Tensor, nn
 
 from uqmed.calibration.autoencoder import thumbnails
-from uqmed.calibration.records import Signals
+from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.shift import OURS
 from uqmed.calibration.state import Calibration
-from uqmed.datasets.sample import Sample
+from uqmed.datasets.sample import BLANK, Sample
 from uqmed.errors import InputError
 from uqmed.inferers import Prediction, UncertaintyInferer
 from uqmed.metrics.observation import Observation
@@ -51,6 +51,7 @@ class UncertaintyModel:
         self._no_weight = torch.zeros((), device=device)
         self.inferer = inferer
         self.manifest = Manifest(output=output)
+        self.fitted_patients: set[str] = set()  # never stored: a model folder names nobody
         self.calibration = Calibration()
 
     @property
@@ -90,6 +91,14 @@ class UncertaintyModel:
     def stored(self) -> ModelFolder:
         calibration = self.calibration if self.calibration.scales or self.calibration.thresholds else None
         return ModelFolder(self.plain.state_dict(), self.manifest, self.inferer.added_state(), calibration)
+
+    def note_fitted(self, cases: Iterable[Sample | CaseRecord]) -> None:
+        """Remember whom the model has seen, so that they never set its thresholds."""
+        hashes = set(self.manifest.fitted_on)
+        for case in cases:
+            hashes.add(case.content)
+            self.fitted_patients.add(case.patient_id)
+        self.note(fitted_on=sorted(hashes - {BLANK}), calibrated_on=[])
 
     def note(self, **entries: Any) -> None:
         self.manifest = self.manifest.model_copy(update=entries)

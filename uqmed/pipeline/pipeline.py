@@ -7,6 +7,7 @@ from typing import Any
 
 import nibabel
 import numpy as np
+from monai.inferers import Inferer, SimpleInferer
 from torch import Tensor, nn
 
 from uqmed import api, io
@@ -23,6 +24,7 @@ from uqmed.model.assessment import assess
 from uqmed.model.folder import read_manifest
 from uqmed.pipeline.kinds import Back, as_scan
 from uqmed.workflow.opening import open_job
+from uqmed.workflow.settings import chosen_device
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,6 +52,7 @@ class Pipeline:
         bundle: The bundle that made the model, by name or folder. uqmed's own are found without it.
         network: In place of a bundle, for a model from ``Model.save``: a network of the same architecture.
         preprocessing: With ``network``, a MONAI transform of ``{"image": MetaTensor}`` shaped (channel, i, j, k).
+        window: With ``network``, the inferer that ``attach`` was given, if any.
 
     Example:
         >>> pipeline = uqmed.Pipeline("run/models")
@@ -64,14 +67,15 @@ class Pipeline:
         bundle: str | Path | None = None,
         network: nn.Module | None = None,
         preprocessing: Callable[[dict[str, Any]], Any] | None = None,
+        window: Inferer | None = None,
         device: str = "auto",
     ) -> None:
         self.model: UncertaintyModel
         self._has_bundle = network is None
         if network is not None and folder is not None:
-            self.model = api.load(folder, network)
-            if self.model.inferer.window is None:
-                self.model.inferer.window = Windows(len(self.model.manifest.input_shape) - 1)
+            self.model = api.load(folder, network, window=window).to(chosen_device(device))
+            if len(self.model.manifest.input_shape) == 3:
+                self.model.inferer.window = _BySlice(self.model.inferer.window or SimpleInferer())
             self._reader = CaseReader(preprocessing or dict, labels=self.model.task.labels)
             return
         made_by = read_manifest(Path(folder)).bundle if folder else ""
@@ -135,6 +139,16 @@ class Pipeline:
             caveat=result.caveat,
             volumes={name: float(volume[0]) for name, volume in result.volumes.items()},
         )
+
+
+class _BySlice(Inferer):
+    """Lays a 2D network's own window over each slice."""
+
+    def __init__(self, window: Inferer) -> None:
+        self.window = window
+
+    def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
+        return Windows(2)(inputs, lambda slices: self.window(slices, network))
 
 
 def _in_memory(maps: np.ndarray, scan: Scan) -> Any:

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 
 import torch
 
-from uqmed.engines.evaluator import failure_text
+from uqmed.datasets.cases import failure_text
 from uqmed.errors import first_cause, input_error_in
 
 _CONFIG_FAILURES = ("Failed to instantiate", "Failed to evaluate", "Cannot locate", "can not find expected ID")

@@ -24,7 +24,7 @@ from uqmed.tracking import Tracker
 from uqmed.workflow import closing, settings, stages
 from uqmed.workflow.failures import stopped_with_a_message
 from uqmed.workflow.models import ModelStore
-from uqmed.workflow.selection import Selection
+from uqmed.workflow.selection import Selection, refuse_inputs_below
 
 logger = logging.getLogger(__name__)
 
@@ -110,12 +110,9 @@ class Job:
                     logger.info(note)
                 with self.tracker:
                     self._run_stages()
-                for line in [
-                    *self.closing_lines,
-                    *filter(None, [self.get("note")]),
-                    f"MLflow: {self.tracker.ui_command}",
-                ]:
-                    logger.info(line)
+            # These name the output folder as the user has to type it.
+            for line in [*self.closing_lines, *filter(None, [self.get("note")]), f"MLflow: {self.tracker.ui_command}"]:
+                logger.info(line)
             if self.problems:
                 raise InputError(closing.problem_text(self.problems))
 
@@ -174,7 +171,9 @@ class Job:
         cohort = find_cases(
             folder, labelled=labelled, limits=self.limits, pseudonyms=self.pseudonyms, exclude=self.output_dir
         )
+        self.pseudonyms.hide_folders_up_to(folder)
         self.pseudonyms.save()
+        refuse_inputs_below(self.output_dir / "cases", cohort)
         return Selection(
             cohort,
             self.stages,
@@ -212,7 +211,7 @@ class Job:
             return {}
         return {
             "Bundle": self.configs.parent.name,
-            "Model": self.models.origin,
+            "Model": self.pseudonyms.scrub(self.models.origin),
             "Data": self.pseudonyms.scrub(
                 f"{Path(self.get('dataset_dir')).absolute()} ({self.selection.cohort.layout})"
             ),

@@ -1,13 +1,20 @@
 """Which model a job starts from, and when it may replace one."""
 
-import logging
+import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
 from uqmed.errors import InputError
-from uqmed.model.folder import NETWORK_FILE, UNCERTAINTY_FILE, Manifest, ModelFolder, digest, read_weights
-
-logger = logging.getLogger(__name__)
+from uqmed.files import whole_file
+from uqmed.model.folder import (
+    MANIFEST_FILE,
+    NETWORK_FILE,
+    UNCERTAINTY_FILE,
+    Manifest,
+    ModelFolder,
+    digest,
+    read_weights,
+)
 
 _MAKING = ("train", "fit", "calibrate")
 
@@ -58,6 +65,10 @@ class ModelStore:
         """Save a stage's result. An earlier model stays until the last stage has made its successor."""
         self.current = model
         if not self._replaces or stage == self._making[-1]:
+            if self.source == self.target and not (self.target / MANIFEST_FILE).exists():
+                # The user's own checkpoint may hold an optimiser's state too.
+                with whole_file(self.target / "brought.pt") as partial:
+                    shutil.copyfile(self.target / NETWORK_FILE, partial)
             model.write(self.target)
             self.origin = str(self.target)
 

@@ -46,16 +46,16 @@ class Selection:
         self._split, self._trains = split, "train" in stages
         self._fits = self._trains or "fit" in stages
         self.notes: list[str] = []
-        stage, is_split = stages[0], saved.exists() or any(case.split for case in cohort.cases)
+        stage, gives_split = stages[0], any(case.split for case in cohort.cases)
         if split == "all" or (stage == "infer" and not split):
             self._split = "all"
-        elif stage == "evaluate" and not is_split and not split:
-            self._split = "all"
-            self.notes.append("The data gives no split, so every patient who is new to the model is evaluated.")
-            cohort = self._without(cohort, {*model.fitted_on, *model.calibrated_on}, limits)
+        elif stage == "evaluate" and not gives_split and not split:
+            cohort = self._by_what_is_known(cohort, model, limits)
+            self.notes.append("The data gives no split, so the patients who are new to the model are evaluated.")
         else:
-            if stage in ("fit", "calibrate") and not is_split:
-                cohort = self._without(cohort, set(model.fitted_on), limits)
+            if stage in ("fit", "calibrate") and not gives_split and not saved.exists():
+                cohort = self._by_what_is_known(cohort, model, limits)
+                cohort = replace(cohort, cases=tuple(replace(case, split=None) for case in cohort.cases))
             cohort = assign_splits(cohort, purpose=_PURPOSES.get(stage, "adapt"), seed=seed, saved=saved)
         self.cohort = cohort
         self.notes = [*cohort.notes, *self.notes]
@@ -89,24 +89,38 @@ class Selection:
             )
         return cases
 
-    def _without(self, cohort: Cohort, hashes: set[str], limits: Limits) -> Cohort:
-        seen = set()
-        for case in tracked(cohort.cases if hashes else (), "Looking for images that the model knows"):
+    def _by_what_is_known(self, cohort: Cohort, model: Manifest, limits: Limits) -> Cohort:
+        """Leave out the patients that the model was fitted on; of the others, those that it has not met are test."""
+        known = dict.fromkeys(model.calibrated_on, "calibration") | dict.fromkeys(model.fitted_on, "fitted")
+        roles: dict[str, str] = {}
+        for case in tracked(cohort.cases if known else (), "Looking for images that the model knows"):
             # An unreadable case is named by the stage that runs it.
             with suppress(InputError):
-                if (
-                    case.patient_id not in seen
-                    and content_hash(load_case(case, labels=None, limits=limits).image) in hashes
-                ):
-                    seen.add(case.patient_id)
-        kept = tuple(case for case in cohort.cases if case.patient_id not in seen)
+                if case.patient_id not in roles:
+                    content = content_hash(load_case(case, labels=None, limits=limits).image)
+                    roles |= {case.patient_id: known[content]} if content in known else {}
+        cases = (replace(case, split=roles.get(case.patient_id, "test")) for case in cohort.cases)
+        kept = tuple(case for case in cases if case.split != "fitted")
         if not kept:
-            raise InputError("The model was fitted or calibrated on every one of these patients. Give it new ones.")
-        if seen:
-            self.notes.append(f"Left out, as the model has seen their images: {counted(len(seen), 'patient')}.")
+            raise InputError("The model was fitted on every one of these patients. Give it new ones.")
+        if fitted := list(roles.values()).count("fitted"):
+            self.notes.append(f"Left out, as the model was fitted on their images: {counted(fitted, 'patient')}.")
         return replace(cohort, cases=kept)
 
     def _note(self, note: str) -> None:
         if note not in self.notes:
             self.notes.append(note)
             logger.info(note)
+
+
+def refuse_inputs_below(results: Path, cohort: Cohort) -> None:
+    """Inputs are never changed, and what lies among the results may be."""
+    if not results.exists():
+        return
+    results = results.resolve()
+    for case in cohort.cases:
+        for source in (*case.images, *case.labels, *filter(None, [case.prediction])):
+            if (source if isinstance(source, Path) else source.files[0]).resolve().is_relative_to(results):
+                raise InputError(
+                    f"Case {case.case_id} lies in {results}, where results go. Choose another --output_dir."
+                )

@@ -11,10 +11,12 @@ import torch
 from uqmed.datasets import CaseSet
 from uqmed.datasets.sample import image_and_label
 from uqmed.engines import Calibrator, CaseEvaluator, fitting
+from uqmed.errors import InputError
 from uqmed.handlers import ReportWriter
 from uqmed.handlers.guarantees import promises
 from uqmed.handlers.tables import CASES_FILE, FORMAT_VERSION, METRICS_FILE
 from uqmed.model.folder import Manifest, ModelFolder, load_weights
+from uqmed.networks.outputs import one_output
 from uqmed.report import write_figures
 from uqmed.workflow import closing
 from uqmed.workflow.survey import Survey, spread
@@ -30,6 +32,13 @@ def train(job: "Job") -> None:
     network, earlier = job.get("network"), job.models.current
     if earlier is not None:
         load_weights(network, earlier.network, job.models.place)
+    example = job.get("validate::dataset")[0]["image"][None].to(job.get("device"))
+    try:
+        one_output(network.eval(), example, None, logits=False)
+    except InputError as error:
+        raise InputError(
+            f"{error}\nEach level of the network halves the image, so choose a size that allows it."
+        ) from None
     # Faster to train in. Predictions keep the usual layout, as another changes their last bits.
     if all(weight.ndim < 5 for weight in network.parameters()):
         network.to(memory_format=torch.channels_last)

@@ -23,7 +23,6 @@ _Regions = Annotated[
 ]
 _SEGMENTATION_WORDS = ("segmentation", "labels", "mask")
 _IMAGE_WORDS = ("magnitude", "hounsfield", "regression", "synthe", "translat", "denois", "reconstruct")
-_KEEP_VALUES = (transforms.Invertd, transforms.EnsureTyped, transforms.ToTensord, transforms.ToDeviced)
 
 
 @dataclass(frozen=True)
@@ -107,10 +106,6 @@ def find_task(original: Original, metadata: Mapping[str, Any], shapes: Shapes) -
 
 def is_discretised(original: Original) -> bool:
     return any(isinstance(step, transforms.AsDiscreted) for step in original.after)
-
-
-def keeps_values(original: Original) -> bool:
-    return all(isinstance(step, _KEEP_VALUES) for step in original.after)
 
 
 def find_activation(original: Original, shapes: Shapes) -> str:

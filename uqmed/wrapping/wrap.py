@@ -22,6 +22,7 @@ from uqmed.model.folder import Manifest, ModelFolder, load_weights, read_weights
 from uqmed.tasks import TASKS
 from uqmed.wrapping import inspection
 from uqmed.wrapping.original import NETWORK_IDS, Original, open_config, original_network
+from uqmed.wrapping.trial import Trial
 
 _COPY = "original"
 _MODEL_FOR = BUNDLES / "stored_predictions"
@@ -124,6 +125,8 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
         f"Preprocessing: {_names(original.before.transforms)}. Inferer: {type(original.inferer).__name__}.",
         f"Task: {task} ({why}). Method: {method}.",
     ]
+    original.spatial_dims = shapes.spatial_dims
+    trial = Trial(original, shapes)
     if task == "segmentation":
         activation = choices.activation or inspection.find_activation(original, shapes)
         regions, origin = inspection.find_regions(
@@ -133,15 +136,19 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
         lines.append(f"Classes: {activation}, with the label values {regions!s:.80} (from {origin}).")
     else:
         scaling = inspection.find_label_scaling(source)
-        found |= {"label_scaling": scaling, "deploys": bool(original.after) and inspection.keeps_values(original)}
+        found |= {"label_scaling": scaling, "deploys": bool(original.after) and trial.keeps_values()}
         steps = ", ".join(step["_target_"] for step in scaling)
         lines.append(
             f"Labels: scaled by {steps}, as in training." if steps else "Labels: must be in the output's units."
         )
+    trial.check_preprocessing()
     if found["deploys"]:
+        trial.check_postprocessing(gives_labels=task == "segmentation")
         lines.append(f"Postprocessing: {_names(original.after)}. Its result is the prediction.")
     elif original.after:
-        lines.append(f"Postprocessing: {_names(original.after)} is not used. The prediction is the network's own.")
+        lines.append(
+            f"Postprocessing: {_names(original.after)} is not used, so the prediction is the network's own output."
+        )
     return found, lines
 
 

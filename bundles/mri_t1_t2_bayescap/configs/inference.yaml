@@ -21,6 +21,7 @@ bundle_root: .
 
 # The model folder's own values replace these.
 spatial_dims: 2
+roi_size: 64
 in_channels: 1
 width: 16
 pixdim: auto
@@ -33,8 +34,7 @@ initialize: [$@job.check()]
 run: [$@job.run()]
 
 # From here to the reader, train.yaml has to say the same.
-roi_size: 64
-network_settings: [spatial_dims, in_channels, width, pixdim]
+network_settings: [spatial_dims, roi_size, in_channels, width, pixdim]
 network_def:
   _target_: SegResNet
   spatial_dims: "@spatial_dims"

@@ -22,6 +22,7 @@ schedule: cosine                # of the learning rates; or steps, or constant
 
 # The model. These are stored with the weights, so later stages need not repeat them.
 spatial_dims: 2                 # 2: axial slices; 3: volumes, in windows of roi_size
+roi_size: 64
 in_channels: 1                  # modalities
 width: 16                       # of the U-Net's first level, a multiple of 2
 pixdim: auto                    # mm that scans are resampled to; auto: the training scans' median; null: none
@@ -61,8 +62,7 @@ initialize: [$@job.check()]
 run: [$@job.run()]
 
 # From here to the reader, inference.yaml has to say the same.
-roi_size: 64
-network_settings: [spatial_dims, in_channels, width, pixdim]
+network_settings: [spatial_dims, roi_size, in_channels, width, pixdim]
 network_def:
   _target_: SegResNet
   spatial_dims: "@spatial_dims"

@@ -25,14 +25,14 @@ predictions: auto
 classes: auto
 in_channels: auto
 spatial_dims: auto
+roi_size: 96
 
 job: {_target_: uqmed.workflow.current_job}
 initialize: [$@job.check()]
 run: [$@job.run()]
 
 # From here to the reader, train.yaml has to say the same.
-roi_size: 96
-network_settings: [task, predictions, classes, in_channels, spatial_dims]
+network_settings: [task, predictions, classes, in_channels, spatial_dims, roi_size]
 network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels"}
 network: "@network_def"
 method_settings: []

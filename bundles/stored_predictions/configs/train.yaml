@@ -18,6 +18,7 @@ predictions: auto               # what the files hold: labels, probabilities or 
 classes: auto                   # with the background
 in_channels: auto               # modalities
 spatial_dims: auto              # of the cap; 2 takes a volume's axial slices
+roi_size: 96                    # of the windows in 3D
 
 # What calibrate promises
 alpha: 0.1                      # the loss that the bounds allow
@@ -51,8 +52,7 @@ initialize: [$@job.check()]
 run: [$@job.run()]
 
 # From here to the reader, inference.yaml has to say the same.
-roi_size: 96
-network_settings: [task, predictions, classes, in_channels, spatial_dims]
+network_settings: [task, predictions, classes, in_channels, spatial_dims, roi_size]
 network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels"}
 network: "@network_def"
 method_settings: []
