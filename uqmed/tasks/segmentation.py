@@ -96,7 +96,9 @@ class Segmentation(Task[CategoricalPrediction]):
         if prediction.agreement is not None:
             scores["agreement"] = prediction.agreement
             scores["epistemic_share"] = totals(prediction.epistemic).mean(1) / (entropy + 1e-4 * voxels)
-        return scores
+        # These crowd towards 1, where the differences that matter are small.
+        crowded = [name for name in ("soft_dice", "agreement") if name in scores]
+        return scores | {f"{name}_gap": (1.01 - scores[name]).log() for name in crowded}
 
     def quality(self, observation: Case) -> float:
         return float(categorical.dice(observation.prediction.masks, reference_masks(observation)).mean())

@@ -137,7 +137,7 @@ train:
     num_workers: "@num_workers"
     persistent_workers: $@num_workers > 0
   inferer: {_target_: SimpleInferer}
-  loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false, smooth_nr: 1, smooth_dr: 1, lambda_ce: 3}
+  loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false, batch: true, lambda_ce: 3}
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
