@@ -18,6 +18,7 @@ from uqmed.calibration.shift import SHIFT_LEVEL
 from uqmed.data import assign_splits, find_cases
 from uqmed.metrics import regions
 from uqmed.metrics.observation import Observation
+from uqmed.model import UncertaintyModel
 from uqmed.workflow import Job
 from uqmed.workflow.opening import open_job
 
@@ -25,12 +26,13 @@ Run = Sequence[tuple[CaseRecord, Observation]]
 RECALIBRATION_PATIENTS = 25
 
 
-def against_constant_width(test: Run, factor: float) -> dict[str, object]:
+def against_constant_width(test: Run, model: UncertaintyModel, factor: float) -> dict[str, object]:
     errors, reaches = [], []
     for _, case in test:
         head = regions.foreground(case.image, case.image.shape[2:], 0.08)
         errors.append((case.reference - case.prediction.output)[head].abs().numpy())
-        reaches.append(factor * case.prediction.uncertainty[head].numpy())
+        upper = model.task.bounds(case.prediction, {"interval": factor}).upper
+        reaches.append((upper - case.prediction.output)[head].numpy())
     error, reach = np.concatenate(errors), np.concatenate(reaches)
     coverage = float((error <= reach).mean())
     return {
@@ -108,7 +110,7 @@ def main() -> None:
         {**resplit(model, calibration + records, thresholds.patients)},
     )
     if "interval" in thresholds.bounds:
-        show("The test split", against_constant_width(test, thresholds.bounds["interval"].threshold))
+        show("The test split", against_constant_width(test, model, thresholds.bounds["interval"].threshold))
         other_scanner(job, options.data / "ixi_other_scanner", records)
     else:
         show("The test split", against_dilation(test, thresholds.bounds["outer"].threshold))

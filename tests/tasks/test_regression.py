@@ -3,6 +3,7 @@ import pytest
 import torch
 
 from tests.predictions import regressed
+from uqmed.calibration.scales import best_power, moments_by_power
 from uqmed.errors import InputError
 from uqmed.tasks import Regression
 from uqmed.tasks.base import count_above
@@ -69,3 +70,11 @@ def test_labels_that_would_broadcast_are_refused():
 def test_a_case_without_a_label_is_refused():
     with pytest.raises(InputError, match="no labels"):
         TASK.losses(regressed(torch.zeros(1, 1, 4, 4), None))
+
+
+@pytest.mark.parametrize(("scale", "power"), [(2.0, 1.0), (0.5, 1.1), (30.0, 0.9)])
+def test_the_scale_and_the_power_of_a_misjudged_deviation_are_found(scale, power):
+    generator = torch.Generator().manual_seed(0)
+    std = torch.exp(2 * torch.rand(200_000, generator=generator) - 1)
+    error = scale * std**power * torch.randn(len(std), generator=generator)
+    assert best_power(moments_by_power(error, std)) == pytest.approx((scale, power), rel=0.02)

@@ -82,15 +82,22 @@ class Triage(Record):
         if self.accept_from is None:
             found.append(f"No expected {quality_name} kept the calibration patients' failures to the allowed rate.")
         elif not expected >= self.accept_from:  # NaN is no reason to accept
-            found.append(f"The expected {quality_name} of {expected:.2f} is below {self._threshold}.")
+            found.append(f"The expected {quality_name} of {quality_text(expected)} is below {self._threshold}.")
         return found
 
     def approval(self, expected: float, quality_name: str) -> str:
-        return f"The expected {quality_name} of {expected:.2f} meets {self._threshold}, and no shift was found."
+        return (
+            f"The expected {quality_name} of {quality_text(expected)} meets {self._threshold}, and no shift was found."
+        )
 
     @property
     def _threshold(self) -> str:
-        return f"the {'certified' if self.certified else 'uncertified'} threshold of {self.accept_from:.2f}"
+        return f"the {'certified' if self.certified else 'uncertified'} threshold of {quality_text(self.accept_from)}"
+
+
+def quality_text(quality: float | None) -> str:
+    """Three decimals of a Dice, and two of a PSNR."""
+    return f"{quality:.{3 if abs(quality or 0) <= 1 else 2}f}"
 
 
 def failure_rate(accepted: np.ndarray, failed: np.ndarray, patients: np.ndarray) -> tuple[float, float, float] | None:

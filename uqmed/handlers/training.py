@@ -103,10 +103,13 @@ class KeepBest:
 
 
 class MeanScore(Metric):
-    """The mean over cases of ``score(pred, label)``, for an engine that does not decollate."""
+    """The mean over cases of ``score(pred, label)``, for an engine that does not decollate.
+
+    A loss that changes during training offers ``for_validation``, which is then taken in its place.
+    """
 
     def __init__(self, score: Callable[[Any, Tensor], Tensor]) -> None:
-        self.score = score
+        self.score = getattr(score, "for_validation", score)
         super().__init__(output_transform=lambda output: (output["pred"], output["label"]))
 
     @reinit__is_reduced

@@ -46,7 +46,7 @@ class UncertaintyInferer(nn.Module, Inferer):
         super().__init__()
         self.window = window
         self.options = options  # stored with the weights, to build the same inferer again
-        self.scale = 1.0  # set by calibration
+        self.scale = self.power = 1.0  # set by calibration
 
     @classmethod
     def applies_to(cls, network: nn.Module) -> bool:
@@ -64,7 +64,9 @@ class UncertaintyInferer(nn.Module, Inferer):
         # A window inferer mixes the windows of a batch, and features are pooled by case.
         batches = [inputs] if self.window is None else inputs.split(1)
         with eval_mode(self):
-            return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(self.scale)
+            return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(
+                self.scale, self.power
+            )
 
     def _windowed(self, inputs: Tensor, predictor: Callable[[Tensor], Tensor]) -> Tensor:
         return predictor(inputs) if self.window is None else self.window(inputs, predictor)

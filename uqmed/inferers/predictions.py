@@ -68,8 +68,8 @@ class Prediction(Mapping[str, Any]):
         """With the result of that postprocessing as ``output``. It comes after any resampling."""
 
     @abstractmethod
-    def scaled(self, scale: float) -> Self:
-        """Less confident for a scale above 1. ``output`` stays as it is."""
+    def scaled(self, scale: float, power: float = 1.0) -> Self:
+        """Less confident for a scale above 1; a deviation is first raised to ``power``. ``output`` stays as it is."""
 
     @abstractmethod
     def resampled(self, resample: Resampler) -> Self: ...
@@ -98,8 +98,8 @@ class ContinuousPrediction(Prediction):
     def deployed_as(self, output: Tensor, masks: Tensor | None) -> Self:
         return replace(self, mean=output)
 
-    def scaled(self, scale: float) -> Self:
-        return replace(self, std=self.std * scale)
+    def scaled(self, scale: float, power: float = 1.0) -> Self:
+        return replace(self, std=self.std**power * scale)
 
     def resampled(self, resample: Resampler) -> Self:
         return replace(self, mean=resample(self.mean), std=resample(self.std), beta=resample(self.beta))
@@ -169,7 +169,7 @@ class CategoricalPrediction(Prediction):
     def uncertainty(self) -> Tensor:
         return self.entropy
 
-    def scaled(self, scale: float) -> Self:
+    def scaled(self, scale: float, power: float = 1.0) -> Self:
         return replace(self, logits=self.logits / scale)
 
     def resampled(self, resample: Resampler) -> Self:

@@ -54,3 +54,7 @@ class BayesCapLoss(nn.Module):
             likelihood = negative_log_likelihood(target.float() - mean, log_std, shape)
             weight = (self.error_focus * log_std.detach()).exp()
             return (self.identity_weight * identity + likelihood * weight / weight.mean()).mean()
+
+    def for_validation(self, output: CapOutput, target: Tensor) -> Tensor:
+        """The plain likelihood around the frozen output. The loss's weights move, so it cannot compare epochs."""
+        return negative_log_likelihood(target.float() - output.frozen.float(), output.log_std, output.shape).mean()

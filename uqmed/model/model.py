@@ -61,7 +61,7 @@ class UncertaintyModel:
     @calibration.setter
     def calibration(self, calibration: Calibration) -> None:
         self._calibration = calibration
-        self.inferer.scale = calibration.scales.get("scale", 1.0)
+        self.inferer.scale, self.inferer.power = (calibration.scales.get(name, 1.0) for name in ("scale", "power"))
 
     def attach(self, example: Tensor) -> None:
         """Give the method new weights, for a network that takes the batch ``example``."""

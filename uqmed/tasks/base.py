@@ -60,7 +60,7 @@ class Task(ABC, Generic[P]):
 
     @abstractmethod
     def scales(self, sums: Statistics) -> dict[str, float]:
-        """From added-up ``scale_statistics``. The entry ``scale`` goes to the inferer."""
+        """From added-up ``scale_statistics``. The entries ``scale`` and ``power`` go to the inferer."""
 
     @abstractmethod
     def scores(self, prediction: P, images: Tensor) -> dict[str, Tensor]:

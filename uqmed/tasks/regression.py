@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from uqmed.calibration.scales import best_power, moments_by_power
 from uqmed.errors import require_same_shape
 from uqmed.inferers.predictions import ContinuousPrediction
-from uqmed.metrics import statistics
 from uqmed.metrics.continuous import ContinuousMetrics
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics
@@ -20,12 +20,14 @@ Case = Observation[ContinuousPrediction]
 
 
 class Regression(Task[ContinuousPrediction]):
-    """The interval is the prediction ± a calibrated factor × the standard deviation. Quality is the PSNR.
+    """The interval is the prediction ± a calibrated factor × its reach. Quality is the PSNR.
 
     Args:
         foreground_level: Scales and intervals are fitted where the input exceeds this share of its range, with holes
             filled. ``None`` takes every voxel, as suits pictures with no background.
         data_range: For PSNR and SSIM. By default each reference's own.
+        interval_power: The interval grows as the deviation to this power. At 1 all voxels are covered alike; below
+            it, intervals are narrower on average, and cover the least certain voxels less often.
     """
 
     name = "regression"
@@ -39,8 +41,10 @@ class Regression(Task[ContinuousPrediction]):
     grids: ClassVar = {"interval": np.geomspace(0.01, 1000, 2048)}
     loss_words: ClassVar = {"interval": "of the foreground's true values lie outside the interval"}
 
-    def __init__(self, *, foreground_level: float | None = 0.08, data_range: float | None = None) -> None:
-        super().__init__(foreground_level=foreground_level, data_range=data_range)
+    def __init__(
+        self, *, foreground_level: float | None = 0.08, data_range: float | None = None, interval_power: float = 0.8
+    ) -> None:
+        super().__init__(foreground_level=foreground_level, data_range=data_range, interval_power=interval_power)
         self._metrics = ContinuousMetrics(foreground_level, data_range)
 
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
@@ -54,15 +58,22 @@ class Regression(Task[ContinuousPrediction]):
         error = (output - label).flatten(1).square().mean(1)
         return (10 * torch.log10(data_range**2 / error)).clamp(*self.quality_range)
 
-    def _z_scores(self, observation: Case) -> Tensor:
+    def reach(self, prediction: ContinuousPrediction) -> Tensor:
+        """The deviation, drawn towards its root mean square in the case, which keeps its unit."""
+        std, power = prediction.std, self.options["interval_power"]
+        typical = std.square().mean(tuple(range(2, std.ndim)), keepdim=True).sqrt()
+        return typical * (std / typical) ** power
+
+    def _excesses(self, observation: Case) -> Tensor:
         region, prediction = self._metrics.foreground(observation), observation.prediction
-        return (observation.reference - prediction.mean)[region].abs() / prediction.std[region]
+        return (observation.reference - prediction.mean)[region].abs() / self.reach(prediction)[region]
 
     def scale_statistics(self, observation: Case) -> Statistics:
-        return {"z2": statistics.counted(self._z_scores(observation).square())}
+        region, prediction = self._metrics.foreground(observation), observation.prediction
+        return moments_by_power((observation.reference - prediction.mean)[region], prediction.std[region])
 
     def scales(self, sums: Statistics) -> dict[str, float]:
-        return {"scale": max(statistics.means(sums)["z2"] ** 0.5, 1e-3)}
+        return dict(zip(("scale", "power"), best_power(sums), strict=True))
 
     def scores(self, prediction: ContinuousPrediction, images: Tensor) -> dict[str, Tensor]:
         std, mean = prediction.std.flatten(1), prediction.mean.flatten(1).float()
@@ -84,13 +95,13 @@ class Regression(Task[ContinuousPrediction]):
         return {"interval": "interval"}
 
     def losses(self, observation: Case) -> dict[str, np.ndarray]:
-        z_scores = self._z_scores(observation)
-        return {"interval": count_above(z_scores, self.grids["interval"]) / len(z_scores)} if len(z_scores) else {}
+        excesses = self._excesses(observation)
+        return {"interval": count_above(excesses, self.grids["interval"]) / len(excesses)} if len(excesses) else {}
 
     def bounds(self, prediction: ContinuousPrediction, thresholds: Mapping[str, float]) -> Bounds:
         if "interval" not in thresholds:
             return Bounds()
-        reach = thresholds["interval"] * prediction.std
+        reach = thresholds["interval"] * self.reach(prediction)
         return Bounds(prediction.mean - reach, prediction.mean + reach)
 
     def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:

@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from uqmed.calibration.triage import Triage
+from uqmed.calibration.triage import Triage, quality_text
 from uqmed.data.wording import counted
 from uqmed.report import Findings, Promise
 
@@ -16,9 +16,10 @@ def calibration_lines(promises: Sequence[Promise], triage: Triage | None, qualit
     if triage and triage.accept_from is not None and triage.observed_rate:
         rate, low, high = triage.observed_rate
         lines.append(
-            f"Triage accepts from an expected {quality_name} of {triage.accept_from:.2f} "
+            f"Triage accepts from an expected {quality_name} of {quality_text(triage.accept_from)} "
             f"({'certified' if triage.certified else 'uncertified'}). Of the accepted calibration cases, "
-            f"{rate:.0%} ({low:.0%} to {high:.0%}) had a {quality_name} of {triage.failure_threshold:.2f} or less."
+            f"{rate:.0%} ({low:.0%} to {high:.0%}) had a {quality_name} of "
+            f"{quality_text(triage.failure_threshold)} or less."
         )
     return lines
 

@@ -165,7 +165,8 @@ class Job(Config):
 
     @property
     def all_notes(self) -> list[str]:
-        notes = (self.get("note"), *(self.selection.notes if self._has_data else ()), *self.notes)
+        chosen = [*(self.selection.notes if self._has_data else ()), *self.notes]
+        notes = (self.get("note"), " ".join(chosen))
         return [self.pseudonyms.scrub(note) for note in notes if note]
 
     def take_stored_settings(self) -> None:
