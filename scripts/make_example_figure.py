@@ -24,7 +24,7 @@ def main() -> None:
     result = uqmed.Pipeline(bundle="mri_t1_t2_bayescap", device="cpu")(t1)
     source, truth, mean, std = (image.get_fdata() for image in (t1, t2, result.prediction, result.uncertainty))
     panels = {"T1": source, "Synthetic T2": mean, "True T2": truth, "Error": np.abs(mean - truth), "Uncertainty": std}
-    figure = Figure(figsize=(10, 2.4), layout="constrained")
+    figure = Figure(figsize=(10, 2.6), layout="constrained")
     for axes, (title, values) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):
         colours, top = ("inferno", 0.15) if title in ("Error", "Uncertainty") else ("gray", 1)
         axes.imshow(values[::-1, ::-1, 0].T, cmap=colours, vmin=0, vmax=top)

@@ -40,7 +40,8 @@ def main() -> None:
     if "calibrate" in options.stages:
         from uqmed.model.folder import ModelFolder
 
-        ModelFolder.read(output / "models").write(BUNDLES / options.bundle / "models")
+        ModelFolder.read(output / "models").write(shipped := BUNDLES / options.bundle / "models")
+        (shipped / ".lock").unlink()
 
 
 if __name__ == "__main__":

@@ -83,7 +83,7 @@ class _Graph(nn.Module):
         self.triage = _Triage(model) if estimates and thresholds and thresholds.triage else None
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        prediction = self.inferer(image, self.network)
+        prediction = self.task.postprocessed(self.inferer(image, self.network))
         bounds = self.task.bounds(prediction, self.bounds)
         maps = {"prediction": prediction.output, "uncertainty": prediction.uncertainty}
         maps |= {name: bound for name, bound in (("lower", bounds.lower), ("upper", bounds.upper)) if bound is not None}

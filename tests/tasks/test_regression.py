@@ -38,7 +38,7 @@ def test_the_loss_at_a_threshold_is_that_of_the_interval_as_written(case):
 
 
 def test_a_gaussian_interval_has_its_known_coverage_and_width(case):
-    found = TASK.achieved(case, TASK.bounds(case.prediction, {"interval": 2 * 1.645}))
+    found = TASK.achieved(case, Regression(interval_power=1).bounds(case.prediction, {"interval": 2 * 1.645}))
     assert found["foreground_coverage"] == pytest.approx(0.9, abs=0.02)
     assert found["width"] == pytest.approx(4 * 1.645 * float(case.prediction.std.mean()))
 
@@ -78,3 +78,9 @@ def test_the_scale_and_the_power_of_a_misjudged_deviation_are_found(scale, power
     std = torch.exp(2 * torch.rand(200_000, generator=generator) - 1)
     error = scale * std**power * torch.randn(len(std), generator=generator)
     assert best_power(moments_by_power(error, std)) == pytest.approx((scale, power), rel=0.02)
+
+
+def test_the_interval_keeps_the_deviations_unit_and_narrows_its_spread(case):
+    reach, std = TASK.reach(case.prediction), case.prediction.std[:, 0]
+    assert torch.allclose(TASK.reach(case.prediction.scaled(1000)), 1000 * reach)
+    assert float(reach[:, 0].max() / reach[:, 0].min()) == pytest.approx(float(std.max() / std.min()) ** 0.8, rel=1e-5)

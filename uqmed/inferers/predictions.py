@@ -183,4 +183,6 @@ class CategoricalPrediction(Prediction):
             for name in ("mutual_information", "logit_variance")
             if self[name] is not None
         }
+        if self.deployed_masks is not None:
+            spreads["deployed_masks"] = resample(self.deployed_masks.to(torch.uint8), 0).bool()
         return replace(self, logits=logits(self.logits), plain_logits=logits(self.plain_logits), **spreads)

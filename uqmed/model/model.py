@@ -121,6 +121,7 @@ class UncertaintyModel:
         inputs = self.placed(sample.inputs)
         if prediction is None:
             prediction = self.inferer(inputs, self.network)
+        prediction = self.task.postprocessed(prediction)
         # Taken on the network's grid, where they do not depend on the size of the file's voxels.
         signals = self.signals(prediction, inputs)
         deployed = None if sample.deploy is None else sample.deploy(prediction.raw)

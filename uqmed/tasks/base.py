@@ -43,6 +43,10 @@ class Task(ABC, Generic[P]):
     def __init__(self, **options: Any) -> None:
         self.options = options  # stored with the model, to build the same task again
 
+    def postprocessed(self, prediction: P) -> P:
+        """The prediction as it is deployed, still on the network's grid."""
+        return prediction
+
     @abstractmethod
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
         """The mean negative log-likelihood of a batch of the network's raw output."""

@@ -1,6 +1,7 @@
 """Segmentation: binary, with several classes, or with several labels."""
 
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import ClassVar
 
 import numpy as np
@@ -16,6 +17,7 @@ from uqmed.metrics.categorical import CategoricalMetrics, reference_masks
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics
 from uqmed.tasks.base import Bounds, Task, count_above
+from uqmed.tasks.postprocessing import central_object, without_specks
 
 Case = Observation[CategoricalPrediction]
 
@@ -31,6 +33,8 @@ class Segmentation(Task[CategoricalPrediction]):
 
     Args:
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+        smallest_slice: A structure with fewer pixels than this in a slice is left out of the prediction there.
+        keep_central: Whether only the object at the centre is kept, in a stack that was cut around it.
     """
 
     name = "segmentation"
@@ -48,8 +52,14 @@ class Segmentation(Task[CategoricalPrediction]):
         "volume": "of cases have a true volume outside the stated range",
     }
 
-    def __init__(self, *, activation: str | None = None) -> None:
-        super().__init__(activation=activation)
+    def __init__(self, *, activation: str | None = None, smallest_slice: int = 0, keep_central: bool = False) -> None:
+        super().__init__(activation=activation, smallest_slice=smallest_slice, keep_central=keep_central)
+
+    def postprocessed(self, prediction: CategoricalPrediction) -> CategoricalPrediction:
+        if not self.options["smallest_slice"] and not self.options["keep_central"]:
+            return prediction
+        masks = without_specks(prediction.masks, self.options["smallest_slice"])
+        return replace(prediction, deployed_masks=central_object(masks) if self.options["keep_central"] else masks)
 
     def _against(self, output: Tensor, label: Tensor) -> tuple[Tensor, bool]:
         exclusive = categorical.is_exclusive(self.options["activation"], output.shape[1])

@@ -1,5 +1,6 @@
 """Opening a bundle from Python."""
 
+import logging
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -33,10 +34,14 @@ def open_workflow(bundle: str, stage: str, overlays: Sequence[str] = (), /, **se
 
 def open_job(bundle: str, stage: str, /, **settings: Any) -> Job:
     """A job that has its model and runs no stage. The caller's logging stays as it is, and errors are exceptions."""
+    monai_log = logging.getLogger("monai.bundle.workflows")  # which would warn that no logging file is applied
+    was_disabled, monai_log.disabled = monai_log.disabled, True
     try:
         workflow = open_workflow(bundle, stage, **{"logging_file": False, **settings})
     except SystemExit as stop:
         raise InputError(str(stop).removeprefix("Error: ")) from None
+    finally:
+        monai_log.disabled = was_disabled
     job: Job = workflow.parser.get_parsed_content("job")
     job.take_stored_settings()
     return job

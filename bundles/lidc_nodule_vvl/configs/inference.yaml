@@ -24,6 +24,7 @@ in_channels: 1
 classes: 2
 filters: [8, 16, 32, 64, 128]
 image_size: [64, 64]
+smallest_slice: 7
 method: vvl
 layers: both
 scheme: frozen
@@ -47,8 +48,8 @@ network_def:
   strides: $[1] + [2] * (len(@filters) - 1)
   upsample_kernel_size: $[2] * (len(@filters) - 1)
   norm_name: batch
-method_settings: [method, layers, scheme, samples, sigma, use_mean]
-task: {_target_: uqmed.tasks.Segmentation}
+method_settings: [smallest_slice, method, layers, scheme, samples, sigma, use_mean]
+task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 methods:
   vvl:

@@ -8,6 +8,7 @@ fit_learning_rate: 0.01
 schedule: steps
 use_mean: true
 image_size: [128, 128]
+smallest_slice: 0
 
 train::preprocessing::transforms:
   - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 0}

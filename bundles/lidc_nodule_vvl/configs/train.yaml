@@ -21,6 +21,7 @@ in_channels: 1
 classes: 2                      # with the background
 filters: [8, 16, 32, 64, 128]   # of the U-Net's levels
 image_size: [64, 64]            # the centre of each patch that the network sees
+smallest_slice: 7               # a mask of fewer pixels in a slice is taken for none
 method: vvl                     # or last_layer, which takes one pass of the network
 layers: both                    # first, last, both, or a list of names
 scheme: frozen                  # the backbone after training: frozen or trainable; or joint, from new weights
@@ -71,8 +72,8 @@ network_def:
   strides: $[1] + [2] * (len(@filters) - 1)
   upsample_kernel_size: $[2] * (len(@filters) - 1)
   norm_name: batch
-method_settings: [method, layers, scheme, samples, sigma, use_mean]
-task: {_target_: uqmed.tasks.Segmentation}
+method_settings: [smallest_slice, method, layers, scheme, samples, sigma, use_mean]
+task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 methods:
   vvl:
