@@ -4,6 +4,7 @@ from abc import abstractmethod
 from collections.abc import Callable, Iterable
 from typing import Any, ClassVar, NamedTuple
 
+import torch
 from monai.inferers import Inferer
 from monai.networks import eval_mode
 from monai.utils import convert_to_tensor
@@ -63,7 +64,8 @@ class UncertaintyInferer(nn.Module, Inferer):
         inputs = convert_to_tensor(inputs, track_meta=False)
         # A window inferer mixes the windows of a batch, and features are pooled by case.
         batches = [inputs] if self.window is None else inputs.split(1)
-        with eval_mode(self):
+        # Switching the mode visits every layer, which would add several per cent to a small network's time.
+        with eval_mode(self) if self.training else torch.no_grad():
             return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(
                 self.scale, self.power
             )
