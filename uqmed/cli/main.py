@@ -1,6 +1,7 @@
 """The commands and their arguments. Each command imports what it needs, so that ``--help`` is quick."""
 
 import argparse
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -130,6 +131,7 @@ def _export(options: argparse.Namespace, settings: list[str]) -> None:
     from uqmed.export import export_onnx
     from uqmed.pipeline import Pipeline
 
+    logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the operators of packages that are absent
     model = Pipeline(options.ckpt_dir, bundle=options.bundle, device="cpu").model
     outputs = export_onnx(model, options.file, size=options.size, site=options.site)
     print(f"Wrote {options.file}. It takes preprocessed images and gives: {', '.join(outputs)}.")

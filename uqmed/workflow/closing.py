@@ -21,6 +21,11 @@ def calibration_lines(promises: Sequence[Promise], triage: Triage | None, qualit
             f"{rate:.0%} ({low:.0%} to {high:.0%}) had a {quality_name} of "
             f"{quality_text(triage.failure_threshold)} or less."
         )
+    elif triage:
+        lines.append(
+            f"Triage accepts no case: too many calibration cases had a {quality_name} of "
+            f"{quality_text(triage.failure_threshold)} or less. --failure_threshold and --failure_rate change the rule."
+        )
     return lines
 
 

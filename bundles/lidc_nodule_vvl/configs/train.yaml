@@ -183,6 +183,9 @@ validate:
     decollate: false
 
 fit:
+  # The joint scheme trains a whole network from new weights, so it takes the settings of train.
+  epochs: $@max_epochs if @scheme == "joint" else min(@fit_epochs, @max_epochs)
+  rate: $@learning_rate if @scheme == "joint" else @fit_learning_rate
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
   dataloader:
     _target_: DataLoader
@@ -191,7 +194,7 @@ fit:
     shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
   loss: {_target_: uqmed.losses.ELBOLoss, likelihood: $@task.likelihood}
-  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 0}
   evaluator:
     _target_: SupervisedEvaluator
     device: "@device"
@@ -213,7 +216,7 @@ fit:
   trainer:
     _target_: SupervisedTrainer
     device: "@device"
-    max_epochs: $min(@fit_epochs, @max_epochs)
+    max_epochs: "@fit::epochs"
     train_data_loader: "@fit::dataloader"
     network: "@fit::network"
     loss_function: "@fit::loss"
