@@ -1,10 +1,10 @@
 """What the handlers of cases share."""
 
-import logging
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any
 
+import pandas as pd
 import torch
 from ignite.engine import Engine, Events
 from monai.data import list_data_collate
@@ -19,8 +19,6 @@ from uqmed.metrics.statistics import Curve
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment, Row, assess, error_row
 from uqmed.report.content import Interval, Promise
-
-logger = logging.getLogger(__name__)
 
 _PREDICTIONS = (ContinuousPrediction, CategoricalPrediction)
 
@@ -40,6 +38,14 @@ class Summary:
     @property
     def good_rows(self) -> list[Row]:
         return [row for row in self.rows if row["status"] == "ok"]
+
+    @property
+    def has_labels(self) -> bool:
+        return any("quality" in row for row in self.rows)
+
+    def table(self) -> pd.DataFrame:
+        """The good rows, without the columns that no case has a value in."""
+        return pd.DataFrame(self.good_rows).dropna(axis=1, how="all")
 
 
 def summary_of(engine: Engine) -> Summary:

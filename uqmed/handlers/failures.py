@@ -15,7 +15,7 @@ class FailureDetection(CaseHandler):
     """
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
-        table = pd.DataFrame(summary.good_rows).dropna(axis=1, how="all")
+        table = summary.table()
         if "quality" not in table:
             return
         signs = {**self.model.task.detectors, "expected_quality": -1}

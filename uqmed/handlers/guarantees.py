@@ -40,7 +40,7 @@ class GuaranteeCheck(CaseHandler):
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         thresholds = self.model.calibration.thresholds
-        table = pd.DataFrame(summary.good_rows).dropna(axis=1, how="all")
+        table = summary.table()
         if table.empty:
             return
         found, intervals = _observed(table)

@@ -62,7 +62,7 @@ class ReportWriter(CaseHandler):
         summary.warnings += dict.fromkeys(row["message"] for row in summary.good_rows if row["message"])
         summary.warnings += thresholds.warnings if thresholds else []
         self.findings = Findings(
-            stage="evaluate" if any("quality" in row for row in summary.rows) else "infer",
+            stage="evaluate" if summary.has_labels else "infer",
             facts={"Task": task.name, "Method": self.model.inferer.name, **self.facts},
             quality_name=task.quality_name,
             rows=summary.rows,

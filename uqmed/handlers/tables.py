@@ -49,7 +49,7 @@ class TableWriter(CaseHandler):
                 writer.writerow(
                     {name: _cell(value) for name, value in row.items()} | {"format_version": FORMAT_VERSION}
                 )
-        if any("quality" in row for row in summary.rows):
+        if summary.has_labels:
             numbers = {
                 name: value for name, value in metrics.items() if isinstance(value, float) and math.isfinite(value)
             }

@@ -209,11 +209,10 @@ def spatial_dims(prediction: Prediction) -> int:
 
 def _plain(options: Mapping[str, Any]) -> dict[str, Any]:
     """As JSON can hold them. A class of the user's own is stored by name, and has to be passed again on loading."""
-    return {
-        name: f"<{getattr(value, '__name__', type(value).__name__)}>"
-        if callable(value)
-        else list(value)
-        if isinstance(value, tuple)
-        else value
-        for name, value in options.items()
-    }
+
+    def stored(value: Any) -> Any:
+        if callable(value):
+            return f"<{getattr(value, '__name__', type(value).__name__)}>"
+        return list(value) if isinstance(value, tuple) else value
+
+    return {name: stored(value) for name, value in options.items()}

@@ -81,10 +81,11 @@ def _main(output: Any) -> str | int:
     if not isinstance(output, Mapping):
         voxels = {index: part[0, 0].numel() for index, part in entries.items() if getattr(part, "ndim", 0) > 1}
         return max(voxels, key=lambda index: voxels[index], default=0)
-    usual = [key for key in _USUAL_KEYS if key in entries] or list(entries)
-    if len(usual) != 1 and usual[:1] not in ([key] for key in _USUAL_KEYS):
+    if usual := [key for key in _USUAL_KEYS if key in entries]:
+        return usual[0]
+    if len(entries) != 1:
         raise InputError(f"The network has the outputs {', '.join(map(repr, entries))}. Name one with output=.")
-    return usual[0]
+    return next(iter(entries))
 
 
 class StoredOutput(nn.Module):

@@ -39,18 +39,18 @@ def as_scan(image: Any, channels: int, affine: np.ndarray | None, *, swap_pictur
 
 def _from_array(array: np.ndarray, channels: int, affine: np.ndarray) -> tuple[Scan, Back]:
     if array.ndim == 2 or (array.ndim == 3 and channels == 1 and len(array) > 1):
-        return Scan(array[None], affine), _channels_last
+        return Scan(array[None], affine), channels_last
     if array.ndim in (3, 4) and len(array) == channels:
         return Scan(array, affine), lambda maps: maps
     if array.ndim in (3, 4) and array.shape[-1] == channels:
-        return Scan(np.moveaxis(array, -1, 0), affine), _channels_last
+        return Scan(np.moveaxis(array, -1, 0), affine), channels_last
     raise InputError(
         f"An array of shape {array.shape} is no image of {channels} channels. Pass one picture or one volume, "
         "with its channels first or last."
     )
 
 
-def _channels_last(maps: np.ndarray) -> np.ndarray:
+def channels_last(maps: np.ndarray) -> np.ndarray:
     return maps[0] if len(maps) == 1 else np.moveaxis(maps, 0, -1)
 
 
@@ -73,7 +73,7 @@ def _from_nibabel(image: Any) -> tuple[Scan, Back]:
     array = np.moveaxis(array.reshape(*(*array.shape, 1)[:3], -1), -1, 0)
 
     def as_nifti(maps: np.ndarray) -> nibabel.Nifti1Image:
-        values = _channels_last(maps)
+        values = channels_last(maps)
         return nibabel.Nifti1Image(values[:, :, 0] if image.ndim == 2 else values, image.affine)
 
     return Scan(array, image.affine), as_nifti
@@ -124,4 +124,4 @@ def _from_itk_order(array: np.ndarray, origin: Any, spacing: Any, direction: Any
 
 
 def _to_itk_order(maps: np.ndarray) -> np.ndarray:
-    return _channels_last(maps if maps.ndim == 3 else maps.transpose(0, 3, 2, 1))
+    return channels_last(maps if maps.ndim == 3 else maps.transpose(0, 3, 2, 1))

@@ -22,7 +22,7 @@ from uqmed.io.scan import Scan
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import assess
 from uqmed.model.folder import read_manifest
-from uqmed.pipeline.kinds import Back, as_scan
+from uqmed.pipeline.kinds import Back, as_scan, channels_last
 from uqmed.workflow.opening import open_job
 from uqmed.workflow.settings import chosen_device
 
@@ -152,5 +152,5 @@ class _BySlice(Inferer):
 
 
 def _in_memory(maps: np.ndarray, scan: Scan) -> Any:
-    values = maps[0] if len(maps) == 1 else np.moveaxis(maps, 0, -1)
+    values = channels_last(maps)
     return values if scan.is_picture else nibabel.Nifti1Image(values, scan.affine)

@@ -98,7 +98,7 @@ def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
     for warning in summary.warnings:
         logger.warning(warning)
     job.tracker.log_metrics({**metrics, "format_version": FORMAT_VERSION})
-    for name in (CASES_FILE, METRICS_FILE) if any("quality" in row for row in summary.rows) else (CASES_FILE,):
+    for name in (CASES_FILE, METRICS_FILE) if summary.has_labels else (CASES_FILE,):
         if (job.output_dir / name).exists():
             job.tracker.log_file(job.output_dir / name, private=True)
     for handler in job.get(handlers_id):
