@@ -154,14 +154,14 @@ def attach(
     """Give a copy of ``network`` uncertainty. The network itself is never changed.
 
     Args:
-        task: ``"regression"`` or ``"segmentation"``.
+        task: ``"regression"``, ``"segmentation"`` or ``"classification"``.
         method: ``"bayescap"``, ``"vvl"``, ``"last_layer"`` or ``"error_cap"``. By default the task's first that
             applies to the network.
         example: A batch of images that the network takes.
         output: The key or index of the output, where the network has several and the usual one is not meant.
         roi_size: Runs larger images in sliding windows of this size, and fits on such patches.
         window: A MONAI inferer of your own in its place.
-        options: Those of the task, such as ``activation``, and of the method, such as ``layers``.
+        options: Those of the task, such as ``activation`` or ``class_names``, and of the method, such as ``layers``.
 
     Example:
         >>> model = uqmed.attach(network, task="segmentation", example=images)
@@ -170,7 +170,8 @@ def attach(
     """
     kind = choose("task", task, TASKS)
     network = _copy(network)
-    method = method or next(name for name in kind.default_methods if METHODS[name].applies_to(network))
+    usable = (name for name in kind.default_methods if METHODS[name].applies_to(network))
+    method = method or next(usable, kind.default_methods[0])  # which then says why it does not apply
     inferer = choose("method", method, METHODS)
     takes = [set(signature(part).parameters) for part in (kind, inferer)]
     if unknown := options.keys() - takes[0] - takes[1]:

@@ -45,6 +45,8 @@ class UncertaintyModel:
             raise InputError(
                 f"The method {inferer.name!r} does not serve {task.name}. Use {task.default_methods[0]!r}."
             )
+        if inferer.window is not None and not task.gives_maps:
+            raise InputError(f"A network for {task.name} sees the whole image. Leave out roi_size and window.")
         self.plain = network
         self.network = network  # as the method calls it
         self.task = task
@@ -68,7 +70,8 @@ class UncertaintyModel:
         for weight in self.plain.eval().parameters():
             weight.requires_grad_(False)
         example = small_example(self.plain, self.placed(example[:1]))
-        self.network = one_output(self.plain, example, self.manifest.output, logits=self.task.labels == "mask")
+        network = one_output(self.plain, example, self.manifest.output, logits=self.task.labels != "image")
+        self.network = self.task.adapted(network, example)
         self.inferer.attach(self.network, example)
         self.calibration = Calibration()
         self.note(
@@ -203,7 +206,7 @@ class UncertaintyModel:
 
 
 def spatial_dims(prediction: Prediction) -> int:
-    """A volume of one slice counts as 2D."""
+    """A volume of one slice counts as 2D. Classes have no extent."""
     return sum(side > 1 for side in prediction.uncertainty.shape[2:])
 
 

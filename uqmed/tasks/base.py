@@ -7,10 +7,11 @@ from typing import Any, ClassVar, Generic, Literal
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from uqmed.inferers.base import Batches, Fitness
 from uqmed.inferers.predictions import Prediction
+from uqmed.metrics.failures import below_average
 from uqmed.metrics.observation import Observation, P
 from uqmed.metrics.statistics import MetricSet, Statistics
 
@@ -30,7 +31,8 @@ class Task(ABC, Generic[P]):
     name: ClassVar[str]
     predicts: ClassVar[type[Prediction]]
     default_methods: ClassVar[tuple[str, ...]]  # the first that applies to a network is taken
-    labels: ClassVar[Literal["image", "mask"]]
+    labels: ClassVar[Literal["image", "mask", "class"]]
+    gives_maps: ClassVar[bool] = True  # else one answer for the whole image
     quality_name: ClassVar[str]
     quality_range: ClassVar[tuple[float, float]]
     headline: ClassVar[tuple[str, ...]]  # the metrics that are shown first
@@ -42,6 +44,10 @@ class Task(ABC, Generic[P]):
 
     def __init__(self, **options: Any) -> None:
         self.options = options  # stored with the model, to build the same task again
+
+    def adapted(self, network: nn.Module, example: Tensor) -> nn.Module:
+        """The network as methods call it. One whose output does not suit the task is refused."""
+        return network
 
     def postprocessed(self, prediction: P) -> P:
         """The prediction as it is deployed, still on the network's grid."""
@@ -72,6 +78,14 @@ class Task(ABC, Generic[P]):
 
     @abstractmethod
     def quality(self, observation: Observation[P]) -> float: ...
+
+    def failed(self, quality: np.ndarray) -> np.ndarray:
+        """The cases that a failure detector should find."""
+        return below_average(quality)
+
+    def answers(self, observation: Observation[P], bounds: Bounds) -> dict[str, str | float]:
+        """What the case's row says in place of maps."""
+        return {}
 
     @abstractmethod
     def bound_names(self, prediction: P) -> dict[str, str]:
