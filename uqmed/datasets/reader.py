@@ -1,7 +1,7 @@
 """From a case's files to tensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, Literal
 
@@ -17,6 +17,7 @@ from uqmed.datasets.sample import Deployer, Sample
 from uqmed.errors import InputError, first_cause, input_error_in
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
+from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.preprocessing import IS_PICTURE, NO_SPACING
 from uqmed.transforms.regrid import Grid, Regrid
 
@@ -63,6 +64,13 @@ class CaseReader:
 
     def sample(self, case: Case, *, labelled: bool) -> Sample:
         return self.sample_of(case, self._load(case, labelled))
+
+    def corrupted(self, case: Case, corruption: Corruption) -> Sample:
+        """The labelled case, corrupted before any preprocessing, and alike whatever was read before it."""
+        loaded = self._load(case, labelled=True)
+        sample = self.sample_of(case, corrupt(loaded, corruption.for_case(case.case_id)))
+        # The clean image's hash, so that a case which the model has seen is still recognised.
+        return replace(sample, content=content_hash(loaded.image))
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
         scan = loaded.image
@@ -161,6 +169,21 @@ class _Restore:
             )
         moved = self.regrid(maps, fill)
         return moved[..., 0] if self.to_picture else moved
+
+
+def corrupt(loaded: LoadedCase, corruption: Corruption) -> LoadedCase:
+    scan = loaded.image
+    result = corruption(
+        {
+            "image": MetaTensor(torch.from_numpy(scan.array), affine=torch.tensor(scan.affine)),
+            "label": loaded.label,
+            "covered": None if loaded.covered is None else loaded.covered[None],
+        }
+    )
+    image = replace(scan, array=result["image"].as_tensor().numpy())
+    covered = None if loaded.covered is None else result["covered"][0]
+    grid = image if loaded.grid is scan else loaded.grid
+    return replace(loaded, image=image, label=result["label"], covered=covered, grid=grid)
 
 
 def own_grid(scan: Scan) -> Grid:
