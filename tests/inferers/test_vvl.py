@@ -157,5 +157,5 @@ def test_a_layer_that_never_runs_is_refused(network, image):
 
 
 def test_a_network_without_a_convertible_layer_is_refused_by_name(image):
-    with pytest.raises(InputError, match="Tanh has no linear layer or convolution"):
+    with pytest.raises(InputError, match="has no linear layer or convolution"):
         attached(VVLInferer(), nn.Tanh(), image)

@@ -25,6 +25,13 @@ class Fitness(NamedTuple):
     nll: float
 
 
+class FrozenMaps(tuple[Tensor, ...]):
+    """What the frozen network gave for a batch. An engine moves it as it would the batch."""
+
+    def to(self, *args: Any, **kwargs: Any) -> "FrozenMaps":
+        return FrozenMaps(maps.to(*args, **kwargs) for maps in self)
+
+
 # Takes a function from images to logits.
 Judge = Callable[[Callable[[Tensor], Tensor]], Fitness]
 
@@ -40,8 +47,10 @@ class UncertaintyInferer(nn.Module, Inferer):
 
     name: ClassVar[str]
     returns: ClassVar[type[Prediction]]
-    learning_rate: ClassVar[float]
+    learning_rate: ClassVar[float] = 1e-3
     is_one_pass: ClassVar[bool] = True
+    trains_backbone = False  # of a copy, which then takes the loss that the network was trained with
+    from_scratch = False  # that copy starts from new weights, so it takes the network's epochs and learning rate too
 
     def __init__(self, window: Inferer | None, **options: Any) -> None:
         super().__init__()
@@ -85,23 +94,45 @@ class UncertaintyInferer(nn.Module, Inferer):
             pool.add("result", result)
         return result, pool.features(len(inputs))
 
-    @abstractmethod
-    def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None: ...
+    def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
+        """Make the added weights, and refuse a network that the method cannot serve."""
+
+    def _image_output(self, network: nn.Module, example: Tensor) -> Tensor:
+        output = network(example)
+        if output.ndim not in (3, 4, 5) or output.ndim != example.ndim:
+            raise InputError(
+                f"{self.name} needs a network from images to images, but this one turns {tuple(example.shape)} "
+                f"into {tuple(output.shape)}."
+            )
+        return output
+
+    def _require(self, layers: object) -> None:
+        if not layers:
+            raise InputError(f"The network has no linear layer or convolution that {self.name} could work on.")
 
     @abstractmethod
     def _predict(self, inputs: Tensor, network: nn.Module) -> Prediction: ...
 
-    @abstractmethod
     def training_output(self, inputs: Tensor, network: nn.Module) -> Any:
-        """What the method's loss takes."""
+        """What the loss takes, for a method that has weights."""
+        raise NotImplementedError
 
-    @abstractmethod
     def default_loss(self, likelihood: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Any, Tensor], Tensor]:
         """The method's loss, given the task's negative log-likelihood of a network's output."""
+        return likelihood
+
+    def frozen_maps(self, inputs: Tensor, network: nn.Module) -> FrozenMaps | None:
+        """All that ``training_output`` needs of the network, which it then takes in place of ``inputs``."""
+        return None
 
     def parameter_groups(self) -> list[dict[str, Any]]:
         """What an optimiser trains."""
         return [{"params": list(self.parameters())}]
+
+    @property
+    def added_parameters(self) -> int:
+        """How many more the method predicts with than the plain network."""
+        return sum(weight.numel() for weight in self.parameters())
 
     def before_fit(self, network: nn.Module, batches: Batches) -> None:
         """Look at the training data before the first step."""

@@ -1,6 +1,5 @@
 """BayesCap (Upadhyay et al., ECCV 2022)."""
 
-import math
 from collections.abc import Callable, Sequence
 
 import torch
@@ -11,14 +10,11 @@ from uqmed.errors import choose, require_same_shape
 from uqmed.inferers.capped import CapInferer
 from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.losses.bayescap import BayesCapLoss, CapOutput
+from uqmed.losses.generalized_gaussian import bounded_log_std, bounded_shape
 from uqmed.networks.caps import PaperCap, SmallCap
 from uqmed.networks.tracing import Layer
 
 _CAPS: dict[str, Callable[..., nn.Module]] = {"small": SmallCap, "paper": PaperCap}
-
-# An exactly zero background would drive σ to zero and β to its end without these bounds.
-_LOG_STD_REACH = math.log(100)
-_SHAPE_RANGE = (0.5, 4.0)
 
 
 class BayesCapInferer(CapInferer):
@@ -58,14 +54,13 @@ class BayesCapInferer(CapInferer):
         self.error_std.copy_(error_std.view_as(self.error_std))
 
     def training_output(self, inputs: Tensor, network: nn.Module) -> CapOutput:
-        maps = self._frozen_maps(inputs, network)
+        maps = self.frozen_maps(inputs, network)
         mean, deviation, shape = self._heads(maps)
-        low, high = _SHAPE_RANGE
         return CapOutput(
             frozen=maps[1],
             mean=self.standardise[1].undo(mean),  # type: ignore[operator]
-            log_std=self.error_std.log() + _LOG_STD_REACH * torch.tanh(deviation / _LOG_STD_REACH),
-            shape=low + (high - low) * torch.sigmoid(shape - 1),
+            log_std=bounded_log_std(deviation, self.error_std),
+            shape=bounded_shape(shape),
             data_range=self.data_range,
         )
 

@@ -7,10 +7,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional as F
 
-from uqmed.errors import InputError
-from uqmed.inferers.base import Batches, UncertaintyInferer
+from uqmed.inferers.base import Batches, FrozenMaps, UncertaintyInferer
 from uqmed.networks.caps import LINEAR_MODES
-from uqmed.networks.tracing import Layer, hooked
+from uqmed.networks.tracing import Layer, hooked, last_features
 
 
 class CapInferer(UncertaintyInferer):
@@ -20,15 +19,8 @@ class CapInferer(UncertaintyInferer):
     _make_cap: Callable[..., nn.Module]
 
     def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
-        output = network(example)
-        if output.ndim not in (3, 4, 5) or output.ndim != example.ndim:
-            raise InputError(
-                f"{self.name} needs a network from images to images, but this one turns {tuple(example.shape)} "
-                f"into {tuple(output.shape)}."
-            )
-        convolutions = [layer for layer in layers if not isinstance(network.get_submodule(layer.name), nn.Linear)]
-        rich = [layer for layer in convolutions if layer.input_shape[1] > output.shape[1] and not layer.reads_input]
-        source = rich[-1] if rich and self.options["use_features"] else None
+        output = self._image_output(network, example)
+        source = last_features(network, layers, output.shape[1]) if self.options["use_features"] else None
         self._source = source.name if source else None
         self._out_channels = output.shape[1]
         channels = (example.shape[1], output.shape[1], source.input_shape[1] if source else 0)
@@ -36,23 +28,26 @@ class CapInferer(UncertaintyInferer):
         self.standardise = nn.ModuleList(Standardise(count) for count in channels if count)
 
     @torch.no_grad()
-    def _frozen_maps(self, inputs: Tensor, network: nn.Module) -> list[Tensor]:
+    def frozen_maps(self, inputs: Tensor | FrozenMaps, network: nn.Module) -> FrozenMaps:
         """The input, the output and the last features, all on the output's grid."""
+        if isinstance(inputs, FrozenMaps):
+            return inputs
         seen: list[Tensor] = []
         hooks = {self._source: lambda module, hidden, output: seen.append(hidden[0])} if self._source else {}
-        with hooked(network, hooks):
+        # The cap is to learn the errors of the deployed output, which mixed precision would change.
+        with hooked(network, hooks), torch.autocast(inputs.device.type, enabled=False):
             output = network(inputs)
         size = output.shape[2:]
-        return [
+        return FrozenMaps(
             maps if maps.shape[2:] == size else F.interpolate(maps, size, mode=LINEAR_MODES[len(size)])
             for maps in (inputs, output, *seen[-1:])
-        ]
+        )
 
-    def _as_read(self, maps: list[Tensor]) -> list[Tensor]:
+    def _as_read(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
         """The maps as the cap is to see them."""
         return maps
 
-    def _heads(self, maps: list[Tensor]) -> Sequence[Tensor]:
+    def _heads(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
         read = zip(self.standardise, self._as_read(maps), strict=True)
         return self.cap(*(standardise(values) for standardise, values in read)).float().chunk(3, dim=1)
 
@@ -61,7 +56,7 @@ class CapInferer(UncertaintyInferer):
         """Learn the data's units, so that one cap and one learning rate serve any intensities."""
         moments, outputs = [], []
         for image, label in islice(batches, 8):
-            maps = self._frozen_maps(image, network)
+            maps = self.frozen_maps(image, network)
             outputs.append((maps[1], label))
             moments.append(
                 [torch.var_mean(part.transpose(0, 1).flatten(1).float(), dim=1) for part in self._as_read(maps)]

@@ -1,6 +1,6 @@
 """A cap for segmentation."""
 
-from collections.abc import Callable
+from collections.abc import Sequence
 
 import torch
 from monai.inferers import Inferer
@@ -41,23 +41,20 @@ class ErrorCapInferer(CapInferer):
         super()._build(network, example, layers)
         self.exclusive = categorical.is_exclusive(self.options["activation"], self._out_channels)
 
-    def _as_read(self, maps: list[Tensor]) -> list[Tensor]:
+    def _as_read(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
         logits = maps[1] - maps[1].mean(1, keepdim=True) if self.exclusive else maps[1]
         return [maps[0], _START_REACH * torch.tanh(logits / _START_REACH), *maps[2:]]
 
-    def _logits(self, maps: list[Tensor]) -> Tensor:
+    def _logits(self, maps: Sequence[Tensor]) -> Tensor:
         _, offset, gain = self._heads(maps)
         return self._as_read(maps)[1] * (_GAIN_REACH * torch.tanh(gain / _GAIN_REACH)).exp() + offset
 
     def training_output(self, inputs: Tensor, network: nn.Module) -> Tensor:
-        return self._logits(self._frozen_maps(inputs, network))
-
-    def default_loss(self, likelihood: Callable[[Tensor, Tensor], Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
-        return likelihood
+        return self._logits(self.frozen_maps(inputs, network))
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
         def stacked(window: Tensor) -> Tensor:
-            maps = self._frozen_maps(window, network)
+            maps = self.frozen_maps(window, network)
             return torch.cat([maps[1], self._logits(maps)], dim=1)
 
         result, features = self._plain_pass(inputs, network, stacked)

@@ -3,7 +3,6 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
-from copy import deepcopy
 from typing import Any
 
 import torch
@@ -16,6 +15,7 @@ from uqmed.inferers.base import Fitness, Judge, UncertaintyInferer
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.inferers.samples import SampleAverage
 from uqmed.losses.elbo import ELBOLoss, VariationalOutput
+from uqmed.networks.copies import reinitialised
 from uqmed.networks.outputs import OneOutput
 from uqmed.networks.tracing import Layer, first_layers, last_layer, weight_layers
 from uqmed.networks.variational import VariationalNetwork
@@ -31,7 +31,7 @@ class VVLInferer(UncertaintyInferer):
     """Gaussian weights in the first layer, the last, or both. Probabilities are the mean over weight samples.
 
     Args:
-        layers: ``"first"``, ``"last"``, ``"both"``, or a list of names from ``network.named_modules()``.
+        layers: ``"first"``, ``"last"``, ``"both"``, ``"all"``, or a list of names from ``network.named_modules()``.
         scheme: ``"frozen"`` or ``"trainable"`` backbone after training, or ``"joint"`` training from new weights.
         samples: Weight samples. The same ones serve every case and window.
         size: σ as a share of the layer's weights. By default it is chosen on the validation set.
@@ -42,8 +42,8 @@ class VVLInferer(UncertaintyInferer):
 
     name = "vvl"
     returns = CategoricalPrediction
-    learning_rate = 1e-3
     is_one_pass = False
+    _sparse = False
 
     def __init__(
         self,
@@ -59,9 +59,9 @@ class VVLInferer(UncertaintyInferer):
     ) -> None:
         options = {"layers": layers, "scheme": scheme, "samples": samples, "size": size, "use_mean": use_mean}
         super().__init__(window, **options, activation=activation, seed=seed)
-        self._trains_backbone = choose("scheme", scheme, {"frozen": False, "trainable": True, "joint": True})
-        self._layers, self._joint = layers, scheme == "joint"
-        self._use_mean = use_mean or self._trains_backbone
+        self.trains_backbone = choose("scheme", scheme, {"frozen": False, "trainable": True, "joint": True})
+        self._layers, self.from_scratch = layers, scheme == "joint"
+        self._use_mean = use_mean or self.trains_backbone
         if samples < 2:
             raise InputError(f"samples must be at least 2, got {samples}.")
         if size is not None and size <= 0:
@@ -72,19 +72,16 @@ class VVLInferer(UncertaintyInferer):
         return bool(weight_layers(network))
 
     def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
-        if not layers:
-            raise InputError(
-                f"{type(network).__name__} has no linear layer or convolution that {self.name} could make variational."
-            )
+        self._require(layers)
         self.exclusive = is_exclusive(self.options["activation"], network(example).shape[1])
         first, last = first_layers(layers), [last_layer(layers)]
-        presets = {"first": first, "last": last, "both": list(dict.fromkeys(first + last))}
+        presets = {"first": first, "last": last, "both": first + last, "all": [layer.name for layer in layers]}
         names = presets.get(self._layers, [self._layers]) if isinstance(self._layers, str) else self._layers
         if isinstance(network, OneOutput):  # users name layers as their own network does
             names = [f"network.{name}" if name in weight_layers(network.network) else name for name in names]
-        start = _reinitialised(network) if self._joint else network
+        start = reinitialised(network) if self.from_scratch else network
         self.variational = VariationalNetwork(
-            start, names, size=self.options["size"] or 0.05, train_backbone=self._trains_backbone
+            start, names, size=self.options["size"] or 0.05, train_backbone=self.trains_backbone, sparse=self._sparse
         )
         if idle := set(self.variational.layers) - {layer.name for layer in layers}:
             raise InputError(f"The layer {min(idle)!r} never runs when the network predicts. Name one that does.")
@@ -134,12 +131,16 @@ class VVLInferer(UncertaintyInferer):
         # At the means' learning rate σ would stay where it started.
         return [{"params": list(trained.values())}, {"params": sigmas, "lr": _SIGMA_LEARNING_RATE, "weight_decay": 0}]
 
+    @property
+    def added_parameters(self) -> int:
+        return self.variational.variational_weights
+
     @torch.no_grad()
     def after_fit(self, network: nn.Module, judge: Judge) -> None:
         """Take the largest σ that costs at most 0.005 of quality and does not worsen the temperature-scaled NLL."""
         self.eval().variational.use_means()
-        baseline = judge(self.variational if self._trains_backbone else network)
-        if not self._trains_backbone and not _as_good(judge(self.variational), baseline):
+        baseline = judge(self.variational if self.trains_backbone else network)
+        if not self.trains_backbone and not _as_good(judge(self.variational), baseline):
             logger.info("Fitting the means did not help on the validation set, so the network's own are kept.")
             self._restore_means(network)
         if self.options["size"] is not None:
@@ -165,21 +166,13 @@ class VVLInferer(UncertaintyInferer):
 
     def added_state(self) -> dict[str, Tensor]:
         state = self.state_dict()
-        if self._trains_backbone:
+        if self.trains_backbone:
             return state
         return {name: tensor for name, tensor in state.items() if ".parametrizations." in name}
 
 
 def _as_good(candidate: Fitness, baseline: Fitness) -> bool:
     return candidate.quality >= baseline.quality - _TOLERATED_COST and candidate.nll <= baseline.nll
-
-
-def _reinitialised(network: nn.Module) -> nn.Module:
-    fresh = deepcopy(network)
-    for module in fresh.modules():
-        if callable(reset := getattr(module, "reset_parameters", None)):
-            reset()
-    return fresh
 
 
 def _centred_noise(network: VariationalNetwork, samples: int, seed: int) -> list[tuple[Tensor, ...]]:

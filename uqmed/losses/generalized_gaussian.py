@@ -5,6 +5,19 @@ import math
 import torch
 from torch import Tensor
 
+# An exactly zero background would drive σ to zero and β to its end without these bounds.
+_LOG_STD_REACH = math.log(100)
+_SHAPE_RANGE = (0.5, 4.0)
+
+
+def bounded_log_std(head: Tensor, typical_std: Tensor) -> Tensor:
+    return typical_std.log() + _LOG_STD_REACH * torch.tanh(head / _LOG_STD_REACH)
+
+
+def bounded_shape(head: Tensor) -> Tensor:
+    low, high = _SHAPE_RANGE
+    return low + (high - low) * torch.sigmoid(head - 1)
+
 
 def log_scale(log_std: Tensor, shape: Tensor) -> Tensor:
     """log α, from σ² = α² Γ(3/β) ÷ Γ(1/β)."""

@@ -85,6 +85,13 @@ def last_layer(layers: list[Layer]) -> str:
     return next(layer.name for layer in reversed(layers) if layer.feeds_output)
 
 
+def last_features(network: nn.Module, layers: list[Layer], out_channels: int) -> Layer | None:
+    """The last convolution that reads hidden maps of more channels than the output has."""
+    convolutions = [layer for layer in layers if not isinstance(network.get_submodule(layer.name), nn.Linear)]
+    rich = [layer for layer in convolutions if layer.input_shape[1] > out_channels and not layer.reads_input]
+    return rich[-1] if rich else None
+
+
 @torch.no_grad()
 def adds_to_output(network: nn.Module, name: str, example: Tensor) -> bool:
     """Whether a change in this layer's output reaches the network's output as it is."""

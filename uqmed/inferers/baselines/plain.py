@@ -1,0 +1,27 @@
+"""The network's own probabilities."""
+
+from monai.inferers import Inferer
+from torch import Tensor, nn
+
+from uqmed.categorical import is_exclusive
+from uqmed.inferers.base import UncertaintyInferer
+from uqmed.inferers.predictions import CategoricalPrediction
+
+
+class PlainInferer(UncertaintyInferer):
+    """Adds no weights. Calibration still gives it a temperature, bounds and triage.
+
+    Args:
+        activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+    """
+
+    name = "plain"
+    returns = CategoricalPrediction
+
+    def __init__(self, *, activation: str | None = None, window: Inferer | None = None) -> None:
+        super().__init__(window, activation=activation)
+
+    def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
+        plain, features = self._plain_pass(inputs, network, network)
+        exclusive = is_exclusive(self.options["activation"], plain.shape[1])
+        return CategoricalPrediction(logits=plain, plain_logits=plain, exclusive=exclusive, features=features)
