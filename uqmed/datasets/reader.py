@@ -15,6 +15,7 @@ from uqmed.data import Case, LoadedCase, content_hash, load_case
 from uqmed.datasets.regions import Regions, as_labels
 from uqmed.datasets.sample import Deployer, Sample
 from uqmed.errors import InputError, first_cause, input_error_in
+from uqmed.inferers.predictions import Resampler
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
 from uqmed.transforms.corruptions import Corruption
@@ -85,7 +86,7 @@ class CaseReader:
             label=label,
             raters=raters,
             covered=None if loaded.covered is None else torch.from_numpy(loaded.covered)[None, None],
-            restore=_Restore(Regrid(grid_of(inputs), own_grid(scan)), scan.is_picture),
+            restore=way_back(inputs, scan),
             deploy=deploy,
             site=case.site,
             group=case.group,
@@ -117,7 +118,7 @@ class CaseReader:
     def _deployed(self, inputs: MetaTensor, scan: Scan, raw: Tensor) -> tuple[Tensor, Tensor | None]:
         assert self.postprocessing is not None
         result = self.postprocessing(raw, inputs)
-        restore = _Restore(Regrid(grid_of(result), own_grid(scan)), scan.is_picture)
+        restore = way_back(result, scan)
         if self.regions is None:
             return restore(result.as_tensor()[None].float()), None
         return self.regions.deployed(restore(as_labels(result.as_tensor()[None]), 0))
@@ -169,6 +170,11 @@ class _Restore:
             )
         moved = self.regrid(maps, fill)
         return moved[..., 0] if self.to_picture else moved
+
+
+def way_back(image: MetaTensor, scan: Scan) -> Resampler:
+    """From a preprocessed image's grid to that of its scan."""
+    return _Restore(Regrid(grid_of(image), own_grid(scan)), scan.is_picture)
 
 
 def corrupt(loaded: LoadedCase, corruption: Corruption) -> LoadedCase:

@@ -11,8 +11,9 @@ from uqmed.transforms.corruptions import (
     Saturationd,
     ZoomBlurd,
 )
+from uqmed.transforms.degradations import Holesd, LowResolutiond, MotionBlurd
 from uqmed.transforms.patches import Patchd
-from uqmed.transforms.preprocessing import MatchChannelsd, Respaced, ScaleSlicesd
+from uqmed.transforms.preprocessing import MatchChannelsd, Respaced, ScaleSlicesd, SliceLastd
 
 __all__ = [
     "CORRUPTIONS",
@@ -21,11 +22,15 @@ __all__ = [
     "DefocusBlurd",
     "Elasticd",
     "GaussianNoised",
+    "Holesd",
+    "LowResolutiond",
     "MatchChannelsd",
+    "MotionBlurd",
     "NotApplicable",
     "Patchd",
     "Respaced",
     "Saturationd",
     "ScaleSlicesd",
+    "SliceLastd",
     "ZoomBlurd",
 ]

@@ -55,6 +55,16 @@ class ScaleSlicesd(_ImageTransform):
         return _like(image, 2 * (values - low) / torch.where(high > low, high - low, 1) - 1)
 
 
+class SliceLastd(_ImageTransform):
+    """Where an image is one slice, make that its last axis, along which a 2D network takes slices."""
+
+    def apply(self, image: MetaTensor) -> MetaTensor:
+        order = sorted(range(3), key=lambda axis: image.shape[axis + 1] == 1)
+        moved = _like(image, image.as_tensor().permute(0, *(axis + 1 for axis in order)))
+        moved.affine = image.affine[:, [*order, 3]]
+        return moved
+
+
 class Respaced(_ImageTransform):
     """Resample to a voxel size, with smoothing where that is coarser. The field of view stays as it is.
 

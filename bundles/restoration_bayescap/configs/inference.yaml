@@ -1,0 +1,95 @@
+# Restoration with BayesCap: maps and a decision for new cases.
+
+dataset_dir: null               # degraded images or DICOM series in any folders, or a dataset.csv
+output_dir: uqmed_run           # everything is written below it
+ckpt_dir: null                  # a model folder; null: output_dir/models
+stages: [infer]
+
+# Running
+device: auto                    # cuda where there is one, else cpu
+seed: 0
+split: null                     # a split's name takes only its rows
+write_dicom: true               # whether DICOM input also gives DICOM objects
+note: ""                        # a sentence for the report
+tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
+experiment: uqmed
+share_private: false            # whether an MLflow server gets paths, case ids and images
+max_voxels: 600000000           # a file that claims more is refused unread
+max_pixels: 100000000
+max_table_bytes: 100000000
+bundle_root: .
+
+# The model folder's own values replace these.
+degradation: super_resolution
+paired: false
+factor: 4
+blur_length: 9.0
+hole_width: 12.0
+hole_share: 0.15
+spatial_dims: 2
+roi_size: 64
+width: 24
+method: bayescap
+cap: small
+use_features: true
+
+job: {_target_: uqmed.workflow.current_job}
+initialize: [$@job.check()]
+run: [$@job.run()]
+
+# From here to the reader, train.yaml has to say the same.
+network_settings: [degradation, factor, blur_length, hole_width, hole_share, trained_on_pairs, spatial_dims, roi_size, in_channels, width]
+trained_on_pairs: "@paired"
+# Whether the files hold clean images to be degraded. Those of infer never do.
+simulate: $not (@paired or @trained_on_pairs or @degradation in ("pairs", None) or "infer" in @stages)
+needs_labels: $not @simulate and "infer" not in @stages
+degradations:
+  super_resolution: {_target_: uqmed.transforms.LowResolutiond, factor: "@factor", source: label, spatial_dims: "@spatial_dims"}
+  motion_blur: {_target_: uqmed.transforms.MotionBlurd, length: "@blur_length", source: label, spatial_dims: "@spatial_dims"}
+  inpainting: {_target_: uqmed.transforms.Holesd, width: "@hole_width", share: "@hole_share", source: label, spatial_dims: "@spatial_dims"}
+  pairs: null
+degrader: {_target_: uqmed.errors.choose, setting: degradation, value: $@degradation or "pairs", options: "@degradations"}
+# Counted in the data, unless --in_channels gives a number.
+in_channels:
+  _target_: uqmed.datasets.degraded.count_channels
+  cases: $@job.training_cases
+  degradation: "@degrader"
+  simulate: "@simulate"
+  limits: "@limits"
+network_def:
+  _target_: uqmed.networks.restoration.RestorationNet
+  spatial_dims: "@spatial_dims"
+  channels: "@in_channels"
+  width: "@width"
+  masked: $@degradation == "inpainting"
+method_settings: [method, cap, use_features]
+task: {_target_: uqmed.tasks.restoration.Restoration}
+window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
+methods:
+  bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
+inferer: $@methods[@method]
+network: $@network_def.to(@device)
+model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
+limits: $@job.limits
+preprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: uqmed.transforms.SliceLastd, keys: image}
+reader:
+  _target_: uqmed.datasets.degraded.DegradedReader
+  preprocessing: "@preprocessing"
+  degradation: "@degrader"
+  simulate: "@simulate"
+  channels: "@in_channels"
+  limits: "@limits"
+
+dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
+report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts | @reader.facts, notes: $@job.all_notes}
+handlers:
+  - {_target_: uqmed.handlers.restored.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom"}
+  - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
+  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+  - "@report"
+  - {_target_: uqmed.handlers.SkipFinished, model: "@model", output_dir: $@job.output_dir, settings: $@job.fingerprint, report: "@report"}
+  - {_target_: uqmed.handlers.Progress, title: Predicting}
+evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers"}

@@ -1,0 +1,247 @@
+# Restoration with BayesCap: the stages train, fit, calibrate and evaluate.
+# Any setting is an option too, as in --max_epochs 20.
+
+dataset_dir: null               # clean pictures or volumes in any folders, or a dataset.csv
+output_dir: uqmed_run           # everything is written below it
+ckpt_dir: null                  # a model folder to start from, or "shipped"
+stages: [train, fit, calibrate, evaluate]
+
+# What is restored. All but paired are stored with the weights.
+degradation: super_resolution   # or motion_blur, or inpainting; or pairs, for any other fault
+paired: false                   # true: image is degraded already, and label is the clean one
+factor: 4                       # of super-resolution
+blur_length: 9.0                # the longest motion, in voxels
+hole_width: 12.0                # the widest hole, in voxels
+hole_share: 0.15                # of the image
+
+# Training
+max_epochs: 30                  # bounds fit too
+fit_epochs: 12
+steps_per_epoch: 50
+max_training_cases: 400         # more are thinned out evenly, as each is read and kept
+batch_size: 8
+patch_size: 48                  # larger images are trained on in patches
+learning_rate: 0.003
+fit_learning_rate: 0.005
+identity_weight: 10000.0        # BayesCap's λ
+final_identity_weight: null     # λ at the end of fit; null: constant
+error_focus: 1.5                # weights each voxel by its σ to this power
+val_interval: 3
+fit_split: train                # or val, where the network has overfitted its training patients
+schedule: cosine                # of the learning rates; or steps, or constant
+
+# The model. These are stored with the weights, so later stages need not repeat them.
+spatial_dims: 2                 # 2: the slices along the file's third axis; 3: volumes, in windows of roi_size
+roi_size: 64
+width: 24                       # of the network at half resolution
+method: bayescap
+cap: small                      # or paper
+use_features: true              # whether the cap also reads the network's last features
+
+# What calibrate promises
+alpha: 0.1                      # the loss that the bounds allow
+form: mean                      # or high_probability (1 - delta), or patient_share (share)
+delta: 0.1
+share: 0.9
+per_site: false                 # whether each site gets thresholds of its own
+failure_threshold: null         # a PSNR at or below this is a failure; null: val's 20th percentile
+failure_rate: 0.1               # allowed among accepted cases
+
+# Running
+device: auto                    # cuda where there is one, else cpu
+seed: 0
+split: null                     # all: calibrate or evaluate takes every row
+overwrite: false                # whether trained weights in output_dir/models may be replaced
+save_images: false              # whether evaluate writes maps too
+num_workers: 0                  # processes that augment
+cache_gb: 2.0                   # training data beyond this is cached on disk
+note: ""                        # a sentence for the report
+tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
+experiment: uqmed
+share_private: false            # whether an MLflow server gets paths, case ids and images
+max_voxels: 600000000           # a file that claims more is refused unread
+max_pixels: 100000000
+max_table_bytes: 100000000
+bundle_root: .
+
+imports: [$import operator]
+job: {_target_: uqmed.workflow.current_job}
+initialize: [$@job.check()]
+run: [$@job.run()]
+
+# From here to the reader, inference.yaml has to say the same.
+network_settings: [degradation, factor, blur_length, hole_width, hole_share, trained_on_pairs, spatial_dims, roi_size, in_channels, width]
+trained_on_pairs: "@paired"
+# Whether the files hold clean images to be degraded. Those of infer never do.
+simulate: $not (@paired or @trained_on_pairs or @degradation in ("pairs", None) or "infer" in @stages)
+needs_labels: $not @simulate and "infer" not in @stages
+degradations:
+  super_resolution: {_target_: uqmed.transforms.LowResolutiond, factor: "@factor", source: label, spatial_dims: "@spatial_dims"}
+  motion_blur: {_target_: uqmed.transforms.MotionBlurd, length: "@blur_length", source: label, spatial_dims: "@spatial_dims"}
+  inpainting: {_target_: uqmed.transforms.Holesd, width: "@hole_width", share: "@hole_share", source: label, spatial_dims: "@spatial_dims"}
+  pairs: null
+degrader: {_target_: uqmed.errors.choose, setting: degradation, value: $@degradation or "pairs", options: "@degradations"}
+# Counted in the data, unless --in_channels gives a number.
+in_channels:
+  _target_: uqmed.datasets.degraded.count_channels
+  cases: $@job.training_cases
+  degradation: "@degrader"
+  simulate: "@simulate"
+  limits: "@limits"
+network_def:
+  _target_: uqmed.networks.restoration.RestorationNet
+  spatial_dims: "@spatial_dims"
+  channels: "@in_channels"
+  width: "@width"
+  masked: $@degradation == "inpainting"
+method_settings: [method, cap, use_features]
+task: {_target_: uqmed.tasks.restoration.Restoration}
+window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
+methods:
+  bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
+inferer: $@methods[@method]
+network: $@network_def.to(@device)
+model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
+limits: $@job.limits
+preprocessing:
+  _target_: Compose
+  transforms:
+    - {_target_: uqmed.transforms.SliceLastd, keys: image}
+reader:
+  _target_: uqmed.datasets.degraded.DegradedReader
+  preprocessing: "@preprocessing"
+  degradation: "@degrader"
+  simulate: "@simulate"
+  channels: "@in_channels"
+  limits: "@limits"
+
+train:
+  preprocessing:
+    _target_: Compose
+    transforms:
+      - {_target_: RandSpatialCropd, keys: [image, label], roi_size: "@patch_size"}
+      - {_target_: SpatialPadd, keys: [image, label], spatial_size: "@patch_size"}
+      - {_target_: RandAxisFlipd, keys: [image, label], prob: 0.67}
+      - {_target_: Compose, transforms: ["@degrader"], _disabled_: $not @simulate}
+  dataset:
+    _target_: uqmed.datasets.TrainingSet
+    data: {_target_: uqmed.workflow.survey.spread, cases: $@job.training_cases, most: "@max_training_cases"}
+    reader: "@reader"
+    transform: "@train::preprocessing"
+    spatial_dims: "@spatial_dims"
+    cache_gb: "@cache_gb"
+    cache_dir: $@job.output_dir
+  dataloader:
+    _target_: DataLoader
+    dataset: "@train::dataset"
+    batch_size: "@batch_size"
+    sampler: {_target_: torch.utils.data.RandomSampler, data_source: "@train::dataset", num_samples: $@steps_per_epoch * @batch_size}
+    num_workers: "@num_workers"
+    persistent_workers: $@num_workers > 0
+  inferer: {_target_: SimpleInferer}
+  loss: {_target_: torch.nn.L1Loss}
+  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
+  handlers:
+    - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.ClipGradients}
+    - {_target_: uqmed.handlers.Progress, title: Training, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: train}
+    - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+  trainer:
+    _target_: SupervisedTrainer
+    device: "@device"
+    max_epochs: "@max_epochs"
+    train_data_loader: "@train::dataloader"
+    network: "@network"
+    inferer: "@train::inferer"
+    loss_function: "@train::loss"
+    optimizer: "@train::optimizer"
+    train_handlers: "@train::handlers"
+    decollate: false
+
+validate:
+  preprocessing: {_target_: ResizeWithPadOrCropd, keys: [image, label], spatial_size: "@patch_size"}
+  dataset:
+    _target_: uqmed.datasets.TrainingSet
+    data: $@job.cases("val")
+    reader: "@reader"
+    transform: "@validate::preprocessing"
+    spatial_dims: "@spatial_dims"
+    repeat: false
+    cache_gb: $@cache_gb / 4
+    cache_dir: $@job.output_dir
+  dataloader: {_target_: DataLoader, dataset: "@validate::dataset", batch_size: "@batch_size"}
+  key_metric:
+    psnr: {_target_: uqmed.handlers.MeanScore, score: $@task.raw_quality}
+  handlers:
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: val}
+  evaluator:
+    _target_: SupervisedEvaluator
+    device: "@device"
+    val_data_loader: "@validate::dataloader"
+    network: "@network"
+    key_val_metric: "@validate::key_metric"
+    val_handlers: "@validate::handlers"
+    decollate: false
+
+fit:
+  network: {_target_: uqmed.engines.Trainable, model: "@model"}
+  dataloader:
+    _target_: DataLoader
+    dataset: $@train::dataset if @fit_split == "train" else @validate::dataset
+    batch_size: "@batch_size"
+    sampler: {_target_: torch.utils.data.RandomSampler, data_source: "@fit::dataloader::dataset", num_samples: $@steps_per_epoch * @batch_size}
+    num_workers: "@num_workers"
+  loss: {_target_: uqmed.losses.BayesCapLoss, identity_weight: "@identity_weight", final_identity_weight: "@final_identity_weight", error_focus: "@error_focus"}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}
+  evaluator:
+    _target_: SupervisedEvaluator
+    device: "@device"
+    val_data_loader: "@validate::dataloader"
+    network: "@fit::network"
+    key_val_metric:
+      loss: {_target_: uqmed.handlers.MeanScore, score: "@fit::loss"}
+    metric_cmp_fn: $operator.lt
+    val_handlers:
+      - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit_val}
+    decollate: false
+  handlers:
+    - {_target_: ValidationHandler, validator: "@fit::evaluator", interval: "@val_interval"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.ClipGradients}
+    - {_target_: uqmed.handlers.Progress, title: Fitting, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit}
+    - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+  trainer:
+    _target_: SupervisedTrainer
+    device: "@device"
+    max_epochs: $min(@fit_epochs, @max_epochs)
+    train_data_loader: "@fit::dataloader"
+    network: "@fit::network"
+    loss_function: "@fit::loss"
+    optimizer: "@fit::optimizer"
+    train_handlers: "@fit::handlers"
+    decollate: false
+
+calibration_settings: [alpha, form, delta, share, per_site, failure_threshold, failure_rate]
+calibrate:
+  calibrator:
+    _target_: uqmed.engines.Calibrator
+    model: "@model"
+    guarantee:
+      {_target_: uqmed.calibration.Guarantee, alpha: "@alpha", form: "@form", delta: "@delta", share: "@share", per_site: "@per_site"}
+    triage:
+      {_target_: uqmed.calibration.TriageRule, failure_threshold: "@failure_threshold", failure_rate: "@failure_rate", delta: "@delta"}
+
+evaluate:
+  dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader"}
+  handlers:
+    - {_target_: uqmed.handlers.restored.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, _disabled_: $not @save_images}
+    - {_target_: uqmed.handlers.UncertaintyMetrics, model: "@model"}
+    - {_target_: uqmed.handlers.FailureDetection, model: "@model"}
+    - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
+    - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+    - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts | @reader.facts, notes: $@job.all_notes}
+    - {_target_: uqmed.handlers.Progress, title: Evaluating}
+  evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@evaluate::dataset", val_handlers: "@evaluate::handlers"}

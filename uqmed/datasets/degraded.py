@@ -1,0 +1,240 @@
+"""Cases for restoration: clean images that are degraded on reading, or images that come degraded."""
+
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import torch
+from monai.data import MetaTensor
+from torch import Tensor
+
+from uqmed import io
+from uqmed.data import Case, LoadedCase, content_hash, load_case
+from uqmed.datasets.reader import CaseReader, corrupt, grid_of, own_grid, way_back
+from uqmed.datasets.sample import Sample
+from uqmed.errors import InputError
+from uqmed.io.refusals import size_text
+from uqmed.io.scan import Limits, Scan
+from uqmed.tasks.restoration import HOLE
+from uqmed.transforms.corruptions import Corruption
+from uqmed.transforms.degradations import Degradation, resized, with_holes
+from uqmed.transforms.preprocessing import MatchChannelsd
+from uqmed.transforms.regrid import Grid, Regrid
+
+_CASES_SURVEYED = 20
+_RANGES_APART = 10  # between an image and its label, beyond which they cannot be in one unit
+
+
+@dataclass(frozen=True)
+class Units:
+    """From an image's own units to 0..1. Colour channels share a scale, and modalities have one each."""
+
+    low: Tensor
+    span: Tensor
+
+    @classmethod
+    def of(cls, image: Tensor, holes: Tensor | None) -> Self:
+        known = image.flatten(1) if holes is None else image[:, ~holes]
+        if not known.numel():
+            raise InputError("The mask covers the whole image. It has to be 1 in the holes and 0 elsewhere.")
+        is_colour = image.ndim == 3 and len(image) == 3
+        low, high = (known.reshape(1, -1) if is_colour else known).aminmax(dim=1)
+        if (high - low <= 1e-5 * high.abs()).all():  # interpolation leaves a blank image nearly so
+            cure = "Check the export." if holes is None else "Check that the mask is 1 in the holes and 0 elsewhere."
+            raise InputError(f"The image is blank: all its known values are equal. {cure}")
+        shape = (-1, *[1] * (image.ndim - 1))
+        return cls(low.view(shape), torch.where(high > low, high - low, 1).view(shape))
+
+    def apply(self, maps: Tensor) -> Tensor:
+        return (maps - self.low) / self.span
+
+    def undo(self, maps: Tensor) -> Tensor:
+        return maps * self.span.to(maps) + self.low.to(maps)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ScaledSample(Sample):
+    units: Units
+    network_grid: Grid
+
+
+class DegradedReader(CaseReader):
+    """Gives the degraded image on the grid of the result, scaled to 0..1 by nothing but its own known values.
+
+    Args:
+        preprocessing: Of that image, with its mask as a last channel if it has one. It keeps the intensities.
+        degradation: What the network undoes. ``None`` for any other fault, which needs pairs.
+        simulate: Whether the files hold clean images. They are then degraded, each case always alike, and any
+            labels are ignored. Otherwise the files hold degraded images, and their labels the clean ones: images
+            for super-resolution are coarse, and those for inpainting have their mask in a last image column.
+        channels: Of the image, without a mask.
+    """
+
+    def __init__(
+        self,
+        preprocessing: Callable[[dict[str, Any]], Any],
+        *,
+        degradation: Degradation | None,
+        simulate: bool,
+        channels: int,
+        limits: Limits = Limits(),
+    ) -> None:
+        if simulate and degradation is None:
+            raise InputError("There is no degradation to simulate. Name one, or give pairs.")
+        super().__init__(preprocessing, labels="image", limits=limits)
+        self.degradation = degradation
+        self.simulate = simulate
+        self._match = MatchChannelsd("image", channels)
+
+    @property
+    def facts(self) -> dict[str, str]:
+        """For the report."""
+        return {
+            "Inputs": "taken as clean, and degraded by simulation" if self.simulate else "taken as degraded",
+            "Units": "each input runs from 0 to 1 here; the written maps have the input's own",
+        }
+
+    def sample(self, case: Case, *, labelled: bool) -> Sample:
+        return self._sample(case, labelled)
+
+    def corrupted(self, case: Case, corruption: Corruption) -> Sample:
+        """A clean image is corrupted and then degraded, so the reference is corrupted too. That of a pair is not."""
+        return self._sample(case, True, corruption)
+
+    def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
+        raise InputError("Restoration runs on files, not in a Pipeline. Use the bundle's stage infer.")
+
+    def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
+        sample = self._sample(case, labelled=True)
+        assert sample.scan is not None and sample.label is not None
+        label = sample.label if sample.covered is None else sample.label.where(sample.covered, sample.image)
+        regrid = Regrid(own_grid(sample.scan), sample.network_grid)
+        return sample.inputs[0], regrid(label[..., None] if sample.scan.is_picture else label)[0], sample.content
+
+    def _sample(self, case: Case, labelled: bool, corruption: Corruption | None = None) -> ScaledSample:
+        scan, holes = _read(case, _takes_mask(self.degradation, self.simulate), self.limits)
+        content, scan = content_hash(scan), self._matched(scan)
+        loaded = LoadedCase(scan, None, None, scan) if self.simulate else self._as_given(case, scan, labelled)
+        if corruption is not None:
+            loaded, holes = _corrupted(loaded, holes, corruption, case.case_id)
+        if self.simulate:
+            loaded, holes = self._degraded(loaded.image, case.case_id)
+
+        image, mask = torch.from_numpy(loaded.image.array), None if holes is None else torch.from_numpy(holes)
+        units = Units.of(image, mask)
+        image = inputs = units.apply(image)
+        if mask is not None:
+            image, inputs = image.masked_fill(mask, HOLE), with_holes(image, mask[None])
+        label = units.apply(torch.from_numpy(loaded.label)) if labelled and loaded.label is not None else None
+        if (
+            label is not None
+            and not self.simulate
+            and not 1 / _RANGES_APART < label.max() - label.min() < _RANGES_APART
+        ):
+            raise InputError("The label's intensities are on another scale than the image's. Save both in one unit.")
+
+        scan = replace(loaded.image, array=inputs.numpy())
+        prepared = self._preprocess(scan)
+        return ScaledSample(
+            case_id=case.case_id,
+            patient_id=case.patient_id,
+            content=content,
+            inputs=prepared.as_tensor()[None],
+            image=image[None],
+            label=None if label is None else label[None],
+            covered=None if loaded.covered is None else torch.from_numpy(loaded.covered)[None, None],
+            restore=way_back(prepared, scan),
+            site=case.site,
+            group=case.group,
+            scan=loaded.image,
+            grid=loaded.image,
+            units=units,
+            network_grid=grid_of(prepared),
+        )
+
+    def _matched(self, scan: Scan) -> Scan:
+        values = self._match.apply(MetaTensor(torch.from_numpy(scan.array).reshape(*scan.array.shape[:3], -1)))
+        return replace(scan, array=values.as_tensor().reshape(-1, *scan.shape).numpy())
+
+    def _degraded(self, clean: Scan, case_id: str) -> tuple[LoadedCase, np.ndarray | None]:
+        assert self.degradation is not None
+        made = self.degradation.for_case(case_id)({self.degradation.source: clean.array})
+        image, holes = (
+            (made["image"][:-1], made["image"][-1] > 0) if self.degradation.adds_mask else (made["image"], None)
+        )
+        scan = replace(clean, array=image, dicom=clean.dicom if image.shape[1:] == clean.shape else None)
+        return LoadedCase(scan, made["label"], None, scan), holes
+
+    def _as_given(self, case: Case, scan: Scan, labelled: bool) -> LoadedCase:
+        factor = self.degradation.factor if self.degradation else 1
+        fine = self._enlarged(scan) if factor > 1 else scan
+        if not labelled:
+            return LoadedCase(fine, None, None, fine)
+        if not case.labels:
+            raise InputError(f"Case {case.case_id} has no label. Name its clean image in the column label.")
+        clean = load_case(Case(case.case_id, case.patient_id, case.labels), labels=None, limits=self.limits).image
+        if factor > 1 and (
+            clean.shape != fine.shape if scan.is_picture else clean.voxel_volume >= scan.voxel_volume / 2
+        ):
+            raise InputError(
+                f"The image of {size_text(scan.shape)} needs a label that is {factor} times finer, but that has the "
+                f"size {size_text(clean.shape)}. Give the coarse image as it is, not enlarged."
+            )
+        label = io.resample_like(self._matched(clean), fine).array
+        return LoadedCase(fine, label, io.covered(clean, fine), fine)
+
+    def _enlarged(self, scan: Scan) -> Scan:
+        """On a finer grid with the same field of view. DICOM objects need their source's grid, so it gives none."""
+        assert self.degradation is not None
+        factor, axes = self.degradation.factor, self.degradation.axes(scan.array)
+        setting = "max_pixels" if scan.is_picture else "max_voxels"
+        if (size := np.prod(scan.shape) * factor ** len(axes)) > getattr(self.limits, setting):
+            raise InputError(
+                f"Enlarged {factor} times, the image would have {size:,} voxels. Crop it, or raise --{setting}."
+            )
+        steps = np.diag([1 / factor if axis in axes and not scan.is_picture else 1 for axis in (1, 2, 3)] + [1.0])
+        steps[:3, 3] = (steps.diagonal()[:3] - 1) / 2
+        array = resized(torch.from_numpy(scan.array), axes, factor).numpy()
+        return replace(scan, array=array, affine=scan.affine @ steps, dicom=None)
+
+
+def count_channels(cases: Sequence[Case], degradation: Degradation | None, simulate: bool, limits: Limits) -> int:
+    """The most channels among some cases, so that grey and colour together count as colour."""
+    counts = [1]
+    for case in cases[:: max(len(cases) // _CASES_SURVEYED, 1)]:
+        with suppress(InputError):  # the training set names every unreadable case
+            counts.append(len(_read(case, _takes_mask(degradation, simulate), limits)[0].array))
+    return max(counts)
+
+
+def _takes_mask(degradation: Degradation | None, simulate: bool) -> bool:
+    return not simulate and degradation is not None and degradation.adds_mask
+
+
+def _read(case: Case, has_mask: bool, limits: Limits) -> tuple[Scan, np.ndarray | None]:
+    """The whole image, and where its holes are."""
+    if has_mask and len(case.images) < 2 and not case.problem:
+        raise InputError(
+            "Inpainting needs a mask that is 1 in the holes. "
+            "Give a dataset.csv with the image in the column image_1 and the mask in image_2."
+        )
+    images = case.images[:-1] if has_mask else case.images
+    scan = load_case(replace(case, images=images, position=None), labels=None, limits=limits).image
+    return scan, io.read_mask(case.images[-1], scan, 2, limits) > 0 if has_mask else None
+
+
+def _corrupted(
+    loaded: LoadedCase, holes: np.ndarray | None, corruption: Corruption, case_id: str
+) -> tuple[LoadedCase, np.ndarray | None]:
+    if holes is None:
+        return corrupt(loaded, corruption.for_case(case_id)), None
+    # What the file has in the holes would otherwise set the range, and be smeared beyond them.
+    array = loaded.image.array
+    image = replace(
+        loaded.image, array=np.where(holes, array.mean(tuple(range(1, array.ndim)), where=~holes, keepdims=True), array)
+    )
+    moved = corrupt(LoadedCase(image, None, ~holes, image), corruption.for_case(case_id)).covered
+    assert moved is not None
+    return corrupt(replace(loaded, image=image), corruption.for_case(case_id)), ~moved
