@@ -10,11 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from uqmed import __version__
-from uqmed.calibration.quality import REACH
+from uqmed.calibration.quality import CONFIDENCE, REACH
 from uqmed.calibration.records import case_weights
 from uqmed.calibration.shift import OURS, SHIFT_LEVEL
 from uqmed.errors import InputError
 from uqmed.files import whole_file
+from uqmed.inferers.classes import ClassPrediction
 from uqmed.model import UncertaintyModel
 
 FORMAT_VERSION = 1
@@ -39,7 +40,7 @@ def export_onnx(
         )
     example = model.placed(torch.rand(1, channels, *(size or fitted_size)))
     thresholds = model.calibration.thresholds
-    if thresholds and example.ndim - 2 not in thresholds.spatial_dims:
+    if thresholds and model.task.gives_maps and example.ndim - 2 not in thresholds.spatial_dims:
         raise InputError(
             f"The model was calibrated on {thresholds.spatial_dims[0]}D cases, so its guarantees and its triage would "
             f"not hold for a graph of {example.ndim - 2}D images. Calibrate on such images first."
@@ -59,6 +60,7 @@ def export_onnx(
         "format_version": FORMAT_VERSION,
         "uqmed_version": __version__,
         "task": model.task.name,
+        "task_options": model.task.options,
         "method": model.inferer.name,
         "guarantee": thresholds and thresholds.guarantee.model_dump(),
         "triage": thresholds and thresholds.triage and thresholds.triage.model_dump(),
@@ -88,6 +90,8 @@ class _Graph(nn.Module):
         maps = {"prediction": prediction.output, "uncertainty": prediction.uncertainty}
         maps |= {name: bound for name, bound in (("lower", bounds.lower), ("upper", bounds.upper)) if bound is not None}
         maps |= bounds.volumes
+        if isinstance(prediction, ClassPrediction):
+            maps["probability"] = prediction.probability
         if self.triage is not None:
             maps |= self.triage(self.task.scores(prediction, image), prediction.features)
         return maps
@@ -123,7 +127,8 @@ class _Triage(nn.Module):
         kernel = case @ numbers["cases"].T / len(self.names)
         if self.curvature:
             kernel = kernel + (-self.curvature * (case - numbers["cases"]).square().sum(1)).exp()
-        expected = (self.mean + (kernel * numbers["weights"]).sum(1)).float().clamp(*self.limits)
+        fitted = (self.mean + (kernel * numbers["weights"]).sum(1)).float()
+        expected = (fitted + scores.get(CONFIDENCE, 0.0)).clamp(*self.limits)
         distance = ((features.double() - numbers["feature_centre"]) @ numbers["whitening"]).square().sum(1).sqrt()
         beyond = ((numbers["distances"] >= distance[:, None]) * numbers["case_weights"]).sum(1)
         shift_p = (1 + beyond) / (self.patients + 1)

@@ -9,6 +9,7 @@ from scipy import linalg
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import GroupKFold
 
+from uqmed.calibration.records import patient_means
 from uqmed.stored import Array, Record
 
 _MAX_CASES = 1500
@@ -16,12 +17,15 @@ _RIDGES = (0.3, 1.0, 3.0, 10.0, 30.0)
 _CURVATURES = (0.0, 0.1, 0.5)
 # A score far outside the validation range must not be extrapolated without end.
 REACH = 5.0
+# A task whose answers are right or wrong gives, under this name, the chance that its probabilities claim.
+CONFIDENCE = "confidence"
 
 
 class QualityModel(Record):
     """Kernel ridge regression on standardised scores, with a linear kernel plus a Gaussian one.
 
     Cross-validation by patient chooses the ridge and the Gaussian's width, so few patients give a plain line.
+    Where the scores hold a ``CONFIDENCE``, the regression only corrects that, and only if this clearly helps.
     """
 
     names: list[str]
@@ -41,39 +45,55 @@ class QualityModel(Record):
         """Also gives each case's estimate by a model that did not see its patient."""
         table = np.column_stack(list(scores.values()))
         centre, spread = table.mean(0), np.where(table.std(0) > 1e-6 * np.abs(table).max(0), table.std(0), 1.0)
-        cases, mean = ((table - centre) / spread).clip(-REACH, REACH), float(quality.mean())
+        prior = scores.get(CONFIDENCE, np.zeros(len(table)))
+        cases, rest = ((table - centre) / spread).clip(-REACH, REACH), quality - prior
         folds = list(GroupKFold(min(5, len(set(patients)))).split(cases, groups=patients))
 
         def held_out(curvature: float, ridge: float) -> np.ndarray:
             estimates = np.empty(len(cases))
             for known, unknown in folds:
                 known = _thinned(known)
-                offset = quality[known].mean()
-                weights = _solve(cases[known], quality[known] - offset, curvature, ridge)
+                offset = rest[known].mean()
+                weights = _solve(cases[known], rest[known] - offset, curvature, ridge)
                 estimates[unknown] = offset + _kernel(cases[unknown], cases[known], curvature) @ weights
-            return estimates.clip(*limits)
+            return (prior + estimates).clip(*limits)
 
         trials = {setting: held_out(*setting) for setting in product(_CURVATURES, _RIDGES)}
         curvature, ridge = min(trials, key=lambda setting: np.square(trials[setting] - quality).mean())
-        kept = _thinned(np.arange(len(cases)))
+        kept, estimates = _thinned(np.arange(len(cases))), trials[curvature, ridge]
+        if CONFIDENCE in scores and not _clearly_better(estimates - quality, prior - quality, patients):
+            kept, rest, estimates = kept[:1], np.zeros_like(rest), prior
+        mean = float(rest.mean())
         model = cls(
             names=list(scores),
             centre=centre,
             spread=spread,
             cases=cases[kept],
-            weights=_solve(cases[kept], quality[kept] - mean, curvature, ridge),
+            weights=_solve(cases[kept], rest[kept] - mean, curvature, ridge),
             curvature=curvature,
             mean=mean,
             low=limits[0],
             high=limits[1],
         )
-        return model, trials[curvature, ridge]
+        return model, estimates
+
+    @property
+    def is_chance(self) -> bool:
+        """Whether a case is either right or wrong, so that its expected quality is the chance of being right."""
+        return CONFIDENCE in self.names
 
     def expect(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
         cases = ((np.column_stack([scores[name] for name in self.names]) - self.centre) / self.spread).clip(
             -REACH, REACH
         )
-        return (self.mean + _kernel(cases, self.cases, self.curvature) @ self.weights).clip(self.low, self.high)
+        fitted = self.mean + _kernel(cases, self.cases, self.curvature) @ self.weights
+        return (scores.get(CONFIDENCE, 0.0) + fitted).clip(self.low, self.high)
+
+
+def _clearly_better(errors: np.ndarray, others: np.ndarray, patients: np.ndarray) -> bool:
+    """By two standard errors of the patients' gain in squared error."""
+    gains = patient_means(np.square(others) - np.square(errors), patients)
+    return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
 def _thinned(indices: np.ndarray) -> np.ndarray:

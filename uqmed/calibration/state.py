@@ -90,7 +90,10 @@ class Thresholds(Record):
                 rule,
                 Outcomes(estimates.held_out, estimates.true_quality, np.array(estimates.patients)),
                 Outcomes(estimates.quality.expect(signals.scores), np.array([r.quality for r in records]), patients),
+                right_or_wrong=estimates.quality.is_chance,
             )
+            if triage.right_or_wrong and rule.failure_threshold is not None:
+                warnings.append("failure_threshold has no effect, as a failure is a wrong answer.")
             if patients.max() + 1 < PATIENTS_TO_FLAG:
                 warnings.append(
                     f"No case can be flagged for shift: that needs {PATIENTS_TO_FLAG} calibration patients, "

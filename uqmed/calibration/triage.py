@@ -17,7 +17,7 @@ class TriageRule(Settings):
 
     Args:
         failure_threshold: A quality (Dice, or PSNR in dB) at or below this is a failure. By default it is the 20th
-            percentile of the validation set.
+            percentile of the validation set. In classification a failure is always a wrong answer.
         failure_rate: The share of failures that is allowed among accepted cases.
         delta: The chance that a certified threshold does not keep to that rate.
     """
@@ -45,11 +45,15 @@ class Triage(Record):
     certified: bool
     accepted_share: float  # these two on the calibration patients
     observed_rate: tuple[float, float, float] | None  # with its 95% interval
+    right_or_wrong: bool = False  # the quality is 1 or 0
 
     @classmethod
-    def fit(cls, rule: TriageRule, validation: Outcomes, calibration: Outcomes) -> Self:
+    def fit(
+        cls, rule: TriageRule, validation: Outcomes, calibration: Outcomes, *, right_or_wrong: bool = False
+    ) -> Self:
         """Learn-then-Test, in a fixed sequence from the threshold that looks safest on the validation set."""
         failure = _default_failure(validation.quality) if rule.failure_threshold is None else rule.failure_threshold
+        failure = 0.0 if right_or_wrong else failure
         candidates = np.unique(np.quantile(validation.expected, np.linspace(0, 1, 101)))[::-1]
         # Of equally safe starts, the strictest, so that the sequence can only widen.
         sequence = candidates[np.argmin(_risk(candidates, validation, failure, rule.failure_rate)) :]
@@ -72,7 +76,13 @@ class Triage(Record):
             certified=bool(passed.any()),
             accepted_share=float(np.average(accepted, weights=case_weights(calibration.patients))),
             observed_rate=failure_rate(accepted, calibration.quality <= failure, calibration.patients),
+            right_or_wrong=right_or_wrong,
         )
+
+    def failure_words(self, quality_name: str) -> str:
+        if self.right_or_wrong:
+            return "a wrong answer"
+        return f"a {quality_name} of {quality_text(self.failure_threshold)} or less"
 
     def objections(self, expected: float, shift_p: float, quality_name: str) -> list[str]:
         """Why a case needs a person. Without any, it is accepted."""

@@ -60,7 +60,10 @@ def _facts(inventory: Inventory, folder: Path) -> Iterator[tuple[str, str]]:
         yield "Channels", _with_counts(inventory.channels)
     if inventory.spacings:
         yield "Spacings (mm)", _shapes(inventory.spacings)
-    yield "Labels", _LABEL_KINDS[inventory.label_kind]
+    several = cases[0].class_list and cases[0].class_list.multi_label and inventory.label_kind
+    yield "Labels", _LABEL_KINDS[inventory.label_kind] + (", of which a case can have several" if several else "")
+    if inventory.classes:
+        yield "Label values", _with_counts(inventory.classes)
     if inventory.label_values:
         yield "Label values", _with_counts({f"{value:g}": n for value, n in sorted(inventory.label_values.items())})
     if inventory.empty_masks:

@@ -9,6 +9,14 @@ SPLITS = ("train", "val", "calibration", "test")
 
 
 @dataclass(frozen=True)
+class ClassList:
+    """The classes of a data set, in the order of a network's outputs."""
+
+    names: tuple[str, ...]
+    multi_label: bool  # a case can have several, or none
+
+
+@dataclass(frozen=True)
 class Case:
     """One input of a network, with whatever is known about it."""
 
@@ -24,6 +32,9 @@ class Case:
     problem: str | None = None  # why the case cannot be read, where the listing already shows it
     label_values: tuple[int, ...] | None = None  # the values that the data set declares for its masks
     nodule: int | None = None  # where the label is an LIDC XML file: its nodule, of which the case is one slice
+    classes: tuple[str, ...] | None = None  # in place of ``labels``, where the label is of the whole image
+    class_list: ClassList | None = None  # the data set's
+    row: tuple[str, int] | None = None  # where the image is part of an .npz file: the array, and its place in that
 
 
 @dataclass(frozen=True)

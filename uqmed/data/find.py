@@ -46,7 +46,8 @@ def survey(search: Search) -> Cohort:
     else:
         raise InputError(
             f"{search.folder} holds no labelled data set. Add a dataset.csv with the columns image and label, or give "
-            "a Decathlon or nnU-Net folder, or IXI, ISIC or LIDC as downloaded."
+            "a Decathlon or nnU-Net folder, or IXI, ISIC, LIDC or MedMNIST as downloaded, or a folder of "
+            "pictures for each class."
         )
     if not cases and not search.problems:
         reasons = "".join(f" {note}" for note in search.notes if note.startswith("Left out"))

@@ -4,7 +4,7 @@ import logging
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Literal
@@ -12,9 +12,9 @@ from typing import Literal
 import numpy as np
 
 from uqmed.data.case import SPLITS, Case, Cohort
+from uqmed.data.classes import indicators
 from uqmed.data.find import survey
 from uqmed.data.load import content_hash, load_case
-from uqmed.data.medmnist_files import medmnist_files, medmnist_images
 from uqmed.data.names import is_plain
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
@@ -24,7 +24,7 @@ from uqmed.errors import InputError
 from uqmed.io import Limits, Scan, mask_values
 from uqmed.io.labels import FOREGROUND_VALUES
 
-_FileLabels = Literal["image", "mask"]
+_Labels = Literal["image", "mask", "class"]
 Track = Callable[[Sequence[Case]], Iterable[Case]]
 
 _MOST_CLASSES = 64  # a label file with more values is taken for an image, unless its data set declares them
@@ -36,11 +36,12 @@ class Inventory:
     """The counters count cases. ``notes`` and ``problems`` hold pseudonyms in place of DICOM's identifiers."""
 
     cohort: Cohort
-    label_kind: Literal["image", "mask", "class"] | None = None
+    label_kind: _Labels | None = None
     sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     channels: Counter[int] = field(default_factory=Counter)
     spacings: Counter[tuple[float, ...]] = field(default_factory=Counter)
     label_values: Counter[float] = field(default_factory=Counter)
+    classes: Counter[str] = field(default_factory=Counter)
     empty_masks: int = 0
     duplicates: list[list[Case]] = field(default_factory=list)  # cases with the same voxels
     notes: list[str] = field(default_factory=list)
@@ -49,7 +50,7 @@ class Inventory:
     def count(self, scan: Scan) -> None:
         self.sizes[scan.shape] += 1
         self.channels[len(scan.array)] += 1
-        if not scan.is_picture:
+        if not scan.is_picture and scan.has_spacing:
             self.spacings[tuple(np.linalg.norm(scan.affine[:3, :3], axis=0).round(3).tolist())] += 1
 
     @property
@@ -63,8 +64,6 @@ def take_inventory(folder: Path, limits: Limits = Limits(), track: Track = iter)
     """Read all of ``folder``, and gather every fault in place of raising the first. ``track`` can show progress."""
     search = Search(folder.absolute(), True, limits, Pseudonyms())
     try:
-        if archives := medmnist_files(search.folder):
-            return _of_medmnist(archives, limits)
         cohort, search = _survey_with_or_without_labels(search)
     except InputError as error:
         return Inventory(Cohort((), "none"), problems=[search.pseudonyms.scrub(str(error))])
@@ -82,34 +81,19 @@ def take_inventory(folder: Path, limits: Limits = Limits(), track: Track = iter)
     return inventory
 
 
-def _of_medmnist(archives: list[Path], limits: Limits) -> Inventory:
-    inventory = Inventory(Cohort((), "MedMNIST"), "class", notes=["MedMNIST names no patients, so each image is one."])
-    cases, by_content = [], defaultdict(list)
-    for path in archives:
-        try:
-            for case, image, classes in medmnist_images(path, limits):
-                cases.append(case)
-                inventory.count(image)
-                inventory.label_values.update(classes)
-                by_content[path, content_hash(image)].append(case)  # each file is a data set of its own
-        except InputError as error:
-            inventory.problems.append(str(error))
-    inventory.cohort = replace(inventory.cohort, cases=tuple(cases))
-    _judge_duplicates(by_content.values(), inventory)
-    return inventory
-
-
 def _survey_with_or_without_labels(search: Search) -> tuple[Cohort, Search]:
     with suppress(InputError):  # a fault that is not about labels comes up again below
         cohort = survey(search)
-        if any(case.labels for case in cohort.cases):
+        if any(case.labels or case.class_list for case in cohort.cases):
             return cohort, search
     search = search.without_labels()
     return survey(search), search
 
 
-def _label_kind(cases: Sequence[Case], limits: Limits) -> _FileLabels:
+def _label_kind(cases: Sequence[Case], limits: Limits) -> _Labels:
     """Only a bundle knows whether labels are masks or images to predict. Here a few of them vote."""
+    if cases[0].class_list:
+        return "class"
     labelled = [case for case in cases if case.labels and not case.problem]
     if any(case.label_values or case.nodule is not None for case in labelled):
         return "mask"
@@ -125,8 +109,11 @@ def _label_kind(cases: Sequence[Case], limits: Limits) -> _FileLabels:
     return "mask" if 2 * sum(looks_like_mask) >= len(looks_like_mask) else "image"
 
 
-def _read(case: Case, labels: _FileLabels | None, inventory: Inventory, limits: Limits) -> Scan | None:
+def _read(case: Case, labels: _Labels | None, inventory: Inventory, limits: Limits) -> Scan | None:
     """Count the case in, and return its image if that can be read."""
+    if labels == "class":
+        _count_classes(case, inventory)
+        labels = None
     try:
         values = _mask_values(case, limits) if labels == "mask" and not case.problem else set()
         is_binary = any(values <= {0, white} for white in FOREGROUND_VALUES)
@@ -145,6 +132,20 @@ def _read(case: Case, labels: _FileLabels | None, inventory: Inventory, limits: 
         inventory.empty_masks += not loaded.label.any()
     inventory.count(loaded.grid)
     return loaded.image
+
+
+def _count_classes(case: Case, inventory: Inventory) -> None:
+    if case.problem or case.class_list is None:
+        return
+    try:
+        found = indicators(case, case.class_list)
+    except InputError:
+        inventory.problems.append(
+            f"{case.case_id}: The class {listed(map(repr, case.classes or ()))} stands in the split test alone, so no "
+            "network can learn it. Check its spelling."
+        )
+    else:
+        inventory.classes.update(dict(zip(case.class_list.names, found.tolist(), strict=True)))
 
 
 def _mask_values(case: Case, limits: Limits) -> set[float]:

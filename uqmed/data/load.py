@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 from typing import Literal
 
 import numpy as np
@@ -11,6 +12,7 @@ from nibabel.orientations import apply_orientation, io_orientation
 from uqmed import io
 from uqmed.data.case import Case
 from uqmed.data.nodule_patches import inside_of, patch_grid, scaled_patch
+from uqmed.data.npz import read_row
 from uqmed.data.wording import listed
 from uqmed.errors import InputError
 from uqmed.io.labels import FOREGROUND_VALUES
@@ -24,6 +26,7 @@ class LoadedCase:
     label: np.ndarray | None  # on the image's grid: float32 (channel, ...) or uint8 masks (rater, ...)
     covered: np.ndarray | None  # where a label image has data; None if everywhere
     grid: Scan  # what outputs belong on: the image itself, or the whole CT that its patches were cut from
+    classes: np.ndarray | None = None  # in place of ``label``: a 0 or 1 for each of a classifier's classes
 
 
 def load_case(
@@ -35,11 +38,16 @@ def load_case(
     """
     if case.problem:
         raise InputError(case.problem)
+    if labels and case.classes is not None:
+        raise InputError(
+            f"The label {'|'.join(case.classes)!r} is a class, and this model needs a file. "
+            "Name the label's file, or use a bundle for classification."
+        )
     if labels and not case.labels:
         raise InputError(f"Case {case.case_id} has no label. Give it one, or leave it out.")
     if case.nodule is not None:
         return _nodule_slice(case, labels, limits)
-    grid = _stacked([io.read_image(source, limits) for source in case.images])
+    grid = _stacked([_image(source, case.row, limits) for source in case.images])
     label = covered = None
     if labels == "image":
         label, covered = _label_image(case.labels, grid, limits)
@@ -70,6 +78,10 @@ def content_hash(scan: Scan) -> str:
         for plane in channel if channel.ndim > 2 else [channel]:
             digest.update((plane.astype("<f4") + 0.0).tobytes())  # adding zero turns -0.0 into 0.0
     return digest.hexdigest()[:16]
+
+
+def _image(source: Source, row: tuple[str, int] | None, limits: Limits) -> Scan:
+    return read_row(source, *row, limits) if row and isinstance(source, Path) else io.read_image(source, limits)
 
 
 def _stacked(scans: list[Scan]) -> Scan:

@@ -57,6 +57,9 @@ def image_and_label(batch: Any) -> tuple[Tensor, Tensor | None]:
 
 
 def plain(values: Any, what: str) -> Tensor:
+    entries = values.flat[:1] if isinstance(values, np.ndarray) else values if isinstance(values, Sequence) else ()
+    if any(isinstance(entry, str) for entry in entries):
+        raise InputError(f"{what} is text. Pass numbers; for a class, its place among the network's outputs.")
     tensor = convert_to_tensor(values, track_meta=False, wrap_sequence=True)
     # The extremes are NaN if any value is, and finding them takes no memory.
     if tensor.is_floating_point() and not torch.stack(tensor.aminmax()).isfinite().all():

@@ -24,7 +24,7 @@ _SLICES_A_PATCH = 16
 
 
 class TrainingSet(Dataset):
-    """``{"image", "label"}`` of each slice for a 2D network, or of each volume for a 3D one.
+    """``{"image", "label"}`` of each slice for a 2D network, or of each volume for a 3D one. A classifier's are whole.
 
     Every case is read once, at the start, and all unreadable ones are named together. Blank slices are left out.
 
@@ -61,11 +61,15 @@ class TrainingSet(Dataset):
                 problems.append(f"Case {case.case_id}: {error}")
                 continue
             self.hashes.add(content)
-            self._items += self._slices(image, label) if spatial_dims == 2 else self._volumes(image, label)
+            cut = self._whole if label.ndim == 1 else self._slices if spatial_dims == 2 else self._volumes
+            self._items += cut(image, label)
         if problems:
             more = len(problems) - _PROBLEMS_SHOWN
             ending = [f"{more:,} more cases cannot be read. `uqmed check` lists them."] if more > 0 else []
             raise InputError("\n".join(problems[:_PROBLEMS_SHOWN] + ending))
+
+    def _whole(self, image: Tensor, classes: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return [(self._cache.keep(image), classes)] if image.max() > image.min() else []
 
     def _slices(self, image: Tensor, label: Tensor) -> list[tuple[Tensor, Tensor]]:
         image, label = image.movedim(self._slice_axis, 0), label.movedim(self._slice_axis, 0)

@@ -1,5 +1,7 @@
 """Handlers for uqmed's stages, and for any MONAI engine whose inferer is a model's."""
 
+from uqmed.handlers.classes import ClassResults
+from uqmed.handlers.checkpoints import Resume
 from uqmed.handlers.failures import FailureDetection
 from uqmed.handlers.guarantees import GuaranteeCheck
 from uqmed.handlers.maps import MapWriter
@@ -12,6 +14,7 @@ from uqmed.handlers.tables import TableWriter
 from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
 
 __all__ = [
+    "ClassResults",
     "ClipGradients",
     "FailureDetection",
     "GuaranteeCheck",
@@ -21,6 +24,7 @@ __all__ = [
     "MeanScore",
     "Progress",
     "ReportWriter",
+    "Resume",
     "Schedule",
     "SkipFinished",
     "TableWriter",

@@ -9,7 +9,9 @@ from uqmed.metrics.statistics import percentile_intervals, resampled_counts
 
 
 class FailureDetection(CaseHandler):
-    """How well each case score finds the cases of below-average quality: ``failure_<score>_auroc`` and the like.
+    """How well each case score finds the failures: ``failure_<score>_auroc`` and the like.
+
+    The task says what a failure is: a below-average quality, or a wrong answer.
 
     Where cases have a ``group``, as the slices of one nodule do, the groups' means give ``group_failure_…`` too.
     """
@@ -27,20 +29,23 @@ class FailureDetection(CaseHandler):
         for prefix, cases in levels.items():
             doubts = {name: sign * cases[name].to_numpy(float) for name, sign in signs.items()}
             quality, patients = cases["quality"].to_numpy(float), pd.factorize(cases["patient_id"])[0]
-            metrics.update(_detection(prefix, doubts, quality, np.arange(len(cases))))
+            metrics.update(self._detection(prefix, doubts, quality, np.arange(len(cases))))
             draws = (
                 np.repeat(np.arange(len(cases)), times[patients]) for times in resampled_counts(patients.max() + 1)
             )
-            summary.intervals.update(percentile_intervals(_detection(prefix, doubts, quality, draw) for draw in draws))
+            summary.intervals.update(
+                percentile_intervals(self._detection(prefix, doubts, quality, draw) for draw in draws)
+            )
             if cases is table:
-                failed = failures.below_average(quality)
+                failed = self.model.task.failed(quality)
                 for name, doubt in {**doubts, "best": failed}.items():
                     summary.curves[f"risk_coverage_{name}"] = failures.risk_coverage_curve(doubt, failed)
 
-
-def _detection(prefix: str, doubts: dict[str, np.ndarray], quality: np.ndarray, cases: np.ndarray) -> dict[str, float]:
-    failed = failures.below_average(quality[cases])
-    found = failures.baselines(failed)
-    for score, doubt in doubts.items():
-        found |= {f"{score}_{name}": value for name, value in failures.detection(doubt[cases], failed).items()}
-    return {prefix + name: value for name, value in found.items()}
+    def _detection(
+        self, prefix: str, doubts: dict[str, np.ndarray], quality: np.ndarray, cases: np.ndarray
+    ) -> dict[str, float]:
+        failed = self.model.task.failed(quality[cases])
+        found = failures.baselines(failed)
+        for score, doubt in doubts.items():
+            found |= {f"{score}_{name}": value for name, value in failures.detection(doubt[cases], failed).items()}
+        return {prefix + name: value for name, value in found.items()}

@@ -90,7 +90,9 @@ def _promise(model: UncertaintyModel, thresholds: Thresholds, name: str, table: 
 
 def _observed(table: pd.DataFrame) -> tuple[dict[str, float], dict[str, Interval]]:
     accepted, patients = (table["decision"] == "accept").to_numpy(), table["patient_id"].to_numpy()
-    columns = {name: table[name] for name in table if re.fullmatch(r"loss_.*|(foreground_)?(coverage|width)", name)}
+    columns = {
+        name: table[name] for name in table if re.fullmatch(r"loss_.*|set_size|(foreground_)?(coverage|width)", name)
+    }
     columns["triage_accepted_share"] = pd.Series(accepted, table.index)
     for name in table.filter(regex="^shift_p"):
         columns["shift_flagged_" + (name.removeprefix("shift_p").lstrip("_") or OURS)] = table[name] <= SHIFT_LEVEL

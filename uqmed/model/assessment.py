@@ -45,6 +45,7 @@ def assess(model: UncertaintyModel, sample: Sample, prediction: Prediction | Non
     row: Row = dict.fromkeys(FIRST_COLUMNS)
     row |= {"case_id": sample.case_id, "patient_id": sample.patient_id, "status": "ok", "message": result.caveat}
     row |= {"decision": result.decision[0], "reason": result.reason[0]}
+    row |= model.task.answers(observation, result.bounds)
     row |= {name: text for name, text in (("site", sample.site), ("group", sample.group)) if text}
     if result.volumes:
         row["volume_unit"] = "mm3" if scan and not scan.is_picture else "pixels"

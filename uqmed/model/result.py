@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
+from uqmed.inferers.classes import ClassPrediction
 from uqmed.inferers.predictions import Prediction
 from uqmed.tasks.base import Bounds
 
@@ -13,10 +14,12 @@ from uqmed.tasks.base import Bounds
 class Result:
     """Maps are (batch, channel, ...), and all else has one entry for each case. ``None`` marks what needs calibration.
 
+    A classifier's are (batch, class), or (batch, 1) for the prediction and the entropy of exclusive classes.
+
     Attributes:
         distribution: The method's whole predictive distribution.
         case_uncertainty: The mean standard deviation or entropy.
-        expected_quality: The expected Dice, or PSNR in dB.
+        expected_quality: The expected Dice, the expected PSNR in dB, or the chance that the answer is right.
         shift_p: Small for a case that is unlike the calibration data.
         decision: ``"accept"`` or ``"review"``, with its ``reason``.
         caveat: Why the bounds are missing or carry no guarantee; empty if they do.
@@ -34,7 +37,7 @@ class Result:
 
     @property
     def prediction(self) -> Tensor:
-        """The frozen network's output, or its label map."""
+        """The frozen network's output, its label map, or its class's number; with several labels, a 0 or 1 for each."""
         return self.distribution.output
 
     @property
@@ -44,17 +47,29 @@ class Result:
 
     @property
     def lower(self) -> Tensor | None:
-        """The interval's lower end, or the inner mask of each class but the background."""
+        """The interval's lower end, the inner mask of each class but the background, or the classes that are sure."""
         return self.bounds.lower
 
     @property
     def upper(self) -> Tensor | None:
-        """The interval's upper end, or the outer mask of each class but the background."""
+        """The interval's upper end, the outer mask of each class but the background, or the set of classes."""
         return self.bounds.upper
 
     @property
     def probability(self) -> Tensor | None:
         return getattr(self.distribution, "probability", None)
+
+    @property
+    def classes(self) -> list[list[str]] | None:
+        """A classifier's answer for each case, by name: one class, or any number of labels."""
+        answer = self.distribution
+        return answer.named(answer.chosen) if isinstance(answer, ClassPrediction) else None
+
+    @property
+    def class_sets(self) -> list[list[str]] | None:
+        """A classifier's ``upper`` by name, the likeliest class first."""
+        answer = self.distribution
+        return answer.named(self.upper) if isinstance(answer, ClassPrediction) and self.upper is not None else None
 
     @property
     def maps(self) -> dict[str, Tensor | None]:

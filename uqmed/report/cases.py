@@ -18,7 +18,7 @@ _MOST_STRUCTURES = 2
 class Column(NamedTuple):
     key: str
     title: str
-    kind: str  # "text", "number", "share" or "decision"
+    kind: str  # "text", "classes", "number", "share" or "decision"
 
 
 def decision(row: Row) -> str:
@@ -46,7 +46,7 @@ def tally(findings: Findings) -> Counter[str]:
 def columns(findings: Findings) -> list[Column]:
     """The useful columns that any case has a value in."""
     rows, quality = findings.rows, findings.quality_name
-    filled = dict.fromkeys(key for row in rows for key, cell in row.items() if cell is not None and cell != "")
+    filled = dict.fromkeys(key for row in rows for key, cell in row.items() if cell is not None)
     wanted = [Column("case_id", "Case", "text")]
     if any(row.get("patient_id") != row["case_id"] for row in rows):
         wanted.append(Column("patient_id", "Patient", "text"))
@@ -54,8 +54,11 @@ def columns(findings: Findings) -> list[Column]:
         wanted.append(Column("site", "Site", "text"))
     wanted += [
         Column("decision", "Decision", "decision"),
+        Column("predicted_class", "Answer", "classes"),
+        Column("class_set", "Set", "classes"),
+        Column("true_class", "Truth", "classes"),
         Column("expected_quality", f"Expected {quality}", "number"),
-        Column("quality", f"True {quality}", "number"),
+        *([] if findings.class_names else [Column("quality", f"True {quality}", "number")]),
         Column("shift_p", "Shift p", "number"),
         Column("uncertainty", "Uncertainty", "number"),
     ]
@@ -89,7 +92,9 @@ def table(findings: Findings) -> dict[str, Any]:
 def _cell(row: Row, column: Column) -> Cell:
     if column.kind == "decision":
         return decision(row)
-    if column.kind == "text":
+    if column.kind == "classes" and row.get(column.key) == "":
+        return "none"
+    if column.kind in ("text", "classes"):
         return _text(row.get(column.key))
     value = names.finite(row.get(column.key))
     return None if value is None else float(f"{value:.6g}")

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cached_property
 
 from uqmed.calibration.shift import BatchShift
 from uqmed.calibration.triage import Triage
@@ -31,7 +32,7 @@ class Findings:
 
     stage: str  # "evaluate" or "infer"
     facts: Mapping[str, str]  # what ran on what: bundle, model, method, data, device, date
-    quality_name: str  # "Dice" or "PSNR"
+    quality_name: str  # "Dice", "PSNR" or "accuracy"
     rows: Sequence[Mapping[str, Cell]]  # those of cases.csv
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
@@ -44,3 +45,9 @@ class Findings:
     intervals: Mapping[str, Interval] = field(default_factory=dict)  # 95%, from resampling patients
     sites: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     curves: Mapping[str, Curve] = field(default_factory=dict)
+
+    @cached_property
+    def class_names(self) -> list[str]:
+        """A classifier's, in the order of its outputs. A model that gives maps has none."""
+        columns = next((row for row in self.rows if "predicted_class" in row), {})
+        return [column.removeprefix("probability_") for column in columns if column.startswith("probability_")]

@@ -25,6 +25,16 @@ _METRICS = {
     "mean_dice": "Dice of the predictive mean",
     "mean_iou": "IoU of the predictive mean",
     "accuracy": "Accuracy",
+    "mean_accuracy": "Accuracy of the predictive mean",
+    "balanced_accuracy": "Balanced accuracy",
+    "exact_match": "Cases with every label right",
+    "auc": "Area under the ROC curve (AUC)",
+    "recall": "Recall",
+    "set_size": "Classes in a set",
+    "set_coverage": "Coverage of the set",
+    "loss_set": "Loss of the set of classes",
+    "loss_labels": "Loss of the set of labels",
+    "loss_sure": "Loss of the sure labels",
     "brier": "Brier score",
     "entropy": "Entropy",
     "epistemic": "Epistemic entropy",
@@ -37,7 +47,7 @@ _METRICS = {
     "loss_outer": "Loss of the outer mask",
     "loss_inner": "Loss of the inner mask",
     "loss_volume": "Loss of the volume range",
-    "failure_base_rate": "Share of below-average cases",
+    "failure_base_rate": "Base rate of failures",
     "failure_aurc_random": "AURC of a random score",
     "failure_aurc_best": "AURC of a perfect score",
     "shift_batch_p": "p-value of the batch's shift test",
@@ -56,7 +66,8 @@ _PREFIXES = {
 _HINTS = {
     "z2": "1 is calibrated; more is overconfident",
     "outer_ratio": "closer to 1 is tighter",
-    "auroc": "0.5 is chance, 1 is perfect",
+    "set_size": "fewer is more useful",
+    **dict.fromkeys(("auroc", "auc"), "0.5 is chance, 1 is perfect"),
     **dict.fromkeys(("psnr", "ssim", "dice", "iou", "accuracy", "correlation"), "higher is better"),
     **dict.fromkeys(("l1", "l2", "nll", "uce", "uce_over_mse", "ece", "brier", "ged", "aurc"), "lower is better"),
 }
@@ -67,6 +78,8 @@ _SCORES = {
     "mean_entropy": "Mean entropy",
     "size": "Predicted size",
     "soft_dice": "Soft Dice",
+    "confidence": "Probability of the answer",
+    "margin": "Lead of the answer",
     "agreement": "Agreement of samples",
     "best": "A perfect score",
 }
@@ -76,10 +89,18 @@ _DETECTORS = {
     "features": "Network features",
     "autoencoder": "Autoencoder features",
 }
-_BOUNDS = {"interval": "Interval", "outer": "Outer mask", "inner": "Inner mask", "volume": "Volume range"}
+_BOUNDS = {
+    "interval": "Interval",
+    "outer": "Outer mask",
+    "inner": "Inner mask",
+    "volume": "Volume range",
+    "set": "Set of classes",
+    "labels": "Set of labels",
+    "sure": "Sure labels",
+}
 FAILURE_MEASURES = {"auroc": "AUROC", "uaupr": "uAUPR", "aurc": "AURC"}
 FAILURE_METRIC = re.compile(r"failure_(?P<score>.+)_(?P<measure>auroc|uaupr|aurc)")
-_SHARE = re.compile(r"(^|_)(coverage$|loss_|shift_flagged_|triage_|base_rate$)")
+_SHARE = re.compile(r"(^|_)(coverage(_\d+)?$|recall_|loss_|shift_flagged_|triage_|base_rate$)")
 MISSING = "–"
 
 

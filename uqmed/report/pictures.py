@@ -7,8 +7,10 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from uqmed.inferers.classes import ClassPrediction
 from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction, Prediction
 from uqmed.metrics.categorical import reference_masks
+from uqmed.metrics.classes import truth_of
 from uqmed.metrics.observation import Observation
 from uqmed.report.encoding import exact, shaded
 from uqmed.report.views import Box, View
@@ -17,6 +19,7 @@ from uqmed.tasks.base import Bounds
 Preview = dict[str, Any]
 
 _SLICES, _CANDIDATES, _COARSE_SIDE = 9, 48, 64
+_CLASSES = 8  # the likeliest, beside those that matter to the case
 
 
 @singledispatch
@@ -84,6 +87,28 @@ def _categorical(
         layers["close_up"] = _input(view, observation.image, slices, box)
         preview["close_up"] = {"place": view.place(box), "aspect": view.aspect(box)}
     return preview
+
+
+@render.register
+def _classes(
+    prediction: ClassPrediction, observation: Observation, bounds: Bounds, affine: np.ndarray | None
+) -> Preview:
+    view = View.of(observation.image.shape[2:], affine)
+    slices = _spread(_filled_slices(view, observation.image), _SLICES)
+    truth = None if observation.label is None else truth_of(observation)
+    given = {"answer": prediction.chosen, "in set": bounds.upper, "true": truth}
+    classes = []
+    for place, index in enumerate(prediction.logits[0].argsort(descending=True, stable=True).tolist()):
+        marks = [mark for mark, has in given.items() if has is not None and has[0, index]]
+        if place < _CLASSES or marks:
+            probability = round(float(prediction.probability[0, index]), 4)
+            classes.append({"name": prediction.names[index], "probability": probability, "marks": marks})
+    return _describe(view, slices, len(slices) // 2) | {
+        "kind": "classes",
+        "layers": {"input": _input(view, observation.image, slices, view.whole)},
+        "classes": classes,
+        "notes": _channel_note("input", observation.image),
+    }
 
 
 def _describe(view: View, slices: np.ndarray, start: int) -> Preview:

@@ -42,7 +42,8 @@ def plots(findings: Findings) -> Iterator[Plot]:
     if any(name.startswith("risk_coverage_") for name in curves):
         yield _plot("risk_coverage", "Risk and coverage", _risk_coverage, findings)
     if _cases(findings, "expected_quality", "quality").size:
-        yield _plot("quality", f"Expected and true {quality}", _quality, findings)
+        draw = _share_right if findings.class_names else _quality
+        yield _plot("quality", f"Expected and true {quality}", draw, findings)
     elif len(_cases(findings, "expected_quality")) > 1:
         yield _plot("expected_quality", f"Expected {quality}", _expected_quality, findings)
 
@@ -104,7 +105,7 @@ def _class_reliability(axes: Axes, findings: Findings) -> str:
         if curve := findings.curves.get(prefix + "reliability"):
             order = 2 if prefix else 3
             axes.plot(curve["x"], curve["y"], color=colour, marker=marker, markersize=4, label=label, zorder=order)
-    axes.set(xlabel="Confidence", ylabel="Accuracy near the object")
+    axes.set(xlabel="Confidence", ylabel="Accuracy" if findings.class_names else "Accuracy near the object")
     _diagonal(axes, "Calibrated")
     _in_percent(axes)
     return "Below the diagonal, the probabilities are overconfident."
@@ -181,6 +182,18 @@ def _quality(axes: Axes, findings: Findings) -> str:
     return "One point for each case." + (
         " Accepted cases on or below the dotted line failed." if findings.triage else ""
     )
+
+
+def _share_right(axes: Axes, findings: Findings) -> str:
+    cases = _cases(findings, "expected_quality", "quality")
+    groups = np.array_split(cases[cases[:, 0].argsort()], np.clip(len(cases) // 20, 1, 10))
+    expected, true = np.array([group.mean(0) for group in groups]).T
+    axes.plot(expected, true, color=_BLUE, marker="o", markersize=4, label="Cases, in equal groups")
+    _mark_threshold(axes, findings)
+    axes.set(xlabel="Expected chance of being right", ylabel="Share of right answers")
+    _diagonal(axes, "As expected")
+    _in_percent(axes)
+    return "Below the diagonal, answers are right less often than expected."
 
 
 def _expected_quality(axes: Axes, findings: Findings) -> str:

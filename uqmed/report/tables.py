@@ -59,6 +59,17 @@ def failure_tables(findings: Findings) -> list[Table]:
     return found
 
 
+def class_table(findings: Findings) -> Table | None:
+    """A classifier's classes as rows."""
+    titles = {"cases": "Cases", "recall": "Recall", "auc": "AUC", "set_coverage": "In the set"}
+    rows = [
+        (name, [figure(findings, f"{key}_{index}") for key in titles])
+        for index, name in enumerate(findings.class_names)
+        if f"cases_{index}" in findings.metrics
+    ]
+    return Table("True class", list(titles.values()), rows) if rows else None
+
+
 def shift_flags(findings: Findings) -> list[tuple[str, Figure]]:
     keys = (key for key in findings.metrics if key.startswith("shift_flagged_"))
     return [(names.detector_name(key.removeprefix("shift_flagged_")), figure(findings, key)) for key in keys]

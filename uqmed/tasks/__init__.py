@@ -1,9 +1,10 @@
 """All that differs between tasks, in one place for each."""
 
 from uqmed.tasks.base import Task
+from uqmed.tasks.classification import Classification
 from uqmed.tasks.regression import Regression
 from uqmed.tasks.segmentation import Segmentation
 
-TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Segmentation)}
+TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Segmentation, Classification)}
 
-__all__ = ["Regression", "Segmentation", "Task"]
+__all__ = ["Classification", "Regression", "Segmentation", "Task"]

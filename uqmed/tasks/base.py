@@ -15,6 +15,9 @@ from uqmed.metrics.failures import below_average
 from uqmed.metrics.observation import Observation, P
 from uqmed.metrics.statistics import MetricSet, Statistics
 
+# Logits, finely spaced around zero and reaching ±200.
+MARGINS = np.sinh(np.linspace(-6, 6, 1201))
+
 
 @dataclass(frozen=True)
 class Bounds:

@@ -18,13 +18,15 @@ def calibration_lines(promises: Sequence[Promise], triage: Triage | None, qualit
         lines.append(
             f"Triage accepts from an expected {quality_name} of {quality_text(triage.accept_from)} "
             f"({'certified' if triage.certified else 'uncertified'}). Of the accepted calibration cases, "
-            f"{rate:.0%} ({low:.0%} to {high:.0%}) had a {quality_name} of "
-            f"{quality_text(triage.failure_threshold)} or less."
+            f"{rate:.0%} ({low:.0%} to {high:.0%}) had {triage.failure_words(quality_name)}."
         )
     elif triage:
+        settings = (
+            "--failure_rate changes" if triage.right_or_wrong else "--failure_threshold and --failure_rate change"
+        )
         lines.append(
-            f"Triage accepts no case: too many calibration cases had a {quality_name} of "
-            f"{quality_text(triage.failure_threshold)} or less. --failure_threshold and --failure_rate change the rule."
+            f"Triage accepts no case: too many calibration cases had {triage.failure_words(quality_name)}. "
+            f"{settings} the rule."
         )
     return lines
 

@@ -39,6 +39,9 @@ _TYPES: dict[str, Any] = {
     "in_channels": PositiveInt | Literal["auto"],
     "spatial_dims": Annotated[int, Field(ge=2, le=3)] | Literal["auto"],
     "classes": Annotated[int, Field(ge=2, le=256)] | Literal["auto"],
+    "class_names": list[Annotated[str, Field(coerce_numbers_to_str=True)]] | Literal["auto"],
+    **dict.fromkeys(("multi_label", "eight_bit"), bool | Literal["auto"]),
+    "image_side": Annotated[int, Field(ge=17)] | Literal["auto"],  # below it, batch norm would see a single pixel
     "pixdim": Literal["auto"] | Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None,
     "roi_size": PositiveInt | None,
     "failure_threshold": float | None,
@@ -95,7 +98,7 @@ def is_plain(value: Any) -> bool:
 
 def _converted(name: str, value: Any, kind: Any) -> Any:
     try:
-        if isinstance(value, bool) and kind is not bool:
+        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
             raise InputError(f"--{name} needs a value.")
         return TypeAdapter(kind).validate_python(None if value in ("null", "none", "None") else value)
     except ValidationError as error:

@@ -9,15 +9,20 @@ from nibabel.orientations import io_orientation
 
 from uqmed import io
 from uqmed.data import Case, load_case
+from uqmed.data.case import ClassList
+from uqmed.data.classes import real_labels
+from uqmed.data.wording import listed
 from uqmed.errors import InputError
 from uqmed.io.labels import FOREGROUND_VALUES
 from uqmed.io.outputs import is_array_file, read_output
 from uqmed.io.scan import Limits
+from uqmed.workflow.names import escaped
 
 T = TypeVar("T")
 
 _CASES = 20
 _MOST_CLASSES = 128
+_MOST_NAMED_CLASSES = 256
 _FEWEST_SLICES_FOR_3D = 8
 
 
@@ -71,6 +76,44 @@ class Survey:
         return "labels" if self._stored[1] else "probabilities"
 
     @cached_property
+    def class_names(self) -> list[str]:
+        names = real_labels(self._class_list.names) if self.multi_label else self._class_list.names
+        if not 2 <= len(names) <= _MOST_NAMED_CLASSES:
+            raise InputError(
+                f"The data has {len(names):,} classes ({listed(names)}). Give labels with 2 to {_MOST_NAMED_CLASSES}."
+            )
+        return escaped(names)
+
+    @cached_property
+    def multi_label(self) -> bool:
+        return self._class_list.multi_label
+
+    @cached_property
+    def image_side(self) -> int:
+        """The images' own, within what a ResNet needs and a CPU can train on."""
+        return int(np.clip(np.median([max(shape[1:]) for shape, _ in self._images]), 28, 64))
+
+    @cached_property
+    def eight_bit(self) -> bool:
+        """Whether the values are a picture's, whose brightness means something, and not a scanner's."""
+
+        def brightest(case: Case) -> float:
+            scan = load_case(case, labels=None, limits=self._limits).image
+            is_whole = scan.array.min() >= 0 and not (scan.array % 1).any()
+            return scan.array.max() if is_whole and (scan.is_picture or not scan.has_spacing) else np.inf
+
+        return bool(1 < max(self._each(brightest)) <= 255)
+
+    @cached_property
+    def _class_list(self) -> ClassList:
+        if (found := self._cases[0].class_list) is None:
+            raise InputError(
+                "The labels are files, and a classifier needs classes. Give a MedMNIST file, a folder of pictures for "
+                "each class, or a dataset.csv with classes in the column label."
+            )
+        return found
+
+    @cached_property
     def _images(self) -> list[tuple[tuple[int, ...], np.ndarray]]:
         def geometry(case: Case) -> tuple[tuple[int, ...], np.ndarray]:
             scan = load_case(case, labels=None, limits=self._limits).image
@@ -81,6 +124,8 @@ class Survey:
     @cached_property
     def _label_values(self) -> set[float]:
         """Empty where the labels are images, not masks."""
+        if self._cases[0].class_list:
+            raise InputError("The labels are classes, and this bundle needs files. Use a bundle for classification.")
         try:
             found = self._each(lambda case: io.mask_values(case.labels[0], self._limits)[: _MOST_CLASSES + 1])
         except InputError:

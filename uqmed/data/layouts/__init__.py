@@ -4,6 +4,16 @@ A layout is a module with a ``NAME`` and a function ``find(search)``, which give
 not of its kind.
 """
 
-from uqmed.data.layouts import dataset_csv, decathlon, folder_tree, isic, ixi, lidc_dicom, lidc_patches
+from uqmed.data.layouts import (
+    class_folders,
+    dataset_csv,
+    decathlon,
+    folder_tree,
+    isic,
+    ixi,
+    lidc_dicom,
+    lidc_patches,
+    medmnist,
+)
 
-LAYOUTS = (dataset_csv, decathlon, ixi, lidc_patches, isic, lidc_dicom, folder_tree)
+LAYOUTS = (dataset_csv, decathlon, ixi, lidc_patches, isic, medmnist, lidc_dicom, class_folders, folder_tree)

@@ -7,6 +7,8 @@ from pathlib import Path
 
 from uqmed.data.case import SPLITS, Case
 from uqmed.data.cells import decimal_marks, millimetres, path_in, split_named
+from uqmed.data.class_cells import classes_in, labels_are_classes
+from uqmed.data.classes import with_class_list
 from uqmed.data.names import ids_from_paths, is_plain, numbered
 from uqmed.data.search import Search
 from uqmed.data.table import POSITION, Row, Table, missing_column, near_miss, read_table
@@ -26,8 +28,14 @@ def find(search: Search) -> list[Case] | None:
     _check_columns(table, search)
     _check_splits(table, search)
     marks = decimal_marks(row.cells.get(column, "") for row in table.rows for column in POSITION)
-    cases = [_case(row, table, marks, search) for row in table.rows]
-    return _with_groups_by_patient(_with_ids(cases, table, search))
+    has_classes = labels_are_classes(table)
+    if has_classes and search.labelled and len(table.family("label")) > 1:
+        search.problems.append(
+            f"{table.path} has classes in several label columns. Give one column, with | between a case's labels."
+        )
+    cases = [_case(row, table, marks, search, has_classes=has_classes) for row in table.rows]
+    cases = _with_groups_by_patient(_with_ids(cases, table, search))
+    return with_class_list(cases) if has_classes else cases
 
 
 def _table_path(search: Search) -> Path | None:
@@ -65,7 +73,7 @@ def _check_splits(table: Table, search: Search) -> None:
     ]
 
 
-def _case(row: Row, table: Table, marks: set[str], search: Search) -> Case:
+def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classes: bool) -> Case:
     """The row's case, with blanks for ids that the row does not give."""
     faults: list[str] = []
 
@@ -85,10 +93,13 @@ def _case(row: Row, table: Table, marks: set[str], search: Search) -> Case:
         return [column for column in columns if row.cells.get(column)]
 
     images = sources(table.family("image"), needed=True)
-    labels = sources(filled(table.family("label")), needed=search.labelled)
+    label_columns = filled(table.family("label"))
+    labels = () if has_classes else sources(label_columns, needed=search.labelled)
+    classes = classes_in(row.cells[label_columns[0]]) if has_classes and label_columns else None
     predictions = sources(filled(["prediction"]), needed=True)
-    if search.labelled and table.family("label") and not labels:
-        faults.append("The label cell is empty. Fill it in, or remove the row.")
+    if search.labelled and table.family("label") and not (labels or classes):
+        hint = " (with none, for an image that has none of several labels)" if has_classes else ""
+        faults.append(f"The label cell is empty. Fill it in{hint}, or remove the row.")
     position = None
     if filled(list(POSITION)):
         try:
@@ -106,6 +117,7 @@ def _case(row: Row, table: Table, marks: set[str], search: Search) -> Case:
         group=row.cells.get("group") or None,
         prediction=path_in(table.path.parent, row.cells["prediction"]) if predictions else None,
         position=position,
+        classes=classes,
         problem=f"Line {row.line} of {table.path.name}: {' '.join(faults)}" if faults else None,
     )
 

@@ -29,6 +29,10 @@ function cellContent(row, index) {
   const { kind, key } = columns[index];
   if (value === null) return ["–"];
   if (kind === "text") return [value];
+  if (kind === "classes") {
+    const wrong = key === "predicted_class" && row.failed ? [element("strong", { className: "bad" }, "wrong "), " "] : [];
+    return [...wrong, value.replaceAll("|", " · ")];
+  }
   if (kind === "decision") return [decisionTag(value)];
   if (kind === "share") return [`${(100 * value).toFixed(1)}%`];
   if (key === "quality" && row.failed) return [element("strong", { className: "bad" }, "failed "), formatNumber(value)];

@@ -1,4 +1,5 @@
-// One case at a time. A panel has a title, an aspect, what stands below it, and a function that draws a slice.
+// One case at a time. A panel has a title, an aspect, what stands below it, and a function that draws a slice;
+// without that, it has no canvas.
 
 const viewer = { index: null, panels: [], hidden: new Set(), drawing: 0 };
 
@@ -83,19 +84,36 @@ function categoricalPanels(picture) {
   return [inputPanel(picture), ...close.map((panel) => ({ ...panel, aspect: picture.close_up?.aspect }))];
 }
 
-const PANELS = { continuous: continuousPanels, categorical: categoricalPanels };
+function classPanels(picture) {
+  const lines = picture.classes.map(({ name, probability, marks }) => {
+    const tags = marks.map((mark) => element("span", { className: `tag ${mark.replace(" ", "-")}` }, mark));
+    return element(
+      "tr",
+      {},
+      element("th", { scope: "row" }, element("bdi", {}, name)),
+      element("td", {}, element("meter", { value: probability, ariaLabel: name })),
+      element("td", { className: "number" }, `${(100 * probability).toFixed(1)}%`),
+      element("td", {}, ...tags),
+    );
+  });
+  const list = element("table", { className: "compact" }, element("tbody", {}, ...lines));
+  return [inputPanel(picture), { title: "Probabilities", below: [list] }];
+}
+
+const PANELS = { continuous: continuousPanels, categorical: categoricalPanels, classes: classPanels };
 
 function notesOn(row, picture) {
   if (!picture) return row.decision === "error" ? [] : ["This file holds no pictures of this case."];
   const { plane, slices, depth, layers } = picture;
+  const opening = layers.uncertainty ? "; it opens at an uncertain one" : "";
   return [
     plane && `The slices are ${plane}, in radiological convention.`,
-    slices.length < depth && `Of ${depth} slices, this file holds ${slices.length}; it opens at an uncertain one.`,
+    slices.length < depth && `Of ${depth} slices, this file holds ${slices.length}${opening}.`,
     picture.close_up && "The frame on the input marks the close-up.",
     layers.error && "Error and uncertainty share one colour scale.",
     picture.kind === "continuous" && "The scale is in the prediction's units, and differs between cases.",
     ...picture.notes,
-    "These are previews: measure on the written maps.",
+    layers.uncertainty && "These are previews: measure on the written maps.",
   ].filter(Boolean);
 }
 
@@ -121,8 +139,10 @@ function showCase(index) {
 
   viewer.panels = picture ? PANELS[picture.kind](picture) : [];
   const figures = viewer.panels.map((panel) => {
+    const caption = element("figcaption", {}, panel.title);
+    if (!panel.draw) return element("figure", { className: "list" }, caption, ...panel.below);
     panel.canvas = Object.assign(blankCanvas(panel.aspect ?? picture.aspect), { ariaLabel: panel.title });
-    return element("figure", {}, element("figcaption", {}, panel.title), panel.canvas, ...(panel.below ?? []));
+    return element("figure", {}, caption, panel.canvas, ...(panel.below ?? []));
   });
   byId("panels").replaceChildren(...figures);
   drawSlice();
@@ -138,6 +158,6 @@ async function drawSlice() {
   const images = Object.fromEntries(await Promise.all(loading));
   // The reader may have moved on while the images were decoded.
   if (turn !== viewer.drawing) return;
-  for (const panel of viewer.panels) panel.draw(panel.canvas, images, slice);
+  for (const panel of viewer.panels) panel.draw?.(panel.canvas, images, slice);
   byId("panels").ariaBusy = "false";
 }

@@ -1,0 +1,19 @@
+# The recipe of Abboud et al., as an overlay for train.yaml. It is meant for a GPU and the files of 224 pixels.
+# The paper gives no first σ, so that is still chosen on val. For ChestMNIST it has --batch_size 128.
+max_epochs: 100
+fit_epochs: 100
+batch_size: 64
+learning_rate: 0.1
+fit_learning_rate: 0.01
+schedule: steps
+use_mean: true
+image_side: 224
+width: 64
+stem_kernel: 7
+stem_pooling: true
+
+train::preprocessing::transforms:
+  - {_target_: RandFlipd, keys: image, prob: 0.5, spatial_axis: 0}
+  - {_target_: RandFlipd, keys: image, prob: 0.5, spatial_axis: 1}
+train::optimizer: {_target_: torch.optim.SGD, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 1.0e-4}
+fit::optimizer: {_target_: torch.optim.SGD, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 1.0e-4}

@@ -1,0 +1,47 @@
+"""A categorical prediction for whole images."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from uqmed.inferers.predictions import CategoricalPrediction, Resampler
+
+
+@dataclass(frozen=True, eq=False, kw_only=True)
+class ClassPrediction(CategoricalPrediction):
+    """Logits are (batch, class), and no class is a background."""
+
+    names: Sequence[str]
+
+    @cached_property
+    def chosen(self) -> Tensor:
+        """For each class, whether it is part of the answer."""
+        return chosen(self.raw, self.exclusive)
+
+    @cached_property
+    def evidence(self) -> Tensor:
+        """Rises with a class's probability, and keeps its digits where that has rounded off."""
+        return self.logits.float().log_softmax(1) if self.exclusive else self.logits.float()
+
+    @property
+    def output(self) -> Tensor:
+        return self.raw.argmax(1, keepdim=True) if self.exclusive else self.chosen.to(torch.uint8)
+
+    def named(self, members: Tensor) -> list[list[str]]:
+        """The classes that each case has among ``members``, the likeliest first."""
+        orders = self.logits.argsort(dim=1, descending=True, stable=True).tolist()
+        cases = zip(orders, members.tolist(), strict=True)
+        return [[self.names[index] for index in order if has[index]] for order, has in cases]
+
+    def resampled(self, resample: Resampler) -> Self:
+        return self
+
+
+def chosen(logits: Tensor, exclusive: bool) -> Tensor:
+    if not exclusive:
+        return logits > 0
+    return logits.argmax(1, keepdim=True) == torch.arange(logits.shape[1], device=logits.device)
