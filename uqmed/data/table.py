@@ -79,7 +79,8 @@ def near_miss(column: str, written: tuple[str, ...], cutoff: float = 0.6) -> str
 def missing_column(path: Path, column: str, written: tuple[str, ...]) -> str:
     if guess := near_miss(column, written):
         return f"{path} has no column '{column}'. If {guess!r} is meant, rename it."
-    return f"{path} has no column '{column}'. Add one that gives each case's {column} file{' or class' * (column == 'label')}."
+    content = "label file or class" if column == "label" else f"{column} file"
+    return f"{path} has no column '{column}'. Add one that gives each case's {content}."
 
 
 def _letters(name: str) -> str:

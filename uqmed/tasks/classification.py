@@ -35,7 +35,7 @@ class Classification(Task[ClassPrediction]):
     answer whose probability exceeds another threshold are called sure. One logit stands for two classes.
 
     Args:
-        activation: ``"softmax"``, or ``"sigmoid"`` for labels that can coincide. By default several logits mean softmax.
+        activation: ``"softmax"``, or ``"sigmoid"`` for labels that can coincide. Several logits default to softmax.
         class_names: In the order of the network's outputs. By default their numbers.
     """
 

@@ -60,10 +60,8 @@ network_def:
   conv1_t_stride: "@stem_stride"
   no_max_pool: $not @stem_pooling
 method_settings: [method, layers, scheme, samples, sigma, use_mean]
-task:
-  _target_: uqmed.tasks.Classification
-  class_names: "@names"
-  activation: $"sigmoid" if @multi_label is True else None
+activation: $"sigmoid" if @multi_label is True else None
+task: {_target_: uqmed.tasks.Classification, class_names: "@names", activation: "@activation"}
 window: null                    # a classifier sees the whole image
 methods:
   vvl:
@@ -73,13 +71,14 @@ methods:
     samples: "@samples"
     size: "@sigma"
     use_mean: "@use_mean"
+    activation: "@activation"
     window: "@window"
-  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", window: "@window"}
+  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", activation: "@activation", window: "@window"}
   # The paper's baselines
-  plain: {_target_: uqmed.inferers.PlainInferer, window: "@window"}
-  ensemble: {_target_: uqmed.inferers.EnsembleInferer, window: "@window"}
-  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", window: "@window"}
-  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", window: "@window"}
+  plain: {_target_: uqmed.inferers.PlainInferer, activation: "@activation", window: "@window"}
+  ensemble: {_target_: uqmed.inferers.EnsembleInferer, activation: "@activation", window: "@window"}
+  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", activation: "@activation", window: "@window"}
+  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", activation: "@activation", window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}

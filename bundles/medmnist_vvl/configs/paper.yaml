@@ -11,6 +11,7 @@ image_side: 224
 width: 64
 stem_kernel: 7
 stem_pooling: true
+compare: {methods: all, seeds: 5, severities: [1, 2, 3, 4, 5], shift_seeds: 5}
 
 train::preprocessing::transforms:
   - {_target_: RandFlipd, keys: image, prob: 0.5, spatial_axis: 0}
