@@ -121,8 +121,7 @@ class Model(UncertaintyModel):
         volume: Any = 1.0 if spacing is None else np.prod(spacing)
         if spacing is None and isinstance(images, MetaTensor) and inputs.ndim == 5:
             volume = np.abs(np.linalg.det(images.affine.cpu().numpy()))
-        prediction = self.task.postprocessed(self.inferer(inputs, self.network))
-        signals = self.signals(prediction, inputs)
+        prediction, signals = self.scored(inputs, all_detectors=False)
         return self.decide(prediction, signals, self.shift(signals)[1], site=site, voxel_volume=volume)
 
     def to(self, device: str | torch.device) -> Self:

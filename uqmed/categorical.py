@@ -33,7 +33,8 @@ def entropy(logits: Tensor, exclusive: bool) -> Tensor:
         log_probability = logits.log_softmax(1)
         return -(log_probability.exp() * log_probability).sum(1, keepdim=True)
     size = logits.abs()
-    return F.softplus(-size) + size * torch.sigmoid(-size)
+    odds = (-size).exp()
+    return odds.log1p() + size * odds / (1 + odds)
 
 
 def masks(logits: Tensor, exclusive: bool) -> Tensor:
@@ -50,9 +51,9 @@ def to_masks(label_map: Tensor, classes: int) -> Tensor:
 
 
 def to_label_map(structures: Tensor) -> Tensor:
-    label_map = torch.zeros_like(structures[:, :1], dtype=torch.uint8)
-    for value, mask in enumerate(structures.split(1, dim=1), start=1):
-        label_map.masked_fill_(mask, value)
+    label_map = structures[:, :1].to(torch.uint8, copy=True)
+    for value in range(2, structures.shape[1] + 1):
+        label_map.masked_fill_(structures[:, value - 1 : value], value)
     return label_map
 
 
@@ -76,9 +77,18 @@ def negative_log_likelihood(logits: Tensor, reference: Tensor, exclusive: bool) 
     return losses.mean(1, keepdim=True)
 
 
+def as_float(masks: Tensor) -> Tensor:
+    """By way of bytes, which a CPU converts several times faster than Booleans."""
+    return (masks if torch.compiler.is_exporting() else masks.view(torch.uint8)).float()
+
+
 def totals(maps: Tensor) -> Tensor:
     """Sum over the voxels, which leaves (batch, channel)."""
-    return maps.reshape(*maps.shape[:2], -1).sum(2)
+    voxels = maps.reshape(*maps.shape[:2], -1)
+    if voxels.dtype != torch.bool or torch.compiler.is_exporting():
+        return voxels.sum(2)
+    # PyTorch copies what it sums into the sum's type, which would take eight bytes for each voxel of a mask.
+    return torch.stack([part.sum(2, dtype=torch.int32) for part in voxels.split(2**20, dim=2)]).sum(0)
 
 
 def dice(first: Tensor, second: Tensor) -> Tensor:

@@ -13,7 +13,7 @@ class Signals:
 
     scores: dict[str, np.ndarray]  # the first is the case's uncertainty
     features: np.ndarray
-    thumbnails: np.ndarray
+    thumbnails: np.ndarray | None  # for the detectors that ours is compared with, if they are wanted
 
     @property
     def uncertainty(self) -> np.ndarray:
@@ -24,7 +24,7 @@ class Signals:
         return cls(
             {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores},
             np.concatenate([batch.features for batch in batches]),
-            np.concatenate([batch.thumbnails for batch in batches]),
+            np.concatenate([batch.thumbnails for batch in batches if batch.thumbnails is not None]),
         )
 
 

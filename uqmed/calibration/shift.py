@@ -29,6 +29,7 @@ class Detectors(Record):
 
     @classmethod
     def fit(cls, signals: Signals) -> Self:
+        assert signals.thumbnails is not None
         features = signals.features.astype(float)
         centre = features.mean(0)
         # A channel that never varied would otherwise turn rounding noise into distance.
@@ -41,8 +42,10 @@ class Detectors(Record):
 
     def distances(self, signals: Signals) -> dict[str, np.ndarray]:
         offsets = signals.features - self.centre
-        return {
-            OURS: np.linalg.norm(offsets / self.spread @ self.factor.T, axis=1),
+        ours = {OURS: np.linalg.norm(offsets / self.spread @ self.factor.T, axis=1)}
+        if signals.thumbnails is None:
+            return ours
+        return ours | {
             "uncertainty": signals.uncertainty,
             "features": np.linalg.norm(offsets, axis=1),
             "autoencoder": np.linalg.norm(self.encoder.encode(signals.thumbnails) - self.code_centre, axis=1),

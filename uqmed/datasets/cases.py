@@ -1,8 +1,12 @@
 """Whole cases, read one at a time."""
 
+import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
+from functools import partial
+from typing import TypeVar
 
 import torch
 
@@ -10,6 +14,10 @@ from uqmed.data import Case
 from uqmed.datasets.reader import CaseReader
 from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError
+
+T = TypeVar("T")
+
+LARGE = 2**24  # voxels
 
 
 @dataclass(frozen=True)
@@ -31,7 +39,7 @@ class CaseSet:
         return len(self.data)
 
     def __iter__(self) -> Iterator[Sample | Unreadable]:
-        return map(self.__getitem__, range(len(self)))
+        return read_ahead(partial(self.__getitem__, index) for index in range(len(self)))
 
     def __getitem__(self, index: int) -> Sample | Unreadable:
         case = self.data[index]
@@ -39,6 +47,27 @@ class CaseSet:
             return self.reader.sample(case, labelled=self.labelled)
         except Exception as error:
             return Unreadable(case.case_id, case.patient_id, failure_text(error))
+
+
+def read_ahead(readers: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
+    """The readers' results. While a sample is in use the next is read in a thread, unless that sample is large."""
+    with ThreadPoolExecutor(1, "uqmed-reader") as thread:
+        waiting: list[Future[T]] = []
+        for reader in readers:
+            if waiting and is_large(waiting[0].result()):
+                yield waiting.pop().result()
+            waiting.append(thread.submit(reader))
+            if len(waiting) == 2:
+                yield waiting.pop(0).result()
+        if waiting:
+            yield waiting.pop().result()
+
+
+def is_large(sample: object) -> bool:
+    """Whether no other case should be in memory beside this one."""
+    if not isinstance(sample, Sample):
+        return False
+    return max(sample.inputs.numel(), math.prod(sample.grid.shape if sample.grid else sample.image.shape)) > LARGE
 
 
 def failure_text(error: BaseException) -> str:

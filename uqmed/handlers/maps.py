@@ -3,13 +3,17 @@
 import hashlib
 import re
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
+from ignite.engine import Engine
 from torch import Tensor
 
 from uqmed import io
+from uqmed.datasets.cases import LARGE, is_large
 from uqmed.files import WriteError, whole_file
+from uqmed.handlers.backlog import deferred
 from uqmed.handlers.base import CaseHandler, Summary
 from uqmed.handlers.dicom import write_dicom
 from uqmed.io.scan import Scan
@@ -43,14 +47,19 @@ class MapWriter(CaseHandler):
         self.cases = Path(output_dir) / "cases"
         self.dicom = dicom
         self.name = name
+        self._engine: Engine | None = None
+
+    def attach(self, engine: Engine) -> None:
+        super().attach(engine)
+        self._engine = engine
 
     def reset(self) -> None:
         """Claim the folder. Old maps are removed from it, so it must not be one that holds the user's own files."""
         mark = self.cases.with_name(".cases_are_results")
         if not mark.exists() and self.cases.exists() and any(self.cases.iterdir()):
             raise WriteError(f"{self.cases} holds files that uqmed did not write. Choose another output_dir.")
-        with whole_file(mark) as partial:
-            partial.touch()
+        with whole_file(mark) as path:
+            path.touch()
 
     def add(self, case: Assessment) -> None:
         folder = self.cases / folder_name(case.sample.case_id)
@@ -63,11 +72,17 @@ class MapWriter(CaseHandler):
             values = maps.reshape(-1, *scan.shape)
             return io.paste((values.float() if values.is_floating_point() else values).cpu().numpy(), scan, grid)
 
-        for name, maps in (result.maps | {"label": case.observation.label}).items():
-            if maps is not None:
-                io.write_map(folder / name, placed(maps), grid)
+        def write(maps: dict[str, Tensor | None]) -> None:
+            for name, values in maps.items():
+                if values is not None:
+                    io.write_map(folder / name, placed(values), grid)
+
+        # Not deferred: a source that DICOM objects cannot refer to must make an error row before metrics count it.
         if self.dicom and grid.dicom:
             write_dicom(folder / "dicom", result, self.name, grid, placed)
+        maps = result.maps | {"label": case.observation.label}
+        is_heavy = is_large(case.sample) or result.distribution.raw.numel() > LARGE  # too much to hold beside the next
+        deferred(None if is_heavy else self._engine, case.row, partial(write, maps))
         case.row["folder"] = f"cases/{folder.name}"
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:

@@ -11,6 +11,7 @@ from pydantic import JsonValue
 from uqmed.data import Case
 from uqmed.errors import InputError
 from uqmed.files import whole_file
+from uqmed.handlers.backlog import deferred
 from uqmed.handlers.base import CaseHandler, Summary
 from uqmed.handlers.maps import folder_name
 from uqmed.handlers.report import ReportWriter
@@ -50,35 +51,42 @@ class SkipFinished(CaseHandler):
     def attach(self, engine: Engine) -> None:
         super().attach(engine)
         engine.earlier_row = self._earlier_row  # type: ignore[attr-defined]
+        self._engine = engine
 
     def reset(self) -> None:
         self._run = (self.model.stored().digest + self.model.calibration.model_dump_json() + self.settings).encode()
         self._run = hashlib.sha256(self._run).digest()
-        self._key = ""
+        self._keys: dict[str, str] = {}  # of the cases under way, from before they were read
         self._skipped = 0
 
     def _earlier_row(self, case: Case) -> Row | None:
         path = self._record(case.case_id)
         try:
-            self._key = self._key_of(case)
+            key = self._keys[case.case_id] = self._key_of(case)
             earlier = _Finished.read(path)
         except (OSError, InputError):
             return None
-        if case.problem or earlier.key != self._key or earlier.files != self._files(case.case_id):
+        if case.problem or earlier.key != key or earlier.files != self._files(case.case_id):
             return None
         row: Row = dict(earlier.row)
         if self.report and isinstance(earlier.preview, dict):
             review, expected = row["decision"] == "review", row["expected_quality"]
             self.report.previews.restore(case.case_id, earlier.preview, review=review, expected_quality=expected)
         self._skipped += 1
+        del self._keys[case.case_id]
         return row
 
     def add(self, case: Assessment) -> None:
         case_id = case.sample.case_id
         preview = self.report.previews.export(case_id) if self.report else None
-        record = _Finished(key=self._key, files=self._files(case_id), row=case.row, preview=preview)
-        with whole_file(self._record(case_id)) as partial:
-            partial.write_text(record.model_dump_json(), encoding="utf-8")
+        key, row = self._keys.pop(case_id, ""), dict(case.row)
+
+        def write() -> None:
+            record = _Finished(key=key, files=self._files(case_id), row=row, preview=preview)
+            with whole_file(self._record(case_id)) as partial:
+                partial.write_text(record.model_dump_json(), encoding="utf-8")
+
+        deferred(self._engine, case.row, write)  # after the case's maps
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         if self._skipped:

@@ -1,7 +1,7 @@
 """What all methods share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from uqmed.errors import InputError
 from uqmed.inferers.features import FeaturePool, feature_layers
 from uqmed.inferers.predictions import Prediction
+from uqmed.inferers.windows import Several, several_maps
 from uqmed.networks.tracing import Layer, hooked, trace
 
 Batches = Iterable[tuple[Tensor, Tensor]]
@@ -86,13 +87,18 @@ class UncertaintyInferer(nn.Module, Inferer):
         self, inputs: Tensor, network: nn.Module, predictor: Callable[[Tensor], Tensor]
     ) -> tuple[Tensor, Tensor]:
         """Run a predictor that calls the frozen network once for each window; give its result and the features."""
+        (result,), features = self._plain_maps(inputs, network, lambda window: [predictor(window)])
+        return result, features
+
+    def _plain_maps(self, inputs: Tensor, network: nn.Module, predictor: Several) -> tuple[Sequence[Tensor], Tensor]:
+        """The same for a predictor of several maps."""
         pool = FeaturePool(self._feature_layers)
         with hooked(network, pool.hooks):
-            result = self._windowed(inputs, predictor)
+            maps = several_maps(self.window, inputs, predictor)
         if not self._feature_layers:
             pool.add("input", inputs)
-            pool.add("result", result)
-        return result, pool.features(len(inputs))
+            pool.add("result", *maps)
+        return maps, pool.features(len(inputs))
 
     def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
         """Make the added weights, and refuse a network that the method cannot serve."""
@@ -128,6 +134,10 @@ class UncertaintyInferer(nn.Module, Inferer):
     def parameter_groups(self) -> list[dict[str, Any]]:
         """What an optimiser trains."""
         return [{"params": list(self.parameters())}]
+
+    @property
+    def has_weights(self) -> bool:
+        return next(self.parameters(), None) is not None
 
     @property
     def added_parameters(self) -> int:

@@ -68,10 +68,9 @@ class BayesCapInferer(CapInferer):
         return BayesCapLoss(10, 0.1, error_focus=0) if self.options["cap"] == "paper" else BayesCapLoss()
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> ContinuousPrediction:
-        def stacked(window: Tensor) -> Tensor:
+        def predictor(window: Tensor) -> Sequence[Tensor]:
             output = self.training_output(window, network)
-            return torch.cat([output.frozen, output.log_std.exp(), output.shape], dim=1)
+            return output.frozen, output.log_std.exp(), output.shape
 
-        result, features = self._plain_pass(inputs, network, stacked)
-        mean, std, beta = result.chunk(3, dim=1)
+        (mean, std, beta), features = self._plain_maps(inputs, network, predictor)
         return ContinuousPrediction(mean=mean, std=std, beta=beta, features=features)

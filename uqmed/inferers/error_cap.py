@@ -53,10 +53,9 @@ class ErrorCapInferer(CapInferer):
         return self._logits(self.frozen_maps(inputs, network))
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        def stacked(window: Tensor) -> Tensor:
+        def predictor(window: Tensor) -> Sequence[Tensor]:
             maps = self.frozen_maps(window, network)
-            return torch.cat([maps[1], self._logits(maps)], dim=1)
+            return maps[1], self._logits(maps)
 
-        result, features = self._plain_pass(inputs, network, stacked)
-        plain, logits = result.chunk(2, dim=1)
+        (plain, logits), features = self._plain_maps(inputs, network, predictor)
         return CategoricalPrediction(logits=logits, plain_logits=plain, exclusive=self.exclusive, features=features)

@@ -31,11 +31,10 @@ class FeaturePool:
     def _record(self, name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
         self.add(name, output.movedim(-1, 1) if isinstance(module, nn.Linear) else output)
 
-    def add(self, name: str, maps: Tensor) -> None:
-        voxels = maps[:, :_CHANNELS].float()
-        voxels = voxels.reshape(*voxels.shape[:2], -1)
-        mean_square = torch.linalg.vector_norm(voxels, dim=2).square() / voxels.shape[2]
-        self._moments.setdefault(name, []).append(torch.stack([voxels.mean(2), mean_square], dim=1))
+    def add(self, name: str, *maps: Tensor) -> None:
+        """Several maps count as the channels of one."""
+        moments = torch.cat([_moments(each[:, :_CHANNELS]) for each in maps], dim=2)
+        self._moments.setdefault(name, []).append(moments[..., :_CHANNELS])
 
     def features(self, cases: int) -> Tensor:
         parts = []
@@ -44,3 +43,9 @@ class FeaturePool:
             mean, mean_square = torch.cat([call.unflatten(0, (cases, -1)) for call in calls], dim=1).mean(1).unbind(1)
             parts += [mean, (mean_square - mean.square()).clamp_min(0).sqrt()]
         return torch.cat(parts, dim=1)
+
+
+def _moments(maps: Tensor) -> Tensor:
+    """(batch, 2, channel): the mean and the mean square."""
+    voxels = maps.float().reshape(*maps.shape[:2], -1)
+    return torch.stack([voxels.mean(2), torch.linalg.vector_norm(voxels, dim=2).square() / voxels.shape[2]], dim=1)

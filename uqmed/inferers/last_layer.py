@@ -1,7 +1,9 @@
 """A variational last layer, in one pass of the network."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import torch
 from monai.inferers import Inferer
@@ -9,18 +11,23 @@ from torch import Tensor, nn
 from torch.func import functional_call
 
 from uqmed.errors import InputError
+from uqmed.inferers.blocks import blocks
 from uqmed.inferers.features import feature_layers
 from uqmed.inferers.predictions import CategoricalPrediction
-from uqmed.inferers.samples import SampleAverage
+from uqmed.inferers.samples import SampleAverage, mean_dice
 from uqmed.inferers.vvl import VVLInferer
+from uqmed.inferers.windows import Several
 from uqmed.networks.tracing import Layer, adds_to_output, hooked
+
+_STACK = 8  # samples for each pass of the network, which bounds the memory
 
 
 class LastLayerInferer(VVLInferer):
     """Gaussian weights in the last layer of a frozen network, which runs once.
 
     Where that layer gives the logits, their mean is conv(h, μ) and their variance conv(h², σ²), and the probit
-    approximation replaces sampling. Otherwise only the layer and what follows it run for each sample.
+    approximation replaces sampling. Otherwise only the layer and what follows it run for each sample,
+    and the layers before it once for every eight.
 
     Args:
         layer: The layer's name, where tracing finds the wrong one. The other arguments are ``VVLInferer``'s.
@@ -61,64 +68,72 @@ class LastLayerInferer(VVLInferer):
 
     @torch.no_grad()
     def _check_samples(self, network: nn.Module, example: Tensor) -> None:
-        expected = torch.cat([network(example), *(sample(example) for sample in self._weight_samples())], dim=1)
+        expected = [network(example), *(sample(example) for sample in self._weight_samples())]
         try:
-            same = torch.allclose(self._sampled(network)(example), expected, atol=1e-3)
+            same = torch.allclose(torch.cat(list(self._sampled(example, network))), torch.cat(expected), atol=1e-3)
         except RuntimeError:
             same = False
         if not same:
             raise InputError(f"What follows the layer {self._name!r} cannot run on a stack of samples. Use vvl.")
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        if not self._closed_form:
-            stacked, features = self._plain_pass(inputs, network, self._sampled(network))
-            plain, *samples = stacked.chunk(len(self._noise) + 1, dim=1)
-            average = SampleAverage(self.exclusive)
-            for sample in samples:
-                average.add(sample)
-            return self._from_samples(average, plain, features)
+        return (self._from_moments if self._closed_form else self._from_stacks)(inputs, network)
 
-        stacked, features = self._plain_pass(inputs, network, self._moments(network))
-        plain, mean, variance = stacked.chunk(3, dim=1)
-        # Two classes have one logit, their difference, whose variance is the sum of both.
-        if self.exclusive:
-            variance = 2 * variance.mean(1, keepdim=True)
-        logits = mean * torch.rsqrt(1 + math.pi / 8 * variance)
-        return CategoricalPrediction(
-            logits=logits,
-            plain_logits=plain,
-            exclusive=self.exclusive,
-            use_mean=self._use_mean,
-            logit_variance=variance,
-            features=features,
-        )
+    def _logits(self, images: Tensor, network: nn.Module) -> Tensor:
+        return self._predict(images, network).logits
 
-    def _moments(self, network: nn.Module) -> Callable[[Tensor], Tensor]:
-        """A predictor of the plain logits and of the variational logits' mean and variance, stacked as channels."""
+    def _prediction(self, **maps: Any) -> CategoricalPrediction:
+        return CategoricalPrediction(exclusive=self.exclusive, use_mean=self._use_mean, **maps)
+
+    def _from_moments(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
+        (plain, logits, variance), features = self._plain_maps(inputs, network, self._moments(network))
+        for mean, spread in blocks(logits, variance):
+            mean.mul_(torch.rsqrt(1 + math.pi / 8 * spread))
+        return self._prediction(logits=logits, plain_logits=plain, logit_variance=variance, features=features)
+
+    def _moments(self, network: nn.Module) -> Several:
+        """A predictor of the plain logits and of the variational logits' mean and variance."""
         layer = network.get_submodule(self._name)
         gaussians = dict(zip(("weight", "bias"), self.variational.gaussians(), strict=False))
         shifts = {kind: mean - getattr(layer, kind) for kind, (mean, _) in gaussians.items()}
         variances = {kind: (2 * gaussian.log_sigma).exp() for kind, (_, gaussian) in gaussians.items()}
 
-        def predictor(window: Tensor) -> Tensor:
+        def predictor(window: Tensor) -> Sequence[Tensor]:
             seen: list[Sequence[Tensor]] = []
             with hooked(network, {self._name: lambda module, hidden, output: seen.append(hidden)}):
                 plain = network(window)
             hidden, *rest = seen[0]
-            shift = functional_call(layer, shifts, (hidden, *rest))
-            return torch.cat([plain, plain + shift, functional_call(layer, variances, (hidden.square(), *rest))], dim=1)
+            mean = plain + functional_call(layer, shifts, (hidden, *rest))
+            variance = functional_call(layer, variances, (hidden.square(), *rest))
+            # Two classes have one logit, their difference, whose variance is the sum of both.
+            return plain, mean, 2 * variance.mean(1, keepdim=True) if self.exclusive else variance
 
         return predictor
 
-    def _sampled(self, network: nn.Module) -> Callable[[Tensor], Tensor]:
-        """A predictor of the plain logits and of each sample's, stacked as channels."""
+    def _from_stacks(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
+        """Each window's samples are averaged at once, so no sample of a whole volume is ever held."""
+        overlaps: list[Tensor] = []
+
+        def predictor(window: Tensor) -> Sequence[Tensor]:
+            outputs, average = self._sampled(window, network), SampleAverage(self.exclusive)
+            plain = next(outputs).clone()
+            for sample in outputs:
+                average.add(sample)
+            overlaps[:] = [sum(overlaps, average.overlaps.unflatten(0, (len(inputs), -1)).sum(1))]
+            return plain, average.logits, average.mutual_information
+
+        (plain, logits, information), features = self._plain_maps(inputs, network, predictor)
+        spreads = {"mutual_information": information, "agreement": mean_dice(overlaps[0])}
+        return self._prediction(logits=logits, plain_logits=plain, features=features, **spreads)
+
+    def _sampled(self, window: Tensor, network: nn.Module) -> Iterator[Tensor]:
+        """The plain logits and then each sample's. What follows the layer runs on a stack of several samples."""
         layer = self.variational.network.get_submodule(self._name)
 
-        def stack(module: nn.Module, hidden: tuple[Tensor, ...], output: Tensor) -> Tensor:
-            return torch.cat([output, *(layer(*hidden) for _ in self._weight_samples())])
+        def stack(which: slice, module: nn.Module, hidden: tuple[Tensor, ...], output: Tensor) -> Tensor:
+            return torch.cat([output, *(layer(*hidden) for _ in self._weight_samples(which))])
 
-        def predictor(window: Tensor) -> Tensor:
-            with hooked(network, {self._name: stack}):
-                return torch.cat(network(window).split(len(window)), dim=1)
-
-        return predictor
+        for start in range(0, len(self._noise), _STACK):
+            with hooked(network, {self._name: partial(stack, slice(start, start + _STACK))}):
+                outputs = network(window).split(len(window))
+            yield from outputs[bool(start) :]

@@ -2,7 +2,7 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Any, Protocol, Self
@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from uqmed import categorical
+from uqmed.inferers.blocks import blockwise, spans
 
 # The logit of a structure in voxels that the network never saw. No threshold reaches it.
 ABSENT = -1000.0
@@ -49,6 +50,22 @@ class Prediction(Mapping[str, Any]):
         joined: dict[str, Any] = {name: torch.cat([batch[name] for batch in batches]) for name in names}
         return replace(first, **joined)
 
+    def blocks(self) -> Iterator[tuple[tuple[slice, ...], Self]]:
+        """Parts that are quick to work on, with their indices. A small prediction is its own, and keeps its maps."""
+        for span in spans(self.raw):
+            yield span, self._block(span)
+
+    def _block(self, span: tuple[slice, ...]) -> Self:
+        if not span:
+            return self
+        cut: dict[str, Any] = {name: part[span] for name, part in self.items() if getattr(part, "ndim", 0) > 2}
+        return replace(self, **cut)
+
+    def blockwise(self, function: Callable[[Self], Tensor]) -> Tensor:
+        """``function(self)``, for a function that takes each voxel by itself."""
+        parts = map(self._block, spans(self.raw))
+        return blockwise(lambda _: function(next(parts)), self.raw)
+
     @property
     @abstractmethod
     def output(self) -> Tensor:
@@ -72,7 +89,28 @@ class Prediction(Mapping[str, Any]):
         """Less confident for a scale above 1; a deviation is first raised to ``power``. ``output`` stays as it is."""
 
     @abstractmethod
-    def resampled(self, resample: Resampler) -> Self: ...
+    def compact(self, *, labelled: bool, deployed: bool) -> Self:
+        """The same maps and metrics from less memory, for a case whose scores have been taken.
+
+        Args:
+            labelled: Without a label there are no metrics, so what only they read is dropped.
+            deployed: Whether ``deployed_as`` will give the output, so that any map can stand in for it until then.
+        """
+
+    def resampled(self, resample: Resampler) -> Self:
+        return replace(self).resample_(resample)
+
+    def resample_(self, resample: Resampler) -> Self:
+        """Replace one map after the other, so that a volume is never held twice. Nothing may have been derived yet."""
+        waiting = [name for name, part in self.items() if getattr(part, "ndim", 0) > 2]
+        while waiting:
+            same = [name for name in waiting if self[name] is self[waiting[0]]]
+            vars(self).update(dict.fromkeys(same, self._moved(same[0], resample)))
+            waiting = [name for name in waiting if name not in same]
+        return self
+
+    def _moved(self, name: str, resample: Resampler) -> Tensor:
+        return resample(self[name])
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -81,7 +119,7 @@ class ContinuousPrediction(Prediction):
 
     mean: Tensor
     std: Tensor
-    beta: Tensor  # the shape: 1 is Laplace, 2 is Gauss
+    beta: Tensor  # the shape: 1 is Laplace, 2 is Gauss; NaN once it has been dropped
 
     @property
     def output(self) -> Tensor:
@@ -99,10 +137,12 @@ class ContinuousPrediction(Prediction):
         return replace(self, mean=output)
 
     def scaled(self, scale: float, power: float = 1.0) -> Self:
-        return replace(self, std=self.std**power * scale)
+        return self if scale == power == 1 else replace(self, std=blockwise(lambda std: std**power * scale, self.std))
 
-    def resampled(self, resample: Resampler) -> Self:
-        return replace(self, mean=resample(self.mean), std=resample(self.std), beta=resample(self.beta))
+    def compact(self, *, labelled: bool, deployed: bool) -> Self:
+        std = self.std if labelled else _own(self.std)
+        mean = std if deployed else self.mean if labelled else _own(self.mean)
+        return replace(self, mean=mean, std=std, beta=self.beta if labelled else std.new_full((len(std),), math.nan))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -122,7 +162,14 @@ class CategoricalPrediction(Prediction):
 
     @cached_property
     def masks(self) -> Tensor:
-        return categorical.masks(self.raw, self.exclusive) if self.deployed_masks is None else self.deployed_masks
+        if self.deployed_masks is not None:
+            return self.deployed_masks
+        return blockwise(lambda logits: categorical.masks(logits, self.exclusive), self.raw)
+
+    def _block(self, span: tuple[slice, ...]) -> Self:
+        block = super()._block(span)
+        vars(block)["masks"] = self.masks[span]  # not found again for each use of each block
+        return block
 
     @property
     def raw(self) -> Tensor:
@@ -133,17 +180,17 @@ class CategoricalPrediction(Prediction):
 
     @cached_property
     def structure_logits(self) -> Tensor:
-        return categorical.structure_logits(self.logits, self.exclusive)
+        return _structure_logits(self.logits, self.exclusive)
 
     @cached_property
     def structure_probability(self) -> Tensor:
-        return self.structure_logits.sigmoid()
+        return self.blockwise(lambda part: part.structure_logits.sigmoid())
 
     @cached_property
     def entropy(self) -> Tensor:
         if self.exclusive and self.logits.shape[1] > 2:
-            return categorical.entropy(self.logits, exclusive=True)
-        return categorical.entropy(self.structure_logits, exclusive=False)
+            return self.blockwise(lambda part: categorical.entropy(part.logits, exclusive=True))
+        return self.blockwise(lambda part: categorical.entropy(part.structure_logits, exclusive=False))
 
     @property
     def probability(self) -> Tensor:
@@ -170,19 +217,40 @@ class CategoricalPrediction(Prediction):
         return self.entropy
 
     def scaled(self, scale: float, power: float = 1.0) -> Self:
-        return replace(self, logits=self.logits / scale)
+        return self if scale == 1 else replace(self, logits=self.logits / scale)
 
-    def resampled(self, resample: Resampler) -> Self:
-        def logits(values: Tensor) -> Tensor:
-            if not self.exclusive:
-                return resample(values, ABSENT)
-            return torch.cat([resample(values[:, :1], 0.0), resample(values[:, 1:], ABSENT)], dim=1)
+    def compact(self, *, labelled: bool, deployed: bool) -> Self:
+        """Two exclusive classes become one label, whose logit is their difference."""
+        is_binary = self.exclusive and self.logits.shape[1] == 2 and self.logits.ndim > 2
 
-        spreads: dict[str, Any] = {
-            name: resample(self[name], 0.0)
-            for name in ("mutual_information", "logit_variance")
-            if self[name] is not None
-        }
-        if self.deployed_masks is not None:
-            spreads["deployed_masks"] = resample(self.deployed_masks.to(torch.uint8), 0).bool()
-        return replace(self, logits=logits(self.logits), plain_logits=logits(self.plain_logits), **spreads)
+        def kept(logits: Tensor) -> Tensor:
+            return _structure_logits(logits, exclusive=True) if is_binary else logits
+
+        logits = self.structure_logits if is_binary else self.logits
+        reads_plain = labelled or not (deployed or self.use_mean)
+        changes: dict[str, Any] = {} if labelled else {"mutual_information": None, "logit_variance": None}
+        changes |= {"logits": logits, "plain_logits": kept(self.plain_logits) if reads_plain else logits}
+        return replace(self, exclusive=self.exclusive and not is_binary, **changes)
+
+    def _moved(self, name: str, resample: Resampler) -> Tensor:
+        """Voxels that the network never saw are certain background."""
+        maps = self[name]
+        if maps.dtype == torch.bool:
+            return resample(maps.to(torch.uint8), 0).bool()
+        if name not in ("logits", "plain_logits"):
+            return resample(maps, 0)
+        if not self.exclusive:
+            return resample(maps, ABSENT)
+        moved = resample(maps, math.nan)
+        moved[:, :1].nan_to_num_(0.0)
+        moved[:, 1:].nan_to_num_(ABSENT)
+        return moved
+
+
+def _structure_logits(logits: Tensor, exclusive: bool) -> Tensor:
+    return blockwise(lambda block: categorical.structure_logits(block, exclusive), logits) if exclusive else logits
+
+
+def _own(maps: Tensor) -> Tensor:
+    """A copy of maps that would keep a larger stack of channels in memory."""
+    return maps.clone() if maps.untyped_storage().nbytes() > maps.nbytes else maps

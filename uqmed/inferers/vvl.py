@@ -87,8 +87,8 @@ class VVLInferer(UncertaintyInferer):
             raise InputError(f"The layer {min(idle)!r} never runs when the network predicts. Name one that does.")
         self._noise = _centred_noise(self.variational, self.options["samples"], self.options["seed"])
 
-    def _weight_samples(self) -> Iterator[VariationalNetwork]:
-        for noise in self._noise:
+    def _weight_samples(self, which: slice = slice(None)) -> Iterator[VariationalNetwork]:
+        for noise in self._noise[which]:
             self.variational.draw(noise)
             yield self.variational
         self.variational.use_means()
@@ -100,8 +100,13 @@ class VVLInferer(UncertaintyInferer):
         return average
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        plain, features = self._plain_pass(inputs, network, network)
-        return self._from_samples(self._average(lambda sample: self._windowed(inputs, sample)), plain, features)
+        # The plain pass comes last, so that its logits are not in memory beside a sample's.
+        average = self._average(lambda sample: self._windowed(inputs, sample))
+        return self._from_samples(average, *self._plain_pass(inputs, network, network))
+
+    def _logits(self, images: Tensor, network: nn.Module) -> Tensor:
+        """The predictive logits alone, which need no plain pass."""
+        return self._average(lambda sample: sample(images)).logits
 
     def _from_samples(self, average: SampleAverage, plain: Tensor, features: Tensor) -> CategoricalPrediction:
         return CategoricalPrediction(
@@ -149,7 +154,7 @@ class VVLInferer(UncertaintyInferer):
 
         def acceptable(size: float) -> bool:
             self.variational.resize(size)
-            return _as_good(judge(lambda images: self._predict(images, network).logits), baseline)
+            return _as_good(judge(lambda images: self._logits(images, network)), baseline)
 
         window, self.window = self.window, None  # validation batches already have the network's size
         try:

@@ -1,10 +1,16 @@
 """How a network is laid over an image."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from monai.inferers import Inferer, SliceInferer, SlidingWindowInferer
+import torch
+from monai.inferers import Inferer, SlidingWindowInferer
 from torch import Tensor
+
+Several = Callable[[Tensor], Sequence[Tensor]]
+
+_SLICES_A_BATCH = 4
+_SLICES_A_SLAB = 16  # are gathered at once, as neighbours along the last axis share the cache's lines
 
 
 class Windows(Inferer):
@@ -21,11 +27,44 @@ class Windows(Inferer):
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
         size = inputs.shape[2:]
-        if self.spatial_dims == 2 and len(size) == 3:
-            if size[2] == 1:
-                return network(inputs[..., 0])[..., None]
-            return SliceInferer(spatial_dim=2, roi_size=size[:2], sw_batch_size=4, overlap=0.0)(inputs, network)
+        if self.takes_slices(inputs):
+            return _by_slices(inputs, lambda slices: [network(slices)])[0]
         if self.spatial_dims == 3 and self.roi_size is not None and max(size) > self.roi_size:
             roi_size = [min(self.roi_size, side) for side in size]
             return SlidingWindowInferer(roi_size, mode="gaussian")(inputs, network)
         return network(inputs)
+
+    def takes_slices(self, inputs: Tensor) -> bool:
+        return self.spatial_dims == 2 and inputs.ndim == 5
+
+
+def several_maps(window: Inferer | None, inputs: Tensor, predictor: Several) -> Sequence[Tensor]:
+    """Lay a predictor of several maps over an image. Any inferer can, since it gets them stacked as channels."""
+    if window is None:
+        return predictor(inputs)
+    if isinstance(window, Windows) and window.takes_slices(inputs):
+        return _by_slices(inputs, predictor)
+    channels: list[int] = []
+
+    def stacked(part: Tensor) -> Tensor:
+        maps = predictor(part)
+        channels[:] = [each.shape[1] for each in maps]
+        return torch.cat(list(maps), dim=1) if len(maps) > 1 else maps[0]
+
+    return window(inputs, stacked).split(channels, dim=1)
+
+
+def _by_slices(inputs: Tensor, predictor: Several) -> list[Tensor]:
+    """As MONAI's ``SliceInferer``, without its volume of weights. Each map can be freed by itself."""
+    if inputs.shape[-1] == 1:
+        return [maps[..., None] for maps in predictor(inputs[..., 0])]
+    results: list[Tensor] = []
+    for start in range(0, inputs.shape[-1], _SLICES_A_SLAB):
+        slab = inputs[..., start : start + _SLICES_A_SLAB].contiguous().movedim(-1, 1).flatten(0, 1)
+        # The clone has the usual strides. With others a network may take another path, and give other bits.
+        slices = slab.clone(memory_format=torch.contiguous_format)
+        found = [torch.cat(parts) for parts in zip(*map(predictor, slices.split(_SLICES_A_BATCH)), strict=True)]
+        results = results or [inputs.new_empty(len(inputs), *maps.shape[1:], inputs.shape[-1]) for maps in found]
+        for result, maps in zip(results, found, strict=True):
+            result[..., start : start + _SLICES_A_SLAB] = maps.unflatten(0, (len(inputs), -1)).movedim(1, -1)
+    return results

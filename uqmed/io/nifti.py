@@ -2,6 +2,8 @@
 
 import gzip
 import logging
+from collections.abc import Iterator
+from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
@@ -10,6 +12,7 @@ import numpy as np
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from uqmed.errors import InputError
+from uqmed.io.deflate import write_gzip
 from uqmed.io.refusals import check_voxels, size_text
 from uqmed.io.scan import Limits, Scan
 
@@ -17,6 +20,7 @@ logger = logging.getLogger(__name__)
 
 MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the codes for metre and micron
 LONGEST_NIFTI1_AXIS = 32767
+_SLICES_AT_ONCE, _PART_VOXELS = 32, 2**18
 
 
 def read_nifti(path: Path, limits: Limits) -> Scan:
@@ -56,7 +60,23 @@ def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray) -> None:
     # A qform cannot hold shear, and a viewer that trusted it would misplace the map.
     image.set_qform(affine, code="unknown" if is_sheared else "scanner")
     image.header.set_xyzt_units("mm")
-    image.to_filename(path)  # nibabel writes slice by slice, at gzip's fastest level
+    if path.suffix != ".gz":
+        image.to_filename(path)
+        return
+    image.header.set_slope_inter(1, 0)
+    image.header.set_data_offset(image.header.single_vox_offset)
+    header = np.frombuffer(image.header.binaryblock.ljust(image.header.single_vox_offset, b"\0"), np.uint8)
+    with path.open("wb") as file:
+        write_gzip(file, chain([header], _in_file_order(array)))
+
+
+def _in_file_order(array: np.ndarray) -> Iterator[np.ndarray]:
+    """The first axis runs fastest in a file. Several slices are turned at once, as they share the cache's lines."""
+    step = max(_SLICES_AT_ONCE, _PART_VOXELS // (array.shape[1] * array.shape[2]))
+    for channel, start in product(array, range(0, array.shape[3], step)):
+        slab = np.ascontiguousarray(channel[:, :, start : start + step].swapaxes(0, 1))  # (j, i, k)
+        slab = np.ascontiguousarray(np.ascontiguousarray(slab.swapaxes(1, 2)).swapaxes(0, 1))  # (k, j, i)
+        yield from np.array_split(slab.reshape(-1), max(slab.size // _PART_VOXELS, 1))
 
 
 def _open(path: Path) -> Any:

@@ -7,18 +7,23 @@ import torch
 from torch import Tensor
 
 from uqmed import categorical
+from uqmed.inferers.blocks import blocks
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.metrics import regions, statistics
 from uqmed.metrics.observation import Observation
-from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted
+from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted, total
 
 _BINS = 15
 _LEVEL_SETS = (0.125, 0.375, 0.625, 0.875)
 
 
 def reference_masks(observation: Observation[CategoricalPrediction]) -> Tensor:
-    prediction = observation.prediction
-    return categorical.reference_masks(observation.reference, prediction.logits.shape, prediction.exclusive)
+    label, shape, exclusive = (
+        observation.reference,
+        observation.prediction.logits.shape,
+        observation.prediction.exclusive,
+    )
+    return observation.once("reference", lambda: categorical.reference_masks(label, shape, exclusive))
 
 
 class CategoricalMetrics(MetricSet[CategoricalPrediction]):
@@ -33,21 +38,29 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
 
     def measure(self, observation: Observation[CategoricalPrediction]) -> Statistics:
         prediction, reference = observation.prediction, reference_masks(observation)
-        logits = {"": prediction.logits, "plain_": prediction.plain_logits.float()}
-        if self.plain_temperature is not None:
-            logits["tempered_"] = logits["plain_"] / self.plain_temperature
-
-        sums = _overlap(prediction, reference)
         near = regions.near(reference | prediction.masks)
-        for (variant, values), (place, region) in product(logits.items(), (("", None), ("near_", near))):
-            found = _voxel_statistics(_voxels(values, region), _voxels(reference, region), prediction.exclusive)
-            sums |= {variant + place + name: value for name, value in found.items()}
-        entropy, epistemic = _voxels(prediction.entropy, near), _voxels(prediction.epistemic, near)
-        parts = {"near_entropy": entropy, "near_epistemic": epistemic, "near_aleatoric": entropy - epistemic}
-        sums |= {name: counted(values) for name, values in parts.items()}
+        sums = total(self._of_block(part, reference[span], near[span]) for span, part in prediction.blocks())
+        sums |= _overlap(prediction, reference)
         if observation.raters is not None:
             sums |= _against_raters(prediction, observation.raters)
         return sums
+
+    def brief(self, observation: Observation[CategoricalPrediction]) -> Statistics:
+        prediction, reference = observation.prediction, reference_masks(observation)
+        sums = total(_voxel_statistics(*block, prediction.exclusive) for block in blocks(prediction.logits, reference))
+        return sums | _dice_and_iou("", categorical.dice(prediction.masks, reference))
+
+    def _of_block(self, prediction: CategoricalPrediction, reference: Tensor, near: Tensor) -> Statistics:
+        logits = {"": prediction.logits, "plain_": prediction.plain_logits.float()}
+        if self.plain_temperature is not None:
+            logits["tempered_"] = logits["plain_"] / self.plain_temperature
+        sums, places = {}, _places(near)
+        for (variant, values), (place, region) in product(logits.items(), (("", None), ("near_", places))):
+            found = _voxel_statistics(_voxels(values, region), _voxels(reference, region), prediction.exclusive)
+            sums |= {variant + place + name: value for name, value in found.items()}
+        entropy, epistemic = _voxels(prediction.entropy, places), _voxels(prediction.epistemic, places)
+        parts = {"near_entropy": entropy, "near_epistemic": epistemic, "near_aleatoric": entropy - epistemic}
+        return sums | {name: counted(values) for name, values in parts.items()}
 
     def summarise(self, sums: Statistics) -> dict[str, float]:
         metrics = statistics.means(sums)
@@ -69,41 +82,68 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
         return curves
 
 
-def _voxels(maps: Tensor, region: Tensor | None) -> Tensor:
-    return maps.flatten(2) if region is None else maps[:, :, region[0, 0]]
+def _places(region: Tensor) -> Tensor:
+    return region.flatten().nonzero()[:, 0]
+
+
+def _voxels(maps: Tensor, places: Tensor | None) -> Tensor:
+    if places is None:
+        return maps
+    return torch.stack([channel.index_select(0, places) for channel in maps[0].flatten(1)])[None]
+
+
+def _dice_and_iou(variant: str, dice: Tensor) -> Statistics:
+    return {variant + "dice": counted(dice.mean()), variant + "iou": counted((dice / (2 - dice)).mean())}
 
 
 def _overlap(prediction: CategoricalPrediction, reference: Tensor) -> Statistics:
-    sums = {}
-    variants = {"plain_": prediction.plain_logits, "mean_": prediction.logits}
-    masks = {"": prediction.masks} | {name: categorical.masks(z, prediction.exclusive) for name, z in variants.items()}
-    for variant, mask in masks.items():
-        sums[variant + "dice"] = counted(categorical.dice(mask, reference).mean())
-        sums[variant + "iou"] = counted(categorical.iou(mask, reference).mean())
-    scores = categorical.dice(prediction.masks, reference)[0]
+    scores = categorical.dice(prediction.masks, reference)
+    sums = _dice_and_iou("", scores)
+    for variant, logits in (("plain_", prediction.plain_logits), ("mean_", prediction.logits)):
+        is_deployed = logits is prediction.raw and prediction.deployed_masks is None
+        dice = scores if is_deployed else categorical.dice(categorical.masks(logits, prediction.exclusive), reference)
+        sums |= _dice_and_iou(variant, dice)
     sums |= {
-        "dice" + suffix: counted(score) for suffix, score in zip(categorical.suffixes(len(scores)), scores, strict=True)
+        "dice" + suffix: counted(score)
+        for suffix, score in zip(categorical.suffixes(scores.shape[1]), scores[0], strict=True)
     }
     right = prediction.masks == reference
-    return sums | {"accuracy": counted(right.all(1) if prediction.exclusive else right)}
+    right = right.all(1) if prediction.exclusive else right
+    return sums | {"accuracy": np.array([float(right.count_nonzero()), right.numel()])}
 
 
 def _voxel_statistics(logits: Tensor, reference: Tensor, exclusive: bool) -> Statistics:
-    probability = categorical.probabilities(logits, exclusive)
-    right = categorical.masks(logits, exclusive) == reference
-    if exclusive:
-        truth = torch.cat([~reference.any(1, keepdim=True), reference], dim=1)
-        confidence, right = probability.amax(1), right.all(1)
-    else:
-        truth, confidence = reference, torch.maximum(probability, 1 - probability)
-    bins = (confidence.flatten() * _BINS).clamp(max=_BINS - 1).long()
+    if exclusive and logits.shape[1] == 2:
+        logits, exclusive = categorical.structure_logits(logits, exclusive), False
+    nll, squared_error, confidence, wrong = (_of_classes if exclusive else _of_labels)(logits.float(), reference)
+    # Wrong voxels get bins of their own, which spares a third pass over all voxels.
+    bins = (confidence * _BINS).clamp_max_(_BINS - 1).add_(wrong, alpha=_BINS).to(torch.uint8)
+    right, mistaken = np.hsplit(statistics.binned(bins.flatten(), 2 * _BINS, confidence.flatten()), 2)
     return {
-        "nll": counted(
-            categorical.negative_log_likelihood(logits, reference, exclusive).clamp(max=categorical.MAX_NLL)
-        ),
-        "brier": counted((probability - truth.float()).square()),
-        "by_confidence": statistics.binned(bins, _BINS, confidence.flatten(), right.flatten()),
+        "nll": counted(nll.clamp_max_(categorical.MAX_NLL)),
+        "brier": counted(squared_error),
+        "by_confidence": np.vstack([right + mistaken, right[0]]),
     }
+
+
+def _of_classes(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """Each voxel's NLL, squared errors and confidence, and 1 where it is wrong."""
+    truth = categorical.as_float(torch.cat([~reference.any(1, keepdim=True), reference], dim=1))
+    log_probability = logits.log_softmax(1)
+    probability = log_probability.exp()
+    wrong = categorical.as_float((categorical.masks(logits, exclusive=True) != reference).any(1))
+    nll = -log_probability.gather(1, categorical.to_label_map(reference).long())
+    return nll, (probability - truth).square_(), probability.amax(1), wrong
+
+
+def _of_labels(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    """As ``_of_classes``, from one exponential. It is bounded, since arithmetic near underflow is slow."""
+    size = logits.abs()
+    wrong = logits.sign().clamp_min_(0).sub_(categorical.as_float(reference)).abs_()
+    odds = size.clamp_max(40).neg_().exp_()
+    confidence = (1 + odds).reciprocal_()
+    nll = odds.log1p().addcmul_(wrong, size)
+    return nll.mean(1) if nll.shape[1] > 1 else nll, odds.mul_(confidence).sub_(wrong).square_(), confidence, wrong
 
 
 def _against_raters(prediction: CategoricalPrediction, raters: Tensor) -> Statistics:
@@ -116,7 +156,7 @@ def _against_raters(prediction: CategoricalPrediction, raters: Tensor) -> Statis
         return 1 - float(torch.stack([categorical.iou(mask[None], second).mean() for mask in first]).mean())
 
     share = truths.float().mean(0, keepdim=True)
-    near = regions.near(truths.any(0, keepdim=True) | prediction.masks)
+    near = _places(regions.near(truths.any(0, keepdim=True) | prediction.masks))
     disagreement, entropy = (_voxels(maps, near).mean(1)[0] for maps in (share * (1 - share), prediction.entropy))
     pairs = [categorical.dice(first, second).mean() for first, second in combinations(truths.split(1), 2)]
     return {

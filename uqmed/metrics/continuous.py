@@ -1,6 +1,7 @@
 """Metrics of a predicted image and its variance, over the whole image and in the foreground."""
 
 import math
+from itertools import product
 
 import numpy as np
 import torch
@@ -8,11 +9,12 @@ from skimage.metrics import structural_similarity
 from torch import Tensor
 
 from uqmed.errors import require_same_shape
+from uqmed.inferers.blocks import blocks
 from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.losses.generalized_gaussian import central_mass, negative_log_likelihood
 from uqmed.metrics import regions, statistics
 from uqmed.metrics.observation import Observation
-from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted
+from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted, mean_in, total
 
 # Variances are summed in fine logarithmic bins, which are merged into the paper's even ones once the range is known.
 _BINS_A_DECADE, _DECADES = 16, 14
@@ -20,6 +22,7 @@ _VARIANCE_BINS = 2 * _DECADES * _BINS_A_DECADE
 _UCE_BINS = 15
 _LEVELS = 20
 _MAX_PSNR = 100.0
+_SSIM_VOXELS = 2**21  # at a time, as scikit-image holds some fifteen maps
 
 
 class ContinuousMetrics(MetricSet[ContinuousPrediction]):
@@ -42,10 +45,13 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
 
     def foreground(self, observation: Observation[ContinuousPrediction]) -> Tensor:
         whole = self.whole(observation)
-        return whole & regions.foreground(observation.image, whole.shape[2:], self.foreground_level).to(whole.device)
+        image, size, level = observation.image, whole.shape[2:], self.foreground_level
+        head = observation.once(f"foreground {level}", lambda: regions.foreground(image, size, level))
+        return whole & head.to(whole.device)
 
     def psnr(self, observation: Observation[ContinuousPrediction], region: Tensor) -> float:
-        error = float((observation.prediction.mean - observation.reference)[region].double().square().mean())
+        pair = observation.prediction.mean, observation.reference
+        error = mean_in(region, lambda mean, reference: (mean - reference).double().square(), *pair)
         peak = self._range(observation.reference) ** 2
         return 10 * math.log10(peak / max(error, peak * 10 ** (-_MAX_PSNR / 10)))
 
@@ -59,11 +65,11 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
         for prefix, region in (("", self.whole(observation)), ("foreground_", self.foreground(observation))):
             if not region.any():
                 continue
-            error = (observation.reference - prediction.mean)[region].float()
-            found = _voxel_statistics(error, prediction.std[region], prediction.beta[region])
+            maps = observation.reference, prediction.mean, prediction.std, prediction.beta
+            found = total(_voxel_statistics(*block) for block in blocks(region, *maps))
             found["psnr"] = counted(self.psnr(observation, region))
-            if len(inside := similarity[region & ~similarity.isnan()]):
-                found["ssim"] = counted(inside.mean())
+            if (inside := region & ~similarity.isnan()).any():
+                found["ssim"] = counted(mean_in(inside, torch.positive, similarity))
             sums |= {prefix + name: value for name, value in found.items()}
         return sums
 
@@ -92,7 +98,9 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
         }
 
 
-def _voxel_statistics(error: Tensor, std: Tensor, beta: Tensor) -> Statistics:
+def _voxel_statistics(region: Tensor, reference: Tensor, mean: Tensor, std: Tensor, beta: Tensor) -> Statistics:
+    places = region.flatten().nonzero()[:, 0]
+    error, std, beta = (maps.flatten().index_select(0, places) for maps in ((reference - mean).float(), std, beta))
     squared, variance, log_std = error.square(), std.square(), std.log()
     variance_bin = ((variance.log10() + _DECADES) * _BINS_A_DECADE).clamp(0, _VARIANCE_BINS - 1).long()
     mass_bin = (central_mass(error, log_std, beta) * _LEVELS).clamp(0, _LEVELS - 1).long()
@@ -131,7 +139,10 @@ def _similarity_map(mean: Tensor, reference: Tensor, data_range: float) -> Tenso
             for array in (mean.float().cpu().numpy(), reference.float().cpu().numpy(), similarity)
         )
         inside = (slice(3, -3),) * (mean.ndim - len(thin))
-        for index in np.ndindex(first.shape[: len(thin)]):
-            _, full = structural_similarity(first[index], second[index], data_range=data_range, full=True)
-            out[index][inside] = full[inside]
+        rows, *others = first.shape[len(thin) :]
+        step = max(_SSIM_VOXELS // math.prod(others), 32)
+        for index, start in product(np.ndindex(first.shape[: len(thin)]), range(0, rows - 6, step)):
+            slab = (*index, slice(start, start + step + 6))
+            _, full = structural_similarity(first[slab], second[slab], data_range=data_range, full=True)
+            out[slab][inside] = full[inside]
     return torch.from_numpy(similarity).to(mean.device)

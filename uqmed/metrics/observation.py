@@ -1,6 +1,7 @@
 """One case with its prediction."""
 
-from dataclasses import dataclass
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from typing import Generic, TypeVar
 
 from torch import Tensor
@@ -20,6 +21,13 @@ class Observation(Generic[P]):
     label: Tensor | None = None
     raters: Tensor | None = None  # (1, rater, ...) label maps, where there are several
     covered: Tensor | None = None  # where the label has data, if not everywhere
+    _derived: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
+
+    def once(self, key: str, derive: Callable[[], Tensor]) -> Tensor:
+        """A map that quality, losses, metrics and the report all ask for."""
+        if key not in self._derived:
+            self._derived[key] = derive()
+        return self._derived[key]
 
     @property
     def reference(self) -> Tensor:

@@ -1,5 +1,8 @@
 """The regions that figures are given in beside the whole image, whose background flatters everything."""
 
+from collections.abc import Sequence
+from itertools import combinations
+
 import numpy as np
 import torch
 from scipy import ndimage
@@ -28,16 +31,32 @@ def foreground(image: Tensor, size: torch.Size, level: float | None) -> Tensor:
 def _filled(mask: np.ndarray) -> np.ndarray:
     """A volume is filled slice by slice in every direction, as a ventricle that runs through a slab is open in 3D."""
     if mask.ndim < 3:
-        return ndimage.binary_fill_holes(mask)
-    cross = ndimage.generate_binary_structure(2, 1)
-    return np.any([ndimage.binary_fill_holes(mask, np.expand_dims(cross, axis)) for axis in range(3)], axis=0)
+        return _with_holes(mask, range(mask.ndim))
+    return np.logical_or.reduce([_with_holes(mask, axes) for axes in combinations(range(3), 2)])
+
+
+def _with_holes(mask: np.ndarray, axes: Sequence[int]) -> np.ndarray:
+    """Adds what cannot reach the border along ``axes``. SciPy's ``binary_fill_holes`` takes several times as long."""
+    structure = np.zeros((3,) * mask.ndim, bool)
+    for axis in axes:
+        structure[tuple(slice(None) if other == axis else 1 for other in range(mask.ndim))] = True
+    gaps, count = ndimage.label(~mask, structure)
+    is_inside = np.ones(count + 1, bool)
+    for axis in axes:
+        is_inside[gaps.take([0, -1], axis)] = False
+    is_inside[0] = True  # the mask itself
+    return is_inside[gaps]
 
 
 def near(masks: Tensor, reach: int = 5) -> Tensor:
     """The voxels within ``reach`` voxels of any of one case's (1, structure, ...) masks."""
-    union = masks[0].any(0).cpu().numpy()
-    region = np.zeros_like(union)
-    for box in ndimage.find_objects(union.view(np.uint8)):
-        around = tuple(slice(max(side.start - reach, 0), side.stop + reach) for side in box)
-        region[around] = ndimage.distance_transform_edt(~union[around]) <= reach
-    return torch.from_numpy(region)[None, None].to(masks.device)
+    # Squared distances add up axis by axis, and those beyond the reach need not be right.
+    far = reach**2 + 1
+    squared = (~masks.any(1, keepdim=True)).to(torch.uint8 if 2 * far < 256 else torch.int32).mul_(far)
+    for axis, length in enumerate(masks.shape[2:], start=2):
+        before = squared.clone()
+        for step in range(1, min(reach, length - 1) + 1):
+            further = before + step**2
+            for here, there in ((0, step), (step, 0)):
+                squared.narrow(axis, here, length - step).clamp_max_(further.narrow(axis, there, length - step))
+    return (far - squared).bool()

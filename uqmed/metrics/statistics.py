@@ -2,13 +2,14 @@
 
 from abc import ABC, abstractmethod
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Generic
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from uqmed.inferers.blocks import blocks
 from uqmed.metrics.observation import Observation, P
 
 Statistics = dict[str, np.ndarray]
@@ -22,6 +23,10 @@ class MetricSet(ABC, Generic[P]):
 
     @abstractmethod
     def measure(self, observation: Observation[P]) -> Statistics: ...
+
+    def brief(self, observation: Observation[P]) -> Statistics:
+        """The fewest sums from which ``summarise`` gives the headline figures."""
+        return self.measure(observation)
 
     @abstractmethod
     def summarise(self, sums: Statistics) -> dict[str, float]:
@@ -92,6 +97,12 @@ def counted(values: Tensor | float) -> np.ndarray:
     """(sum, count), for ``means``."""
     values = torch.as_tensor(values)
     return np.array([float(values.sum(dtype=torch.float64)), values.numel()])
+
+
+def mean_in(region: Tensor, function: Callable[..., Tensor], *maps: Tensor) -> float:
+    """The mean of ``function(*maps)`` over a region."""
+    sums = (function(*parts).where(inside, 0).sum(dtype=torch.float64) for inside, *parts in blocks(region, *maps))
+    return float(sum(sums) / region.count_nonzero())
 
 
 def means(sums: Statistics) -> dict[str, float]:

@@ -121,15 +121,18 @@ class UncertaintyModel:
     @torch.no_grad()
     def observe(self, sample: Sample, prediction: Prediction | None = None) -> tuple[Observation, Signals]:
         """Run one case, unless its ``prediction`` is given, and bring the result to the case's own grid."""
-        inputs = self.placed(sample.inputs)
-        if prediction is None:
-            prediction = self.inferer(inputs, self.network)
-        prediction = self.task.postprocessed(prediction)
-        # Taken on the network's grid, where they do not depend on the size of the file's voxels.
-        signals = self.signals(prediction, inputs)
-        deployed = None if sample.deploy is None else sample.deploy(prediction.raw)
+        # Signals are taken on the network's grid, where they do not depend on the size of the file's voxels.
+        prediction, signals = self.scored(self.placed(sample.inputs), prediction)
+        raw = prediction.raw if sample.deploy else None
         if sample.restore is not None:
-            prediction = prediction.resampled(sample.restore)
+            prediction = prediction.compact(labelled=sample.label is not None, deployed=raw is not None)
+        deployed = None
+        if sample.deploy is not None and raw is not None:
+            raw = raw.clone()  # which a postprocessing may change, and which frees any maps that it was stacked with
+            deployed = sample.deploy(raw)
+            del raw
+        if sample.restore is not None:
+            prediction.resample_(sample.restore)
         if deployed is not None:
             output, masks = deployed
             prediction = prediction.deployed_as(
@@ -140,12 +143,18 @@ class UncertaintyModel:
         )
         return Observation(prediction, sample.image, *known), signals
 
-    def signals(self, prediction: Prediction, inputs: Tensor) -> Signals:
-        scores = {name: score.double().cpu().numpy() for name, score in self.task.scores(prediction, inputs).items()}
-        signals = Signals(scores, prediction.features.cpu().numpy(), thumbnails(inputs))
-        if not all(np.isfinite(values).all() for values in (*scores.values(), signals.features)):
+    def scored(
+        self, inputs: Tensor, prediction: Prediction | None = None, *, all_detectors: bool = True
+    ) -> tuple[Prediction, Signals]:
+        """A batch's prediction and signals. Decisions rest on one shift detector; the others serve comparisons."""
+        prediction = self.task.postprocessed(self.inferer(inputs, self.network) if prediction is None else prediction)
+        scores = self.task.scores(prediction, inputs)
+        table = torch.stack([score.double() for score in scores.values()]).cpu().numpy()  # one wait for a GPU
+        pictures = thumbnails(inputs) if all_detectors else None
+        signals = Signals(dict(zip(scores, table, strict=True)), prediction.features.cpu().numpy(), pictures)
+        if not (np.isfinite(table).all() and np.isfinite(signals.features).all()):
             raise InputError("The network gave NaN or infinite values. Check the image's intensities and the weights.")
-        return signals
+        return prediction, signals
 
     def shift(self, signals: Signals) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
         """Each detector's distances and p-values. Without calibration there are none."""

@@ -9,11 +9,13 @@ from torch import Tensor
 from torch.nn import functional as F
 
 from uqmed.calibration.scales import best_power, moments_by_power
+from uqmed.categorical import totals
 from uqmed.errors import require_same_shape
+from uqmed.inferers.blocks import blocks
 from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.metrics.continuous import ContinuousMetrics
 from uqmed.metrics.observation import Observation
-from uqmed.metrics.statistics import Statistics
+from uqmed.metrics.statistics import Statistics, mean_in
 from uqmed.tasks.base import Bounds, Task, count_above
 
 Case = Observation[ContinuousPrediction]
@@ -61,8 +63,8 @@ class Regression(Task[ContinuousPrediction]):
     def reach(self, prediction: ContinuousPrediction) -> Tensor:
         """The deviation, drawn towards its root mean square in the case, which keeps its unit."""
         std, power = prediction.std, self.options["interval_power"]
-        typical = std.square().mean(tuple(range(2, std.ndim)), keepdim=True).sqrt()
-        return typical * (std / typical) ** power
+        typical = _mean_variance(std).sqrt().view(*std.shape[:2], *[1] * (std.ndim - 2))
+        return (std / typical).pow_(power).mul_(typical)
 
     def _excesses(self, observation: Case) -> Tensor:
         region, prediction = self._metrics.foreground(observation), observation.prediction
@@ -81,7 +83,7 @@ class Regression(Task[ContinuousPrediction]):
         level = (mean.mean(1) - low) / (high - low).clamp_min(1e-30)
         return {
             "mean_std": std.mean(1),
-            "log_variance": std.square().mean(1).log10(),
+            "log_variance": _mean_variance(prediction.std).mean(1).log10(),
             "peak_std": std.amax(1).log10(),
             "brightness": level,
             "contrast": mean.std(1),
@@ -101,24 +103,29 @@ class Regression(Task[ContinuousPrediction]):
     def bounds(self, prediction: ContinuousPrediction, thresholds: Mapping[str, float]) -> Bounds:
         if "interval" not in thresholds:
             return Bounds()
-        reach = thresholds["interval"] * self.reach(prediction)
-        return Bounds(prediction.mean - reach, prediction.mean + reach)
+        reach = self.reach(prediction).mul_(thresholds["interval"])
+        return Bounds(prediction.mean - reach, reach.add_(prediction.mean))
 
     def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
         if bounds.lower is None or bounds.upper is None:
             return {}
         outside = (observation.reference < bounds.lower) | (observation.reference > bounds.upper)
-        width, found = bounds.upper - bounds.lower, {}
+        found = {}
         for prefix, region in (
             ("", self._metrics.whole(observation)),
             ("foreground_", self._metrics.foreground(observation)),
         ):
             if region.any():
-                found[prefix + "coverage"] = 1 - float(outside[region].double().mean())
-                found[prefix + "width"] = float(width[region].double().mean())
+                found[prefix + "coverage"] = 1 - int((outside & region).count_nonzero()) / int(region.count_nonzero())
+                found[prefix + "width"] = mean_in(region, torch.sub, bounds.upper, bounds.lower)
         if "foreground_coverage" in found:
             found["loss_interval"] = 1 - found["foreground_coverage"]
         return found
 
     def metrics(self, scales: Mapping[str, float]) -> ContinuousMetrics:
         return self._metrics
+
+
+def _mean_variance(std: Tensor) -> Tensor:
+    """Of each case and channel."""
+    return torch.stack([totals(block.square()) for (block,) in blocks(std)]).sum(0) / std[0, 0].numel()

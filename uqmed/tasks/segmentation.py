@@ -10,7 +10,7 @@ from torch import Tensor
 
 from uqmed import categorical
 from uqmed.calibration.scales import best_temperature, nll_by_temperature
-from uqmed.categorical import suffixes, totals
+from uqmed.categorical import as_float, suffixes, totals
 from uqmed.inferers.base import Batches, Fitness
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.metrics.categorical import CategoricalMetrics, reference_masks
@@ -89,15 +89,16 @@ class Segmentation(Task[CategoricalPrediction]):
         return {name: best_temperature(values)[0] for name, values in sums.items()}
 
     def scores(self, prediction: CategoricalPrediction, images: Tensor) -> dict[str, Tensor]:
-        masks, probability = prediction.masks, prediction.structure_probability
-        voxels, size, mass = masks[0, 0].numel(), totals(masks), totals(probability)
-        entropy = totals(prediction.entropy).mean(1)
+        parts = [_sums(part) for _, part in prediction.blocks()]
+        sums = {name: torch.stack([part[name] for part in parts]) for name in parts[0]}
+        voxels, size, mass = prediction.logits[0, 0].numel(), sums["size"].sum(0), sums["mass"].sum(0)
+        entropy = sums["entropy"].sum(0).mean(1)
         # An empty mask is right where the structure is absent, which takes at least its likeliest voxel to be.
-        peak = probability.flatten(2).amax(2)
+        peak = sums["peak"].amax(0)
         scores = {
             "mean_entropy": entropy / voxels,
             "size": (size / voxels + 1e-4).log().mean(1),
-            "soft_dice": torch.where(size > 0, 2 * totals(probability * masks) / (size + mass), 1 - peak).mean(1),
+            "soft_dice": torch.where(size > 0, 2 * sums["mass_in_mask"].sum(0) / (size + mass), 1 - peak).mean(1),
             "empty": (size == 0).float().mean(1),
             "peak": peak.mean(1),
             "mass": (mass / voxels + 1e-4).log().mean(1),
@@ -105,7 +106,7 @@ class Segmentation(Task[CategoricalPrediction]):
         }
         if prediction.agreement is not None:
             scores["agreement"] = prediction.agreement
-            scores["epistemic_share"] = totals(prediction.epistemic).mean(1) / (entropy + 1e-4 * voxels)
+            scores["epistemic_share"] = sums["epistemic"].sum(0).mean(1) / (entropy + 1e-4 * voxels)
         # These crowd towards 1, where the differences that matter are small.
         crowded = [name for name in ("soft_dice", "agreement") if name in scores]
         return scores | {f"{name}_gap": (1.01 - scores[name]).log() for name in crowded}
@@ -121,7 +122,7 @@ class Segmentation(Task[CategoricalPrediction]):
         doubts = _volume_in_doubt(prediction)[0].tolist()
         for index, suffix in enumerate(suffixes(len(reference))):
             logit, mask, truth = prediction.structure_logits[0, index], prediction.masks[0, index], reference[index]
-            predicted, true = int(mask.sum()), int(truth.sum())
+            predicted, true = int(mask.count_nonzero()), int(truth.count_nonzero())
             if true:
                 losses["outer" + suffix] = count_above(-logit[truth & ~mask], _MARGINS) / true
             losses["inner" + suffix] = count_above(logit[mask & ~truth], _MARGINS) / max(predicted, 1)
@@ -129,7 +130,7 @@ class Segmentation(Task[CategoricalPrediction]):
         return losses
 
     def bounds(self, prediction: CategoricalPrediction, thresholds: Mapping[str, float]) -> Bounds:
-        masks, logits, names = prediction.masks, prediction.structure_logits, suffixes(prediction.masks.shape[1])
+        masks, logits, names = prediction.masks, prediction.logits, suffixes(prediction.masks.shape[1])
 
         def margins(kind: str) -> Tensor | None:
             """A structure without a threshold of its own gets the bound that is always true."""
@@ -145,23 +146,24 @@ class Segmentation(Task[CategoricalPrediction]):
             if (factor := thresholds.get("volume" + suffix)) is not None:
                 volumes[f"volume{suffix}_lower"] = (size - factor * doubt).clamp_min(0)
                 volumes[f"volume{suffix}_upper"] = size + factor * doubt
-        return Bounds(
-            lower=None if inner is None else (masks & (logits > inner)).to(torch.uint8),
-            upper=None if outer is None else (masks | (logits >= -outer)).to(torch.uint8),
-            volumes=volumes,
-        )
+        lower = upper = None
+        if inner is not None:
+            lower = prediction.blockwise(lambda part: (part.masks & (part.structure_logits > inner)).to(torch.uint8))
+        if outer is not None:
+            upper = prediction.blockwise(lambda part: (part.masks | (part.structure_logits >= -outer)).to(torch.uint8))
+        return Bounds(lower, upper, volumes)
 
     def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
         reference, found = reference_masks(observation)[0], {}
         for index, suffix in enumerate(suffixes(len(reference))):
-            truth, true = reference[index], int(reference[index].sum())
+            truth, true = reference[index], int(reference[index].count_nonzero())
             if bounds.upper is not None and true:
                 outer = bounds.upper[0, index].bool()
-                found["loss_outer" + suffix] = int((truth & ~outer).sum()) / true
-                found["outer_ratio" + suffix] = int(outer.sum()) / true
+                found["loss_outer" + suffix] = int((truth & ~outer).count_nonzero()) / true
+                found["outer_ratio" + suffix] = int(outer.count_nonzero()) / true
             if bounds.lower is not None:
                 predicted = max(float(bounds.volumes["volume" + suffix]), 1)
-                found["loss_inner" + suffix] = int((bounds.lower[0, index].bool() & ~truth).sum()) / predicted
+                found["loss_inner" + suffix] = int((bounds.lower[0, index].bool() & ~truth).count_nonzero()) / predicted
             if f"volume{suffix}_lower" in bounds.volumes:
                 low, high = (float(bounds.volumes[f"volume{suffix}_{end}"]) for end in ("lower", "upper"))
                 found["loss_volume" + suffix] = float(not low <= true <= high)
@@ -171,6 +173,20 @@ class Segmentation(Task[CategoricalPrediction]):
         return CategoricalMetrics(scales.get("plain_temperature"))
 
 
+def _sums(prediction: CategoricalPrediction) -> dict[str, Tensor]:
+    """What the scores need of one block, for each case and structure."""
+    masks, probability = prediction.masks, prediction.structure_probability
+    sums = {
+        "size": totals(masks),
+        "mass": totals(probability),
+        "mass_in_mask": totals(probability * as_float(masks)),
+        "entropy": totals(prediction.entropy),
+        "peak": probability.flatten(2).amax(2),
+    }
+    return sums if prediction.agreement is None else sums | {"epistemic": totals(prediction.epistemic)}
+
+
 def _volume_in_doubt(prediction: CategoricalPrediction) -> Tensor:
     """The expected number of wrong voxels of each case and structure, and one more."""
-    return totals((prediction.structure_probability - prediction.masks.float()).abs()) + 1
+    parts = [totals((part.structure_probability - as_float(part.masks)).abs()) for _, part in prediction.blocks()]
+    return torch.stack(parts).sum(0) + 1

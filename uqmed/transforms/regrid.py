@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from scipy import ndimage
 from torch import Tensor
 
 _TOLERANCE = 1e-3  # voxels
+_SLAB_VOXELS = 2**22  # at a time, so that the steps between the axes take little memory
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,38 +40,70 @@ class Regrid:
         if not self._is_aligned:
             return self._turned(maps, fill)
         maps = maps.permute(0, 1, *(self._axes + 2))
-        for axis, source_axis in enumerate(self._axes):
-            step, start = self._to_source[source_axis, [axis, 3]]
-            places = torch.from_numpy(start + step * np.arange(self.target.shape[axis]))
-            maps = _along(maps, axis + 2, places, abs(step), fill)
+        if not all(axis.is_unchanged for axis in self._moves):
+            maps = self._in_slabs(maps)
+            for place, axis in enumerate(self._moves, start=2) if fill is not None else ():
+                maps.index_fill_(place, axis.outside.to(maps.device), fill)
         return maps.contiguous()
 
-    def _turned(self, maps: Tensor, fill: float | None) -> Tensor:
-        def moved(volume: np.ndarray, order: int, mode: str) -> np.ndarray:
-            shape = tuple(self.target.shape)
-            return ndimage.affine_transform(volume, self._to_source, output_shape=shape, order=order, mode=mode)
-
-        volumes = [
-            moved(volume, int(maps.is_floating_point()), "nearest") for volume in maps.flatten(0, 1).cpu().numpy()
+    @cached_property
+    def _moves(self) -> list["_Axis"]:
+        return [
+            _Axis(self.source.shape[source], self.target.shape[axis], *self._to_source[source, [axis, 3]])
+            for axis, source in enumerate(self._axes)
         ]
-        result = torch.from_numpy(np.stack(volumes)).unflatten(0, maps.shape[:2])
+
+    def _in_slabs(self, maps: Tensor) -> Tensor:
+        first, second, third = self._moves
+        result = maps.new_empty(*maps.shape[:2], *self.target.shape)
+        plane = max(maps[:, :, 0].numel(), result[:, :, 0].numel())
+        rows = max(int(_SLAB_VOXELS / plane / max(abs(first.step), 1)), 1)
+        for start in range(0, self.target.shape[0], rows):
+            slab = slice(start, start + rows)
+            result[:, :, slab] = third.move(second.move(first.move(maps, 2, slab), 3), 4)
+        return result
+
+    def _turned(self, maps: Tensor, fill: float | None) -> Tensor:
+        def moved(volume: np.ndarray, order: int, mode: str, output: np.ndarray | None = None) -> np.ndarray:
+            shape = tuple(self.target.shape)
+            return ndimage.affine_transform(volume, self._to_source, 0, shape, output, order=order, mode=mode)
+
+        result = maps.new_empty(*maps.shape[:2], *self.target.shape, device="cpu")
+        for volume, output in zip(maps.flatten(0, 1).cpu().numpy(), result.flatten(0, 1).numpy(), strict=True):
+            moved(volume, int(maps.is_floating_point()), "nearest", output)
         if fill is not None:
-            result[:, :, torch.from_numpy(moved(np.ones(self.source.shape, np.uint8), 0, "grid-constant") == 0)] = fill
+            outside = moved(np.ones(self.source.shape, np.uint8), 0, "grid-constant") == 0
+            result.masked_fill_(torch.from_numpy(outside), fill)
         return result.to(maps.device)
 
 
-def _along(maps: Tensor, axis: int, places: Tensor, step: float, fill: float | None) -> Tensor:
-    length = maps.shape[axis]
-    on_lattice = bool((places - places.round()).abs().max() < _TOLERANCE) and (step < 1.5 or len(places) == 1)
-    if on_lattice and torch.equal(places.round().long(), torch.arange(length)):
-        return maps
-    inside = places.clamp(0, length - 1)
-    if on_lattice or not maps.is_floating_point():
-        moved = maps.index_select(axis, inside.round().long().to(maps.device))
-    else:
-        weights = (1 - (torch.arange(length)[:, None] - inside).abs() / max(step, 1)).clamp_min(0)
-        moved = (maps.movedim(axis, -1) @ (weights / weights.sum(0)).to(maps)).movedim(-1, axis)
-    if fill is not None:
-        outside = ((places - inside).abs() > 0.5 + _TOLERANCE).nonzero()[:, 0]
-        moved.index_fill_(axis, outside.to(maps.device), fill)
-    return moved
+class _Axis:
+    """Where the ``count`` voxels of one of the target's axes lie among the ``length`` of the source's."""
+
+    def __init__(self, length: int, count: int, step: float, start: float) -> None:
+        self.length, self.step = length, step
+        places = start + step * np.arange(count)
+        self.inside = places.clip(0, length - 1)
+        self.outside = torch.from_numpy(np.flatnonzero(np.abs(places - self.inside) > 0.5 + _TOLERANCE))
+        self.on_lattice = np.abs(places - places.round()).max() < _TOLERANCE and (abs(step) < 1.5 or count == 1)
+        self.is_unchanged = self.on_lattice and np.array_equal(places.round(), np.arange(length))
+
+    def move(self, maps: Tensor, axis: int, part: slice = slice(None)) -> Tensor:
+        inside = self.inside[part]
+        if self.on_lattice or not maps.is_floating_point():
+            return _picked(maps, axis, inside.round().astype(np.int64))
+        reach = max(abs(self.step), 1)
+        near = np.arange(max(int(inside.min() - reach), 0), min(int(inside.max() + reach) + 1, self.length))
+        weights = (1 - np.abs(near[:, None] - inside) / reach).clip(min=0)
+        read = maps.narrow(axis, int(near[0]), len(near)).movedim(axis, -1)
+        return (read @ torch.from_numpy(weights / weights.sum(0)).to(maps)).movedim(-1, axis)
+
+
+def _picked(maps: Tensor, axis: int, indices: np.ndarray) -> Tensor:
+    """A crop or a flip is far quicker than picking by index."""
+    steps = np.diff(indices)
+    if (steps == 1).all():
+        return maps.narrow(axis, int(indices[0]), len(indices))
+    if (steps == -1).all():
+        return maps.narrow(axis, int(indices[-1]), len(indices)).flip(axis)
+    return maps.index_select(axis, torch.from_numpy(indices).to(maps.device))
