@@ -47,7 +47,7 @@ class TableWriter(CaseHandler):
             writer.writeheader()
             for row in summary.rows:
                 writer.writerow(
-                    {name: _cell(value) for name, value in row.items()} | {"format_version": FORMAT_VERSION}
+                    {name: spreadsheet_cell(value) for name, value in row.items()} | {"format_version": FORMAT_VERSION}
                 )
         if summary.has_labels:
             numbers = {
@@ -57,7 +57,7 @@ class TableWriter(CaseHandler):
                 partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **numbers}, indent=1) + "\n")
 
 
-def _cell(value: object) -> object:
+def spreadsheet_cell(value: object) -> object:
     """A spreadsheet would run text that starts like a formula."""
     if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
         return "'" + value

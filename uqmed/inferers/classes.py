@@ -3,12 +3,11 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
 
 import torch
 from torch import Tensor
 
-from uqmed.inferers.predictions import CategoricalPrediction, Resampler
+from uqmed.inferers.predictions import CategoricalPrediction
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -27,6 +26,10 @@ class ClassPrediction(CategoricalPrediction):
         """Rises with a class's probability, and keeps its digits where that has rounded off."""
         return self.logits.float().log_softmax(1) if self.exclusive else self.logits.float()
 
+    @cached_property
+    def structure_probability(self) -> Tensor:
+        return self.probability
+
     @property
     def output(self) -> Tensor:
         return self.raw.argmax(1, keepdim=True) if self.exclusive else self.chosen.to(torch.uint8)
@@ -36,9 +39,6 @@ class ClassPrediction(CategoricalPrediction):
         orders = self.logits.argsort(dim=1, descending=True, stable=True).tolist()
         cases = zip(orders, members.tolist(), strict=True)
         return [[self.names[index] for index in order if has[index]] for order, has in cases]
-
-    def resampled(self, resample: Resampler) -> Self:
-        return self
 
 
 def chosen(logits: Tensor, exclusive: bool) -> Tensor:

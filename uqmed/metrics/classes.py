@@ -15,12 +15,16 @@ from uqmed.metrics.statistics import Curve, MetricSet, Statistics
 _BINS = 15
 
 
-def true_classes(label: Tensor, logits: Tensor, exclusive: bool) -> Tensor:
-    """Which classes are true, shaped as ``logits``: from class numbers, or from a 0 or 1 for each class."""
+def true_classes(label: Tensor, logits: Tensor, exclusive: bool, *, check: bool = True) -> Tensor:
+    """Which classes are true, shaped as ``logits``: from class numbers, or from a 0 or 1 for each class.
+
+    Args:
+        check: Whether the values are checked too, which waits for a GPU.
+    """
     cases, classes = logits.shape
     if exclusive and label.shape in ((cases,), (cases, 1)):
         truth = label.reshape(-1, 1) == torch.arange(classes, device=label.device)
-        if not truth.any(1).all():
+        if check and not truth.any(1).all():
             raise InputError(
                 f"A label holds the value {label[~truth.any(1)][0].item():g}, for which the network has no class. "
                 f"Its classes run from 0 to {classes - 1}."
@@ -33,9 +37,9 @@ def true_classes(label: Tensor, logits: Tensor, exclusive: bool) -> Tensor:
             f"Pass {numbers}a 0 or 1 for each class as {(cases, classes)}."
         )
     truth = label == 1
-    if not (known := truth | (label == 0)).all():
+    if check and not (known := truth | (label == 0)).all():
         raise InputError(f"A label holds the value {label[~known][0].item():g}. Give a 0 or 1 for each class.")
-    if exclusive and not (truth.sum(1) == 1).all():
+    if check and exclusive and not (truth.sum(1) == 1).all():
         raise InputError('A label marks several classes or none. If classes can coincide, pass activation="sigmoid".')
     return truth
 
@@ -56,11 +60,18 @@ class ClassMetrics(MetricSet[ClassPrediction]):
         self.plain_temperature = plain_temperature
 
     def measure(self, observation: Observation[ClassPrediction]) -> Statistics:
-        # In NumPy, whose operations on a few numbers take a fraction of torch's time.
-        prediction, truth = observation.prediction, truth_of(observation)[0].cpu().numpy()
+        prediction = observation.prediction
         logits = {"": _row(prediction.logits), "plain_": _row(prediction.plain_logits)}
         if self.plain_temperature is not None:
             logits["tempered_"] = logits["plain_"] / self.plain_temperature
+        return self._measure(observation, logits)
+
+    def brief(self, observation: Observation[ClassPrediction]) -> Statistics:
+        return self._measure(observation, {"": _row(observation.prediction.logits)})
+
+    def _measure(self, observation: Observation[ClassPrediction], logits: dict[str, np.ndarray]) -> Statistics:
+        # In NumPy, whose operations on a few numbers take a fraction of torch's time.
+        prediction, truth = observation.prediction, truth_of(observation)[0].cpu().numpy()
         measure = _of_classes if prediction.exclusive else _of_labels
         sums = {variant + name: value for variant, z in logits.items() for name, value in measure(z, truth).items()}
         sums.pop("tempered_accuracy", None)  # a temperature changes no answer

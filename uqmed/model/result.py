@@ -73,7 +73,7 @@ class Result:
 
     @property
     def maps(self) -> dict[str, Tensor | None]:
-        """As they are written. Like the bounds, ``probability`` leaves out the background."""
+        """As they are written. Like the bounds, ``probability`` leaves out a segmentation's background."""
         maps = {name: getattr(self, name) for name in ("prediction", "uncertainty", "lower", "upper")}
         return maps | {"probability": getattr(self.distribution, "structure_probability", None)}
 

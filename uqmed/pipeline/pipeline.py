@@ -14,7 +14,7 @@ from uqmed import api, io
 from uqmed.bundle_folders import bundle_names
 from uqmed.data import Case, load_case
 from uqmed.data.load import around_position
-from uqmed.datasets import CaseReader
+from uqmed.datasets import CaseReader, ClassReader
 from uqmed.errors import InputError
 from uqmed.inferers import Windows
 from uqmed.io.refusals import check_affine, check_finite
@@ -29,7 +29,10 @@ from uqmed.workflow.settings import chosen_device
 
 @dataclass(frozen=True, eq=False)
 class CaseResult:
-    """The maps are of the input's kind and on its grid. The rest is as in ``Result``, for one case."""
+    """The maps are of the input's kind and on its grid. The rest is as in ``Result``, for one case.
+
+    A classifier gives arrays in place of maps, and its answer and its set by name.
+    """
 
     prediction: Any
     uncertainty: Any
@@ -42,6 +45,8 @@ class CaseResult:
     reason: str
     caveat: str
     volumes: dict[str, float]
+    classes: list[str] | None = None
+    class_set: list[str] | None = None
 
 
 class Pipeline:
@@ -71,12 +76,17 @@ class Pipeline:
         device: str = "auto",
     ) -> None:
         self.model: UncertaintyModel
+        self._reader: CaseReader
         self._has_bundle = network is None
         if network is not None and folder is not None:
             self.model = api.load(folder, network, window=window).to(chosen_device(device))
-            if len(self.model.manifest.input_shape) == 3:
+            labels, dims = self.model.task.labels, len(self.model.manifest.input_shape) - 1
+            if labels == "class":
+                self._reader = ClassReader(preprocessing or dict, spatial_dims=dims)
+                return
+            if dims == 2:
                 self.model.inferer.window = _BySlice(self.model.inferer.window or SimpleInferer())
-            self._reader = CaseReader(preprocessing or dict, labels=self.model.task.labels)
+            self._reader = CaseReader(preprocessing or dict, labels=labels)
             return
         made_by = read_manifest(Path(folder)).bundle if folder else ""
         if bundle is None and made_by not in bundle_names():
@@ -127,6 +137,8 @@ class Pipeline:
         def converted(name: str, maps: Tensor | None) -> Any:
             if maps is None:
                 return None
+            if not self.model.task.gives_maps:
+                return maps[0].cpu().numpy()
             array = io.paste(maps[0].cpu().numpy(), loaded.image, scan)
             return back(array) if output_dir is None else io.write_map(Path(output_dir) / name, array, scan)
 
@@ -138,6 +150,8 @@ class Pipeline:
             reason=result.reason[0],
             caveat=result.caveat,
             volumes={name: float(volume[0]) for name, volume in result.volumes.items()},
+            classes=result.classes[0] if result.classes else None,
+            class_set=result.class_sets[0] if result.class_sets else None,
         )
 
 

@@ -41,7 +41,7 @@ class Classification(Task[ClassPrediction]):
 
     name = "classification"
     predicts = CategoricalPrediction
-    default_methods = ("vvl",)
+    default_methods = ("vvl", "plain")
     labels = "class"
     gives_maps = False
     quality_name = "accuracy"
@@ -78,6 +78,8 @@ class Classification(Task[ClassPrediction]):
         return categorical.is_exclusive(self.options["activation"], outputs) or outputs == 1
 
     def postprocessed(self, prediction: CategoricalPrediction) -> ClassPrediction:
+        if isinstance(prediction, ClassPrediction):
+            return prediction
         logits = _two_or_more(prediction.logits)
         changes: dict[str, Any] = {
             "logits": logits,
@@ -87,12 +89,12 @@ class Classification(Task[ClassPrediction]):
         }
         return ClassPrediction(**{**prediction, **changes})
 
-    def _against(self, output: Tensor, label: Tensor) -> tuple[Tensor, Tensor, bool]:
+    def _against(self, output: Tensor, label: Tensor, *, check: bool = True) -> tuple[Tensor, Tensor, bool]:
         logits, exclusive = _two_or_more(output), self._exclusive(output.shape[1])
-        return logits, true_classes(label, logits, exclusive), exclusive
+        return logits, true_classes(label, logits, exclusive, check=check), exclusive
 
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
-        logits, truth, exclusive = self._against(output, label)
+        logits, truth, exclusive = self._against(output, label, check=label.device.type == "cpu")
         return (F.cross_entropy if exclusive else F.binary_cross_entropy_with_logits)(logits, truth.to(logits.dtype))
 
     def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:

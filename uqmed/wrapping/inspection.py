@@ -1,6 +1,7 @@
 """Working out what a bundle does."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
@@ -14,15 +15,19 @@ from monai.bundle import ConfigParser
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
 
-from uqmed.errors import InputError
+from uqmed.errors import InputError, choose
 from uqmed.networks.outputs import one_output
+from uqmed.tasks import TASKS
 from uqmed.wrapping.original import Original
 
 _Regions = Annotated[
     list[Annotated[list[Annotated[int, Field(ge=1, le=255)]], Field(min_length=1)]], Field(min_length=1)
 ]
-_SEGMENTATION_WORDS = ("segmentation", "labels", "mask")
-_IMAGE_WORDS = ("magnitude", "hounsfield", "regression", "synthe", "translat", "denois", "reconstruct")
+_MAP_WORDS = {
+    "segmentation": ("segmentation", "labels", "mask"),
+    "regression": ("magnitude", "hounsfield", "regression", "synthe", "translat", "denois", "reconstruct"),
+}
+_CLASS_WORDS = {"classification": ("class", "labels", "probabilit", "logits")}
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,14 @@ class Shapes:
     @property
     def spatial_dims(self) -> int:
         return self.example.ndim - 2
+
+    @property
+    def channels(self) -> int:
+        return self.output.shape[1] if self.output.ndim > 1 else 1
+
+    @property
+    def gives_maps(self) -> bool:
+        return self.output.shape[2:].numel() > 1
 
 
 def components(config: Any, item: str = "") -> Iterator[tuple[str, str, Mapping[str, Any]]]:
@@ -85,23 +98,27 @@ def probe(network: nn.Module, metadata: Mapping[str, Any], roi_size: Any) -> Sha
     raise InputError(f"The network's input could not be worked out. {problem} State it in configs/metadata.json.")
 
 
-def find_task(original: Original, metadata: Mapping[str, Any], shapes: Shapes) -> tuple[str, str]:
+def find_task(original: Original, metadata: Mapping[str, Any], shapes: Shapes, given: str | None) -> tuple[str, str]:
     """The task, and what shows it."""
-    if shapes.output.ndim != shapes.example.ndim:
-        raise InputError(
-            f"The network gives {tuple(shapes.output.shape[1:])} for an image, so it is a classifier or a detector. "
-            "uqmed wraps networks that segment or that make images."
-        )
+    output = f"The network gives {tuple(shapes.output.shape[1:])} for an image"
+    if shapes.gives_maps and shapes.output.ndim != shapes.example.ndim:
+        raise InputError(f"{output}, as a detector does. uqmed wraps networks that segment, classify or make images.")
+    if given:
+        if choose("task", given, TASKS).gives_maps != shapes.gives_maps:
+            raise InputError(f"{output}, which does not suit {given}. Choose another --task.")
+        return given, "--task"
+    categorical = "segmentation" if shapes.gives_maps else "classification"
     if is_discretised(original):
-        return "segmentation", "its postprocessing makes a label map"
+        return categorical, "its postprocessing makes labels"
     if any(isinstance(step, transforms.Activationsd) for step in original.after):
-        return "segmentation", "its postprocessing makes probabilities"
+        return categorical, "its postprocessing makes probabilities"
+    tasks = _MAP_WORDS if shapes.gives_maps else _CLASS_WORDS
     outputs = metadata.get("network_data_format", {}).get("outputs", {})
     for text in (" ".join(str(output.get("format")) for output in outputs.values()), str(metadata.get("task"))):
-        for task, words in (("segmentation", _SEGMENTATION_WORDS), ("regression", _IMAGE_WORDS)):
+        for task, words in tasks.items():
             if any(word in text.lower() for word in words):
                 return task, "its metadata says so"
-    raise InputError("The bundle's task could not be worked out. Pass --task segmentation or --task regression.")
+    raise InputError(f"The bundle's task could not be worked out. Pass --task {' or --task '.join(tasks)}.")
 
 
 def is_discretised(original: Original) -> bool:
@@ -113,7 +130,17 @@ def find_activation(original: Original, shapes: Shapes) -> str:
     for step in original.after:
         if isinstance(step, transforms.Activationsd) and not any(argmax) and (any(step.sigmoid) or any(step.softmax)):
             return "sigmoid" if any(step.sigmoid) else "softmax"
-    return "sigmoid" if shapes.output.shape[1] == 1 or (argmax and not any(argmax)) else "softmax"
+    return "sigmoid" if shapes.channels == 1 or (argmax and not any(argmax)) else "softmax"
+
+
+def find_class_names(metadata: Mapping[str, Any], classes: int) -> tuple[list[str], str]:
+    """The names, and where they come from."""
+    for output in metadata.get("network_data_format", {}).get("outputs", {}).values():
+        stated = output.get("channel_def", {})
+        names = [re.sub("[|;]", ",", str(stated.get(str(index), ""))).strip() for index in range(classes)]
+        if all(names) and len(set(names)) == classes:
+            return names, "its metadata"
+    return [str(index) for index in range(classes)], "the order of the outputs; --class_names changes that in a run"
 
 
 def find_regions(folder: Path, structures: int, given: str | None) -> tuple[list[list[int]], str]:

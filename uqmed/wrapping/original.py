@@ -114,7 +114,7 @@ class Original(Inferer):
         image = theirs["image" if "image" in theirs else self.keys[0]]
         if self.network is not None:
             raw = self(inputs.as_tensor()[None].to(raw), self.network)
-        values = raw[0].reshape(-1, *image.shape[1:]).clone()
+        values = raw[0].reshape(-1, *image.shape[1:])
         # As in MONAI's engines, the output carries the input's geometry and its record of transforms.
         prediction = MetaTensor(values).copy_meta_from(image)
         result = transforms.Compose(self.after)({**theirs, "pred": prediction})["pred"]

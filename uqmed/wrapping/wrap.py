@@ -9,25 +9,34 @@ from pathlib import Path
 from typing import Any
 
 import jinja2
+import torch
 import yaml
+from monai.inferers import SimpleInferer
 from torch import nn
 
 from uqmed import __version__
 from uqmed.bundle_folders import BUNDLES
 from uqmed.categorical import is_exclusive
+from uqmed.data.wording import listed
 from uqmed.errors import InputError, choose, first_cause, input_error_in
 from uqmed.files import whole_folder
 from uqmed.inferers import METHODS
 from uqmed.model.folder import Manifest, ModelFolder, load_weights, read_weights
-from uqmed.tasks import TASKS
+from uqmed.workflow.names import escaped
 from uqmed.wrapping import inspection
 from uqmed.wrapping.original import NETWORK_IDS, Original, open_config, original_network
 from uqmed.wrapping.trial import Trial
 
 _COPY = "original"
 _MODEL_FOR = BUNDLES / "stored_predictions"
+# Those that the templates declare.
+_METHODS = {
+    "segmentation": ("vvl", "last_layer", "error_cap"),
+    "classification": ("vvl", "last_layer", "plain"),
+    "regression": ("bayescap",),
+}
 # One pass of the network, however large it is.
-_PREFERRED = ("last_layer", "error_cap", "bayescap")
+_PREFERRED = ("last_layer", "error_cap", "bayescap", "plain")
 
 
 @dataclass(frozen=True)
@@ -99,13 +108,9 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
     original, metadata = Original(copy, config, 3), inspection.read_metadata(source)
     roi_size = getattr(original.inferer, "roi_size", None)
     shapes = inspection.probe(network, metadata, roi_size)
-    channels = shapes.output.shape[1]
-    if choices.task and shapes.output.ndim == shapes.example.ndim:
-        task, why = choices.task, "--task"
-    else:
-        task, why = inspection.find_task(original, metadata, shapes)
-    methods = [name for name, method in METHODS.items() if method.returns is TASKS[task].predicts]
-    methods = [name for name in methods if METHODS[name].applies_to(network)]
+    channels = shapes.channels
+    task, why = inspection.find_task(original, metadata, shapes, choices.task)
+    methods = [name for name in _METHODS[task] if METHODS[name].applies_to(network)]
     method = choices.method or next(name for name in _PREFERRED if name in methods)
     choose("method", method, dict.fromkeys(methods))
     declared = next(item for name in NETWORK_IDS if (item := open_config(copy, config).get(name)) is not None)
@@ -126,6 +131,9 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
         f"Task: {task} ({why}). Method: {method}.",
     ]
     original.spatial_dims = shapes.spatial_dims
+    if not shapes.gives_maps:
+        classes, findings = _inspect_classes(original, metadata, shapes, choices.activation)
+        return found | classes, lines + findings
     trial = Trial(original, shapes)
     if task == "segmentation":
         activation = choices.activation or inspection.find_activation(original, shapes)
@@ -150,6 +158,24 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
             f"Postprocessing: {_names(original.after)} is not used, so the prediction is the network's own output."
         )
     return found, lines
+
+
+def _inspect_classes(
+    original: Original, metadata: dict[str, Any], shapes: inspection.Shapes, activation: str | None
+) -> tuple[dict[str, Any], list[str]]:
+    if type(original.inferer) is not SimpleInferer:
+        raise InputError(
+            f"The classifier runs through a {type(original.inferer).__name__}. uqmed wraps those that see a whole "
+            "image at once, with a SimpleInferer."
+        )
+    activation = activation or inspection.find_activation(original, shapes)
+    multi_label = not is_exclusive(activation, shapes.channels) and shapes.channels > 1
+    names, origin = inspection.find_class_names(metadata, max(shapes.channels, 2))
+    lines = [f"Classes: {activation}, named {listed(names, most=10)} (from {origin})."]
+    if original.after:
+        answer = "every label with a probability above 0.5" if multi_label else "the likeliest class"
+        lines.append(f"Postprocessing: {_names(original.after)} is not used. The answer is {answer}.")
+    return {"activation": activation, "class_names": escaped(names), "multi_label": multi_label}, lines
 
 
 def _take_weights(network: nn.Module, source: Path, folder: Path, config: str, given: Path | None) -> str:
@@ -200,7 +226,7 @@ def _metadata(found: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     tensors = {}
     for group, name, tensor in (
         ("inputs", "image", found["shapes"].example),
-        ("outputs", "pred", found["shapes"].output),
+        ("outputs", "pred", torch.atleast_2d(found["shapes"].output)),
     ):
         shape = {"num_channels": tensor.shape[1], "spatial_shape": list(tensor.shape[2:])}
         names = {"channel_def": {str(index): f"channel {index}" for index in range(tensor.shape[1])}}
@@ -210,7 +236,7 @@ def _metadata(found: dict[str, Any], theirs: dict[str, Any]) -> dict[str, Any]:
     return ours | {
         "name": f"{theirs.get('name', found['name'])}, with uncertainty",
         "task": theirs.get("task", found["task"]),
-        "description": f"The bundle {found['name']} with uncertainty maps, guaranteed bounds and triage from uqmed",
+        "description": f"The bundle {found['name']} with uncertainty, guaranteed bounds and triage from uqmed",
         "monai_version": version("monai"),
         "required_packages_version": {**theirs.get("required_packages_version", {}), "uqmed": __version__},
         "network_data_format": tensors,

@@ -26,7 +26,7 @@ spatial_dims: auto
 image_side: auto
 eight_bit: auto
 width: 16
-stem_kernel: 3
+stem_kernel: 5
 stem_stride: 2
 stem_pooling: false
 method: vvl

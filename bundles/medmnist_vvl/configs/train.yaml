@@ -7,10 +7,10 @@ ckpt_dir: null                  # a model folder to start from
 stages: [train, fit, calibrate, evaluate]
 
 # Training
-max_epochs: 32                  # bounds fit too
+max_epochs: 22                  # bounds fit too
 fit_epochs: 1
-batch_size: 64
-learning_rate: 0.004
+batch_size: 32
+learning_rate: 0.003
 fit_learning_rate: 0.001
 val_interval: 2
 patience: null                  # stop after this many epochs without a better validation; null: never
@@ -26,7 +26,7 @@ spatial_dims: auto
 image_side: auto                # that images are resized to; auto: their own, but from 28 to 64
 eight_bit: auto                 # true keeps the brightness of values from 0 to 255; false standardises each image
 width: 16                       # of ResNet-18's first level, which has 64 at full size
-stem_kernel: 3                  # of its first convolution; 7, with pooling after it, suits large images
+stem_kernel: 5                  # of its first convolution; 7, with pooling after it, suits large images
 stem_stride: 2
 stem_pooling: false
 method: vvl                     # or last_layer, which takes one pass of the network
