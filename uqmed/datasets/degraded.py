@@ -70,6 +70,7 @@ class DegradedReader(CaseReader):
             labels are ignored. Otherwise the files hold degraded images, and their labels the clean ones: images
             for super-resolution are coarse, and those for inpainting have their mask in a last image column.
         channels: Of the image, without a mask.
+        crop_size: Clean images are cut to this many voxels around their centre, along the degraded axes. 0 keeps all.
     """
 
     def __init__(
@@ -79,20 +80,25 @@ class DegradedReader(CaseReader):
         degradation: Degradation | None,
         simulate: bool,
         channels: int,
+        crop_size: int = 0,
         limits: Limits = Limits(),
     ) -> None:
         if simulate and degradation is None:
             raise InputError("There is no degradation to simulate. Name one, or give pairs.")
+        if crop_size < 0:
+            raise InputError(f"--crop_size should be 0 or more, got {crop_size}.")
         super().__init__(preprocessing, labels="image", limits=limits)
         self.degradation = degradation
         self.simulate = simulate
+        self.crop_size = crop_size if simulate else 0
         self._match = MatchChannelsd("image", channels)
 
     @property
     def facts(self) -> dict[str, str]:
         """For the report."""
+        cut = f"cut to the central {self.crop_size} voxels a side, " if self.crop_size else ""
         return {
-            "Inputs": "taken as clean, and degraded by simulation" if self.simulate else "taken as degraded",
+            "Inputs": f"taken as clean, {cut}then degraded by simulation" if self.simulate else "taken as degraded",
             "Units": "each input runs from 0 to 1 here; the written maps have the input's own",
         }
 
@@ -115,7 +121,7 @@ class DegradedReader(CaseReader):
 
     def _sample(self, case: Case, labelled: bool, corruption: Corruption | None = None) -> ScaledSample:
         scan, holes = _read(case, _takes_mask(self.degradation, self.simulate), self.limits)
-        content, scan = content_hash(scan), self._matched(scan)
+        content, scan = content_hash(scan), self._cropped(self._matched(scan))
         loaded = LoadedCase(scan, None, None, scan) if self.simulate else self._as_given(case, scan, labelled)
         if corruption is not None:
             loaded, holes = _corrupted(loaded, holes, corruption, case.case_id)
@@ -157,6 +163,15 @@ class DegradedReader(CaseReader):
     def _matched(self, scan: Scan) -> Scan:
         values = self._match.apply(MetaTensor(torch.from_numpy(scan.array).reshape(*scan.array.shape[:3], -1)))
         return replace(scan, array=values.as_tensor().reshape(-1, *scan.shape).numpy())
+
+    def _cropped(self, scan: Scan) -> Scan:
+        if not self.crop_size or self.degradation is None:
+            return scan
+        region, shift = [slice(None)] * scan.array.ndim, np.eye(4)
+        for axis in self.degradation.axes(scan.array):
+            start = max(scan.array.shape[axis] - self.crop_size, 0) // 2
+            region[axis], shift[axis - 1, 3] = slice(start, start + self.crop_size), 0 if scan.is_picture else start
+        return replace(scan, array=scan.array[*region].copy(), affine=scan.affine @ shift, dicom=None)
 
     def _degraded(self, clean: Scan, case_id: str) -> tuple[LoadedCase, np.ndarray | None]:
         assert self.degradation is not None

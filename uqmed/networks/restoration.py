@@ -21,7 +21,7 @@ class RestorationNet(nn.Module):
         masked: Whether a further, last input channel marks holes. Only they are then changed.
     """
 
-    def __init__(self, spatial_dims: int, channels: int, width: int = 24, masked: bool = False) -> None:
+    def __init__(self, spatial_dims: int, channels: int, width: int = 16, masked: bool = False) -> None:
         super().__init__()
         conv, up = Conv["conv", spatial_dims], Conv["convtrans", spatial_dims]
         narrow = max(width // 2, 2 * channels)

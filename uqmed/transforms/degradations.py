@@ -73,7 +73,7 @@ class MotionBlurd(Degradation):
         length: The longest path. Each one is from a third of this to all of it.
     """
 
-    def __init__(self, length: float = 9.0, **options: Any) -> None:
+    def __init__(self, length: float = 15.0, **options: Any) -> None:
         if length <= 0:
             raise InputError(f"Motion blur needs a length above 0, got {length}.")
         super().__init__(**options)

@@ -23,12 +23,13 @@ bundle_root: .
 degradation: super_resolution
 paired: false
 factor: 4
-blur_length: 9.0
+blur_length: 15.0
 hole_width: 12.0
 hole_share: 0.15
+crop_size: 0
 spatial_dims: 2
 roi_size: 64
-width: 24
+width: 16
 method: bayescap
 cap: small
 use_features: true
@@ -67,6 +68,15 @@ task: {_target_: uqmed.tasks.restoration.Restoration}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
+  # The paper's baselines
+  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, window: "@window"}
+  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, window: "@window"}
+  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, window: "@window"}
+  tta_all: {_target_: uqmed.inferers.FullTTAInferer, window: "@window"}
+  dropout: {_target_: uqmed.inferers.DropoutInferer, window: "@window"}
+  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, window: "@window"}
+  scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
+  scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -81,6 +91,7 @@ reader:
   degradation: "@degrader"
   simulate: "@simulate"
   channels: "@in_channels"
+  crop_size: "@crop_size"
   limits: "@limits"
 
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
