@@ -1,5 +1,6 @@
 """Cases for restoration: clean images that are degraded on reading, or images that come degraded."""
 
+import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -22,6 +23,8 @@ from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.degradations import Degradation, resized, with_holes
 from uqmed.transforms.preprocessing import MatchChannelsd
 from uqmed.transforms.regrid import Grid, Regrid
+
+logger = logging.getLogger(__name__)
 
 _CASES_SURVEYED = 20
 _RANGES_APART = 10  # between an image and its label, beyond which they cannot be in one unit
@@ -91,6 +94,7 @@ class DegradedReader(CaseReader):
         self.degradation = degradation
         self.simulate = simulate
         self.crop_size = crop_size if simulate else 0
+        self._warned = False
         self._match = MatchChannelsd("image", channels)
 
     @property
@@ -98,6 +102,7 @@ class DegradedReader(CaseReader):
         """For the report."""
         cut = f"cut to the central {self.crop_size} voxels a side, " if self.crop_size else ""
         return {
+            "Restoration": self.degradation.undone_by if self.degradation else "learnt from pairs",
             "Inputs": f"taken as clean, {cut}then degraded by simulation" if self.simulate else "taken as degraded",
             "Units": "each input runs from 0 to 1 here; the written maps have the input's own",
         }
@@ -120,6 +125,9 @@ class DegradedReader(CaseReader):
         return sample.inputs[0], regrid(label[..., None] if sample.scan.is_picture else label)[0], sample.content
 
     def _sample(self, case: Case, labelled: bool, corruption: Corruption | None = None) -> ScaledSample:
+        if self.simulate and case.labels and not self._warned:
+            self._warned = True
+            logger.warning("The images are taken as clean, and their labels ignored. For pairs, pass --paired true.")
         scan, holes = _read(case, _takes_mask(self.degradation, self.simulate), self.limits)
         content, scan = content_hash(scan), self._cropped(self._matched(scan))
         loaded = LoadedCase(scan, None, None, scan) if self.simulate else self._as_given(case, scan, labelled)

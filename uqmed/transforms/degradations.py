@@ -24,6 +24,7 @@ class Degradation(SeededTransform):
             are degraded alike and apart.
     """
 
+    undone_by: str
     factor = 1  # how much coarser the degraded image is before it is enlarged again
     adds_mask: ClassVar[bool] = False
 
@@ -61,6 +62,7 @@ class LowResolutiond(Degradation):
             raise InputError(f"Super-resolution needs a factor of 2 or more, got {factor}.")
         super().__init__(**options)
         self.factor = factor
+        self.undone_by = f"{factor}× super-resolution"
 
     def degrade(self, clean: Tensor, axes: list[int]) -> Tensor:
         return resized(resized(clean, axes, 1 / self.factor), axes, self.factor)
@@ -72,6 +74,8 @@ class MotionBlurd(Degradation):
     Args:
         length: The longest path. Each one is from a third of this to all of it.
     """
+
+    undone_by = "motion deblurring"
 
     def __init__(self, length: float = 15.0, **options: Any) -> None:
         if length <= 0:
@@ -112,6 +116,7 @@ class Holesd(Degradation):
         share: About how much of the image they cover.
     """
 
+    undone_by = "inpainting"
     adds_mask = True
 
     def __init__(self, width: float = 12.0, share: float = 0.15, **options: Any) -> None:
