@@ -102,7 +102,7 @@ def iou(first: Tensor, second: Tensor) -> Tensor:
     return score / (2 - score)
 
 
-def reference_masks(label: Tensor, logits_shape: torch.Size, exclusive: bool) -> Tensor:
+def reference_masks(label: Tensor, logits_shape: torch.Size, exclusive: bool, *, check: bool = True) -> Tensor:
     """The structures' masks, from a label map with or without a channel axis, or from one mask for each channel."""
     batch, channels, *size = logits_shape
     if label.ndim == len(logits_shape) - 1:
@@ -112,7 +112,7 @@ def reference_masks(label: Tensor, logits_shape: torch.Size, exclusive: bool) ->
     classes = channels if is_label_map else 2
     structures = to_masks(label, classes) if is_label_map else label == 1
     known = (label == 0) | (structures.any(1, keepdim=True) if is_label_map else structures)
-    if not known.all():
+    if check and not known.all():
         raise InputError(
             f"A label holds the value {label[~known][0].item():g}, for which the network has no class. "
             f"Its label values run from 0 to {classes - 1}."

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from uqmed.errors import InputError
 from uqmed.inferers.features import FeaturePool, feature_layers
 from uqmed.inferers.predictions import Prediction
-from uqmed.inferers.windows import Several, several_maps
+from uqmed.inferers.windows import Several, several_maps, takes_whole
 from uqmed.networks.tracing import Layer, hooked, trace
 
 Batches = Iterable[tuple[Tensor, Tensor]]
@@ -73,7 +73,7 @@ class UncertaintyInferer(nn.Module, Inferer):
     def forward(self, inputs: Tensor, network: nn.Module) -> Prediction:
         inputs = convert_to_tensor(inputs, track_meta=False)
         # A window inferer mixes the windows of a batch, and features are pooled by case.
-        batches = [inputs] if self.window is None else inputs.split(1)
+        batches = [inputs] if takes_whole(self.window, inputs) else inputs.split(1)
         # Switching the mode visits every layer, which would add several per cent to a small network's time.
         with eval_mode(self) if self.training else torch.no_grad():
             return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(

@@ -89,8 +89,11 @@ class Prediction(Mapping[str, Any]):
         """Less confident for a scale above 1; a deviation is first raised to ``power``. ``output`` stays as it is."""
 
     @abstractmethod
-    def compact(self, *, labelled: bool, deployed: bool) -> Self:
-        """The same maps and metrics from less memory, for a case whose scores have been taken.
+    def compact_(self, *, labelled: bool, deployed: bool) -> None:
+        """Give the same maps and metrics from less memory, once the case's scores have been taken.
+
+        Like ``resample_``, it replaces one field after the other, so that a volume is never held twice. Both are
+        for a fresh ``dataclasses.replace`` of a prediction, from which nothing has been derived.
 
         Args:
             labelled: Without a label there are no metrics, so what only they read is dropped.
@@ -101,16 +104,18 @@ class Prediction(Mapping[str, Any]):
         return replace(self).resample_(resample)
 
     def resample_(self, resample: Resampler) -> Self:
-        """Replace one map after the other, so that a volume is never held twice. Nothing may have been derived yet."""
         waiting = [name for name, part in self.items() if getattr(part, "ndim", 0) > 2]
         while waiting:
             same = [name for name in waiting if self[name] is self[waiting[0]]]
-            vars(self).update(dict.fromkeys(same, self._moved(same[0], resample)))
+            self._set(**dict.fromkeys(same, self._moved(same[0], resample)))
             waiting = [name for name in waiting if name not in same]
         return self
 
     def _moved(self, name: str, resample: Resampler) -> Tensor:
         return resample(self[name])
+
+    def _set(self, **parts: Any) -> None:
+        vars(self).update(parts)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -139,10 +144,11 @@ class ContinuousPrediction(Prediction):
     def scaled(self, scale: float, power: float = 1.0) -> Self:
         return self if scale == power == 1 else replace(self, std=blockwise(lambda std: std**power * scale, self.std))
 
-    def compact(self, *, labelled: bool, deployed: bool) -> Self:
-        std = self.std if labelled else _own(self.std)
-        mean = std if deployed else self.mean if labelled else _own(self.mean)
-        return replace(self, mean=mean, std=std, beta=self.beta if labelled else std.new_full((len(std),), math.nan))
+    def compact_(self, *, labelled: bool, deployed: bool) -> None:
+        if not labelled:
+            self._set(beta=self.beta.new_full((len(self.beta),), math.nan))
+            self._set(std=_own(self.std))
+        self._set(mean=self.std if deployed else self.mean if labelled else _own(self.mean))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -219,18 +225,17 @@ class CategoricalPrediction(Prediction):
     def scaled(self, scale: float, power: float = 1.0) -> Self:
         return self if scale == 1 else replace(self, logits=self.logits / scale)
 
-    def compact(self, *, labelled: bool, deployed: bool) -> Self:
+    def compact_(self, *, labelled: bool, deployed: bool) -> None:
         """Two exclusive classes become one label, whose logit is their difference."""
-        is_binary = self.exclusive and self.logits.shape[1] == 2 and self.logits.ndim > 2
-
-        def kept(logits: Tensor) -> Tensor:
-            return _structure_logits(logits, exclusive=True) if is_binary else logits
-
-        logits = self.structure_logits if is_binary else self.logits
         reads_plain = labelled or not (deployed or self.use_mean)
-        changes: dict[str, Any] = {} if labelled else {"mutual_information": None, "logit_variance": None}
-        changes |= {"logits": logits, "plain_logits": kept(self.plain_logits) if reads_plain else logits}
-        return replace(self, exclusive=self.exclusive and not is_binary, **changes)
+        if not labelled:
+            self._set(mutual_information=None, logit_variance=None)
+        if self.exclusive and self.logits.shape[1] == 2:
+            self._set(exclusive=False, logits=_structure_logits(self.logits, exclusive=True))
+            if reads_plain:
+                self._set(plain_logits=_structure_logits(self.plain_logits, exclusive=True))
+        if not reads_plain:
+            self._set(plain_logits=self.logits)
 
     def _moved(self, name: str, resample: Resampler) -> Tensor:
         """Voxels that the network never saw are certain background."""

@@ -42,10 +42,7 @@ class SampleAverage:
     def _add_block(self, logits: Tensor, log_mean: Tensor, entropy_sum: Tensor, earlier: Tensor) -> Tensor:
         """Gives the size of the sample's masks, and their overlaps with the earlier ones from the latest back."""
         logits, seen = logits.float(), len(self._sizes)
-        if self.exclusive:
-            log_probability = logits.log_softmax(1)
-        else:
-            log_probability = F.logsigmoid(torch.cat([logits, -logits], dim=1))
+        log_probability = logits.log_softmax(1) if self.exclusive else F.logsigmoid(torch.cat([logits, -logits], 1))
         entropy_sum += self._entropy(log_probability)
         if seen:
             log_probability = torch.logaddexp(log_mean + math.log(seen), log_probability) - math.log(seen + 1)

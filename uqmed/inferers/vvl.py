@@ -3,6 +3,7 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -15,6 +16,7 @@ from uqmed.inferers.base import Fitness, Judge, UncertaintyInferer
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.inferers.samples import SampleAverage
 from uqmed.losses.elbo import ELBOLoss, VariationalOutput
+from uqmed.networks.convolutions import quick_convolutions
 from uqmed.networks.copies import reinitialised
 from uqmed.networks.outputs import OneOutput
 from uqmed.networks.tracing import Layer, first_layers, last_layer, weight_layers
@@ -93,10 +95,10 @@ class VVLInferer(UncertaintyInferer):
             yield self.variational
         self.variational.use_means()
 
-    def _average(self, run: Callable[[nn.Module], Tensor]) -> SampleAverage:
+    def _average(self, run: Callable[[Callable[[Tensor], Tensor]], Tensor]) -> SampleAverage:
         average = SampleAverage(self.exclusive)
         for sample in self._weight_samples():
-            average.add(run(sample))
+            average.add(run(partial(_quickly, sample)))
         return average
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
@@ -174,6 +176,11 @@ class VVLInferer(UncertaintyInferer):
         if self.trains_backbone:
             return state
         return {name: tensor for name, tensor in state.items() if ".parametrizations." in name}
+
+
+def _quickly(sample: nn.Module, window: Tensor) -> Tensor:
+    with quick_convolutions(window):
+        return sample(window)
 
 
 def _as_good(candidate: Fitness, baseline: Fitness) -> bool:

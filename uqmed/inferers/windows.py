@@ -26,32 +26,54 @@ class Windows(Inferer):
         self.roi_size = roi_size
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
-        size = inputs.shape[2:]
         if self.takes_slices(inputs):
             return _by_slices(inputs, lambda slices: [network(slices)])[0]
-        if self.spatial_dims == 3 and self.roi_size is not None and max(size) > self.roi_size:
-            roi_size = [min(self.roi_size, side) for side in size]
-            return SlidingWindowInferer(roi_size, mode="gaussian")(inputs, network)
-        return network(inputs)
+        if self.takes_whole(inputs):
+            return network(inputs)
+        roi_size = [min(self.roi_size or side, side) for side in inputs.shape[2:]]
+        return SlidingWindowInferer(roi_size, mode="gaussian")(inputs, network)
+
+    def takes_whole(self, inputs: Tensor) -> bool:
+        """Whether the network is called once, on the whole batch."""
+        if self.takes_slices(inputs):
+            return inputs.shape[-1] == 1
+        return self.spatial_dims != 3 or self.roi_size is None or max(inputs.shape[2:]) <= self.roi_size
 
     def takes_slices(self, inputs: Tensor) -> bool:
         return self.spatial_dims == 2 and inputs.ndim == 5
 
 
+def takes_whole(window: Inferer | None, inputs: Tensor) -> bool:
+    return window is None or (isinstance(window, Windows) and window.takes_whole(inputs))
+
+
 def several_maps(window: Inferer | None, inputs: Tensor, predictor: Several) -> Sequence[Tensor]:
     """Lay a predictor of several maps over an image. Any inferer can, since it gets them stacked as channels."""
-    if window is None:
-        return predictor(inputs)
     if isinstance(window, Windows) and window.takes_slices(inputs):
         return _by_slices(inputs, predictor)
+    if window is None or takes_whole(window, inputs):
+        return predictor(inputs)
     channels: list[int] = []
+    is_first_apart = _takes_tuples(window, inputs)
 
-    def stacked(part: Tensor) -> Tensor:
-        maps = predictor(part)
+    def stacked(part: Tensor) -> Any:
+        maps = list(predictor(part))
         channels[:] = [each.shape[1] for each in maps]
-        return torch.cat(list(maps), dim=1) if len(maps) > 1 else maps[0]
+        if is_first_apart and len(maps) > 1:
+            return maps[0].clone(), torch.cat(maps[1:], dim=1)  # MONAI weights its outputs in place
+        return torch.cat(maps, dim=1) if len(maps) > 1 else maps[0]
 
-    return window(inputs, stacked).split(channels, dim=1)
+    result = window(inputs, stacked)
+    if isinstance(result, Tensor):
+        return result.split(channels, dim=1)
+    return result[0], *result[1].split(channels[1:], dim=1)
+
+
+def _takes_tuples(window: Inferer, inputs: Tensor) -> bool:
+    """MONAI's sliding windows do, also as a wrapped bundle's, so a volume's plain output can outlive its other maps."""
+    inner = getattr(window, "inferer", window)
+    is_known = isinstance(inner, Windows) or (type(inner) is SlidingWindowInferer and not inner.buffer_steps)
+    return is_known and inputs.ndim == 5 and inputs.shape[-1] > 1
 
 
 def _by_slices(inputs: Tensor, predictor: Several) -> list[Tensor]:

@@ -18,11 +18,8 @@ _LEVEL_SETS = (0.125, 0.375, 0.625, 0.875)
 
 
 def reference_masks(observation: Observation[CategoricalPrediction]) -> Tensor:
-    label, shape, exclusive = (
-        observation.reference,
-        observation.prediction.logits.shape,
-        observation.prediction.exclusive,
-    )
+    label, prediction = observation.reference, observation.prediction
+    shape, exclusive = prediction.logits.shape, prediction.exclusive
     return observation.once("reference", lambda: categorical.reference_masks(label, shape, exclusive))
 
 

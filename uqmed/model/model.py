@@ -1,6 +1,7 @@
 """Prediction with bounds and a decision."""
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -123,9 +124,18 @@ class UncertaintyModel:
         """Run one case, unless its ``prediction`` is given, and bring the result to the case's own grid."""
         # Signals are taken on the network's grid, where they do not depend on the size of the file's voxels.
         prediction, signals = self.scored(self.placed(sample.inputs), prediction)
-        raw = prediction.raw if sample.deploy else None
+        if sample.restore is not None or sample.deploy is not None:
+            prediction = replace(prediction)  # a copy to change, whose maps are freed as they are replaced
+            prediction = self._as_written(prediction, sample)
+        known = (
+            None if maps is None else maps.to(self.device) for maps in (sample.label, sample.raters, sample.covered)
+        )
+        return Observation(prediction, sample.image, *known), signals
+
+    def _as_written(self, prediction: Prediction, sample: Sample) -> Prediction:
+        raw = None if sample.deploy is None else prediction.raw
         if sample.restore is not None:
-            prediction = prediction.compact(labelled=sample.label is not None, deployed=raw is not None)
+            prediction.compact_(labelled=sample.label is not None, deployed=raw is not None)
         deployed = None
         if sample.deploy is not None and raw is not None:
             raw = raw.clone()  # which a postprocessing may change, and which frees any maps that it was stacked with
@@ -133,15 +143,10 @@ class UncertaintyModel:
             del raw
         if sample.restore is not None:
             prediction.resample_(sample.restore)
-        if deployed is not None:
-            output, masks = deployed
-            prediction = prediction.deployed_as(
-                output.to(self.device), None if masks is None else masks.to(self.device)
-            )
-        known = (
-            None if maps is None else maps.to(self.device) for maps in (sample.label, sample.raters, sample.covered)
-        )
-        return Observation(prediction, sample.image, *known), signals
+        if deployed is None:
+            return prediction
+        output, masks = deployed
+        return prediction.deployed_as(output.to(self.device), None if masks is None else masks.to(self.device))
 
     def scored(
         self, inputs: Tensor, prediction: Prediction | None = None, *, all_detectors: bool = True

@@ -11,6 +11,8 @@ from monai.networks.layers import Conv, Norm
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from uqmed.networks.convolutions import quick_convolutions
+
 LINEAR_MODES = {1: "linear", 2: "bilinear", 3: "trilinear"}
 
 
@@ -39,17 +41,23 @@ class SmallCap(nn.Module):
         self.mode = LINEAR_MODES[spatial_dims]
 
     def forward(self, image: Tensor, output: Tensor, features: Tensor | None = None) -> Tensor:
-        fine = self.images(torch.cat([image, output], dim=1))
-        if self.features is not None:
-            fine = fine + self.features(features)
-        fine = F.silu(fine)
-        coarse = F.silu(self.down(fine))
-        for layer in self.context:
-            coarse = coarse + F.silu(layer(coarse))
-        fine = fine + F.interpolate(self.up(coarse), size=fine.shape[2:], mode=self.mode)
-        residual, deviation, shape = self.head(F.silu(self.mix(fine))).chunk(3, dim=1)
+        with quick_convolutions(output):
+            fine = self.images(_channels_last(torch.cat([image, output], dim=1)))
+            if self.features is not None:
+                fine = fine + self.features(features)
+            fine = F.silu(fine)
+            coarse = F.silu(self.down(fine))
+            for layer in self.context:
+                coarse = coarse + F.silu(layer(coarse))
+            fine = fine + F.interpolate(self.up(coarse), size=fine.shape[2:], mode=self.mode)
+            residual, deviation, shape = self.head(F.silu(self.mix(fine))).contiguous().chunk(3, dim=1)
         # Damped, so that a large identity weight does not drown the other heads' gradients.
         return torch.cat([output + 0.01 * residual, deviation, shape], dim=1)
+
+
+def _channels_last(maps: Tensor) -> Tensor:
+    """The layout in which convolutions of few channels, and upsampling, are quickest."""
+    return maps.movedim(1, -1).contiguous().movedim(-1, 1)
 
 
 class PaperCap(nn.Module):

@@ -16,13 +16,10 @@ from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.metrics.categorical import CategoricalMetrics, reference_masks
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics
-from uqmed.tasks.base import Bounds, Task, count_above
+from uqmed.tasks.base import MARGINS, Bounds, Task, count_above
 from uqmed.tasks.postprocessing import central_object, without_specks
 
 Case = Observation[CategoricalPrediction]
-
-# Logits, finely spaced around zero and reaching ±200.
-_MARGINS = np.sinh(np.linspace(-6, 6, 1201))
 
 
 class Segmentation(Task[CategoricalPrediction]):
@@ -45,7 +42,7 @@ class Segmentation(Task[CategoricalPrediction]):
     quality_range = (0.0, 1.0)
     headline = ("dice", "iou", "near_ece", "nll", "failure_expected_quality_auroc")
     detectors: ClassVar = {"mean_entropy": 1, "size": -1, "soft_dice": -1, "agreement": -1}
-    grids: ClassVar = {"outer": _MARGINS, "inner": _MARGINS, "volume": np.geomspace(1e-3, 1e6, 1201)}
+    grids: ClassVar = {"outer": MARGINS, "inner": MARGINS, "volume": np.geomspace(1e-3, 1e6, 1201)}
     loss_words: ClassVar = {
         "outer": "of the object lies outside the outer mask",
         "inner": "of the predicted size is taken up by voxels of the inner mask that are not the object",
@@ -61,12 +58,13 @@ class Segmentation(Task[CategoricalPrediction]):
         masks = without_specks(prediction.masks, self.options["smallest_slice"])
         return replace(prediction, deployed_masks=central_object(masks) if self.options["keep_central"] else masks)
 
-    def _against(self, output: Tensor, label: Tensor) -> tuple[Tensor, bool]:
+    def _against(self, output: Tensor, label: Tensor, *, check: bool = True) -> tuple[Tensor, bool]:
         exclusive = categorical.is_exclusive(self.options["activation"], output.shape[1])
-        return categorical.reference_masks(label, output.shape, exclusive), exclusive
+        return categorical.reference_masks(label, output.shape, exclusive, check=check), exclusive
 
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
-        return categorical.negative_log_likelihood(output, *self._against(output, label)).mean()
+        # Looking at the labels' values would make each step wait for a GPU. Validation looks at them.
+        return categorical.negative_log_likelihood(output, *self._against(output, label, check=label.is_cpu)).mean()
 
     def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:
         reference, exclusive = self._against(output, label)
@@ -124,8 +122,8 @@ class Segmentation(Task[CategoricalPrediction]):
             logit, mask, truth = prediction.structure_logits[0, index], prediction.masks[0, index], reference[index]
             predicted, true = int(mask.count_nonzero()), int(truth.count_nonzero())
             if true:
-                losses["outer" + suffix] = count_above(-logit[truth & ~mask], _MARGINS) / true
-            losses["inner" + suffix] = count_above(logit[mask & ~truth], _MARGINS) / max(predicted, 1)
+                losses["outer" + suffix] = count_above(-logit[truth & ~mask], MARGINS) / true
+            losses["inner" + suffix] = count_above(logit[mask & ~truth], MARGINS) / max(predicted, 1)
             losses["volume" + suffix] = (abs(true - predicted) > self.grids["volume"] * doubts[index]).astype(float)
         return losses
 
