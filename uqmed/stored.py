@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, ValidationError
 
 from uqmed.errors import InputError
+from uqmed.files import whole_file
 
 
 def rounded(values: Any) -> np.ndarray:
@@ -44,6 +45,10 @@ class StoredFile(Record):
 
     newest_version: ClassVar[int] = 1
     format_version: int = 1
+
+    def write(self, path: Path) -> None:
+        with whole_file(path) as partial:
+            partial.write_text(self.model_dump_json(), encoding="utf-8")
 
     @classmethod
     def read(cls, path: Path) -> Self:

@@ -5,6 +5,7 @@ import torch
 from ignite.engine import Events
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from monai.handlers import ValidationHandler
+from monai.optimizers import WarmupCosineSchedule
 from torch import nn
 
 from uqmed import InputError, handlers, progress
@@ -12,7 +13,7 @@ from uqmed import InputError, handlers, progress
 BATCH = {"image": torch.ones(1, 1), "label": torch.ones(1, 1)}
 
 
-def trainer_of(rate, extra=(), epochs=5, interval=1):
+def trainer_of(rate, extra=(), epochs=5, interval=1, patience=None):
     """Gradient descent on (w − 1)² from 0, validated against 0.75."""
     network = nn.Linear(1, 1, bias=False)
     nn.init.zeros_(network.weight)
@@ -23,14 +24,16 @@ def trainer_of(rate, extra=(), epochs=5, interval=1):
         metric_cmp_fn=operator.lt,
         **shared,
     )
-    return SupervisedTrainer(
+    trainer = SupervisedTrainer(
         max_epochs=epochs,
         train_data_loader=[BATCH],
         optimizer=torch.optim.SGD(network.parameters(), rate),
         loss_function=nn.MSELoss(),
-        train_handlers=[ValidationHandler(interval, validator), handlers.KeepBest(validator), *extra],
+        train_handlers=[ValidationHandler(interval, validator), handlers.KeepBest(validator, patience), *extra],
         **shared,
     )
+    trainer.validator = validator
+    return trainer
 
 
 @pytest.mark.parametrize(("epochs", "interval"), [(5, 1), (2, 3)])
@@ -38,6 +41,30 @@ def test_the_best_epoch_is_kept(epochs, interval):
     trainer = trainer_of(0.25, epochs=epochs, interval=interval)
     trainer.run()
     assert trainer.network.weight.item() == 0.75
+
+
+def test_training_stops_when_patience_runs_out():
+    trainer = trainer_of(0.25, epochs=50, patience=3)
+    trainer.run()
+    assert (trainer.state.epoch, trainer.network.weight.item()) == (5, 0.75)
+
+
+def test_a_resumed_run_remembers_its_best_epoch_and_that_it_stopped(tmp_path):
+    for _ in range(2):
+        trainer = trainer_of(0.25, epochs=50, patience=3)
+        handlers.Resume(tmp_path / "train.pt", trainer.validator).attach(trainer)
+        trainer.run()
+        assert (trainer.state.epoch, trainer.network.weight.item()) == (5, 0.75)
+    assert trainer.state.output is None
+
+
+def test_the_cosine_schedule_is_monais():
+    trainer, rates = trainer_of(0.1, [handlers.Schedule()], epochs=60), []
+    trainer.add_event_handler(Events.ITERATION_STARTED, lambda: rates.append(trainer.optimizer.param_groups[0]["lr"]))
+    trainer.run()
+    monais = WarmupCosineSchedule(torch.optim.SGD(trainer.network.parameters(), 0.1), 3, 60, warmup_multiplier=0.05)
+    expected = [0.1 * monais.lr_lambda(step) for step in range(60)]
+    assert rates == pytest.approx(expected)
 
 
 def test_divergence_is_named():

@@ -1,21 +1,25 @@
 """The calibrate stage."""
 
 import logging
-from collections.abc import Callable, Iterable, Sequence
-from typing import Any, TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from itertools import zip_longest
+from typing import TypeVar
 
 from ignite.engine import Engine
 from monai.engines import Evaluator
 
+from uqmed import processes
 from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.records import CaseRecord
 from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
 from uqmed.data.wording import counted
-from uqmed.datasets.cases import Unreadable, failure_text
+from uqmed.datasets.cases import CaseSet, Unreadable, failure_text
 from uqmed.datasets.sample import BLANK, Sample
+from uqmed.engines.predictions import KeptPredictions, batches_of, predict_together
 from uqmed.errors import InputError
 from uqmed.handlers.progress import Progress
-from uqmed.metrics.statistics import total
+from uqmed.inferers import Prediction
+from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import record_of
 
@@ -34,6 +38,7 @@ class Calibrator:
     Attributes:
         problems: Why each case that was passed over could not be used.
         notes: What was chosen.
+        voxels_a_batch: Lets small cases run together, which is faster but changes the last bits of their results.
     """
 
     ENOUGH_TRAINING_CASES = 600  # for the shift detector
@@ -46,24 +51,28 @@ class Calibrator:
         self.triage = triage or TriageRule()
         self.problems: dict[str, str] = {}
         self.notes: list[str] = []
+        self.voxels_a_batch = 0
+        self._kept = KeptPredictions(model)
 
     def estimate(self, validation: Samples, training: Samples = ()) -> None:
         """Fit the scales, the expected quality and the shift detector. ``validation`` is read twice."""
         model, earlier = self.model, self.model.calibration
-        model.calibration = Calibration()
+        listed = validation.data if isinstance(validation, CaseSet) else validation
+        if self._keeps_stored(len({case.patient_id for case in listed})):
+            return
+        model.calibration, self._kept = Calibration(), KeptPredictions(model)
         try:
-            found = self._each(validation, "Scaling", lambda case: (case.patient_id, self._scale_statistics(case)))
+            found = self._each(validation, "Scaling", self._scale_statistics)
         finally:
             model.calibration = earlier
         patients = len({patient for patient, _ in found})
-        if earlier.estimates and patients < _FEWEST_TO_REPLACE:
-            self._say("The stored scales, quality estimate and shift detector are kept.")
-            return
-        if not found:
+        if self._keeps_stored(patients) or not found:
             return
         scales = model.task.scales(total(sums for _, sums in found))
         model.calibration = Calibration(scales=scales)
-        records = self._each(validation, "Estimating", self._record)
+        records = self._each(
+            validation, "Estimating", lambda sample, found: self._record(sample, self._kept.scaled(sample) or found)
+        )
         if patients >= FEWEST_TO_ESTIMATE:
             seen = self._each(training, "Describing the training images", self._record)
             estimates = Estimates.fit(records, seen, model.task.quality_range)
@@ -71,6 +80,11 @@ class Calibrator:
             records += seen
         model.note_fitted(records)
         self._say(f"Scales and estimates were fitted on {counted(patients, 'validation patient')}.")
+
+    def _keeps_stored(self, patients: int) -> bool:
+        if keeps := bool(self.model.calibration.estimates) and patients < _FEWEST_TO_REPLACE:
+            self._say("The stored scales, quality estimate and shift detector are kept.")
+        return keeps
 
     def set_thresholds(self, calibration: Samples) -> Thresholds:
         model = self.model
@@ -104,36 +118,54 @@ class Calibrator:
             self._say(f"Left out of calibration, as the model was fitted on their images: {cases} of {patients}.")
         return kept
 
-    def _record(self, sample: Sample) -> CaseRecord:
-        return record_of(self.model, sample, *self.model.observe(sample))
+    def _record(self, sample: Sample, prediction: Prediction | None) -> CaseRecord:
+        return record_of(self.model, sample, *self.model.observe(sample, prediction))
 
-    def _record_with_losses(self, sample: Sample) -> tuple[CaseRecord, dict[str, str]]:
+    def _record_with_losses(self, sample: Sample, prediction: Prediction | None) -> tuple[CaseRecord, dict[str, str]]:
         """Also the kind of each bound that such a case has."""
-        observation, signals = self.model.observe(sample)
+        observation, signals = self.model.observe(sample, prediction)
         found = record_of(self.model, sample, observation, signals, losses=True)
         return found, self.model.task.bound_names(observation.prediction)
 
-    def _scale_statistics(self, sample: Sample) -> Any:
-        return self.model.task.scale_statistics(self.model.observe(sample)[0])
+    def _scale_statistics(self, sample: Sample, prediction: Prediction | None) -> tuple[str, Statistics]:
+        observation = self.model.observe(sample, self._kept.keep(sample, prediction))[0]
+        return sample.patient_id, self.model.task.scale_statistics(observation)
 
-    def _each(self, samples: Samples, title: str, measure: Callable[[Sample], T]) -> list[T]:
+    def _predicted(self, samples: Samples) -> Iterator[tuple[Sample | Unreadable, Prediction | None]]:
+        for batch in batches_of(samples, self.voxels_a_batch):
+            together = len(batch) > 1 and batch[-1] not in self._kept
+            yield from zip_longest(batch, predict_together(self.model, batch) if together else ())
+
+    def _each(self, samples: Samples, title: str, measure: Callable[[Sample, Prediction | None], T]) -> list[T]:
+        """What ``measure`` gives for all processes' cases. A bad file is passed over, while a bad tensor raises."""
         results: list[T] = []
+        if are_files := isinstance(samples, CaseSet):
+            samples = CaseSet(processes.share(samples.data), samples.reader, labelled=samples.labelled)
 
-        def step(engine: Engine, sample: Sample | Unreadable) -> None:
+        def step(engine: Engine, pair: tuple[Sample | Unreadable, Prediction | None]) -> None:
+            sample, prediction = pair
             if isinstance(sample, Unreadable):
                 self.problems[sample.case_id] = sample.message
                 return
             try:
-                results.append(measure(sample))
+                results.append(measure(sample, prediction))
             except Exception as error:
-                if sample.grid is None:  # no file, so a program is there to catch it
+                if not are_files:
                     raise
                 self.problems[sample.case_id] = failure_text(error)
 
         if samples:
-            handlers = [Progress(title)]
-            Evaluator(self.model.device, samples, iteration_update=step, val_handlers=handlers, decollate=False).run()
-        return results
+            Evaluator(
+                self.model.device,
+                self._predicted(samples),
+                epoch_length=len(samples) if isinstance(samples, Sized) else None,
+                iteration_update=step,
+                val_handlers=[Progress(title)],
+                decollate=False,
+            ).run()
+        parts = processes.gathered((results, self.problems))
+        self.problems = {case: cause for _, problems in parts for case, cause in problems.items()}
+        return [result for some, _ in parts for result in some]
 
     def _say(self, note: str) -> None:
         self.notes.append(note)

@@ -12,6 +12,8 @@ from monai.utils import ensure_tuple
 from torch import Tensor, nn
 
 from uqmed.datasets.sample import image_and_label
+from uqmed.engines.frozen_cache import FrozenCache
+from uqmed.engines.training_pass import TrainingPass
 from uqmed.errors import InputError
 from uqmed.handlers.progress import Progress
 from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
@@ -33,58 +35,77 @@ class Trainable(nn.Module):
 
 def fit(model: UncertaintyModel, trainer: SupervisedTrainer | None, training: Iterable, validation: Iterable) -> None:
     """Run a trainer of the model's ``Trainable``, with the method's own steps before and after it."""
-    model.inferer.before_fit(model.network, _pairs(model, training))
+    model.inferer.before_fit(model.network, _Pairs(model, training))
     try:
         if trainer is not None:
             trainer.run()
     finally:
         model.inferer.eval()
-    model.inferer.after_fit(model.network, lambda run: model.task.fitness(run, _pairs(model, validation)))
+    model.inferer.after_fit(model.network, lambda run: model.task.fitness(run, _Pairs(model, validation)))
 
 
 def default_trainer(
-    model: UncertaintyModel, training: Iterable, validation: Iterable | None, max_epochs: int, learning_rate: float
-) -> SupervisedTrainer:
-    """What the bundles' ``fit`` sections declare, with the method's default loss."""
+    model: UncertaintyModel,
+    training: Iterable,
+    validation: Iterable | None,
+    max_epochs: int,
+    learning_rate: float,
+    *,
+    patience: int | None = None,
+    views: int | None = None,
+    inferer: TrainingPass | None = None,
+) -> SupervisedTrainer | None:
+    """What the bundles' ``fit`` sections declare, with the method's default loss. A method without weights has none."""
+    if not model.inferer.has_weights:
+        return None
     network, loss = Trainable(model), model.inferer.default_loss(model.task.likelihood)
     shared: dict[str, Any] = {
         "device": model.device,
         "network": network,
         "decollate": False,
+        "non_blocking": True,
     }
     handlers: list[Any] = [Schedule(), ClipGradients()]
     validator = None
     if validation is not None:
         metric: dict[str, Any] = {"loss": MeanScore(loss)}
         validator = SupervisedEvaluator(
-            val_data_loader=validation,
-            prepare_batch=lambda batch, *_: _pair(model, batch),
+            val_data_loader=FrozenCache(model, _Pairs(model, validation), cache_gb=0.5),
             key_val_metric=metric,
             metric_cmp_fn=operator.lt,
             **shared,
         )
-        handlers += [ValidationHandler(1, validator), KeepBest(validator)]
+        handlers += [ValidationHandler(1, validator), KeepBest(validator, patience)]
     return SupervisedTrainer(
         max_epochs=max_epochs,
-        train_data_loader=training,
+        train_data_loader=FrozenCache(model, _Pairs(model, training, random=True), views),
+        inferer=inferer or TrainingPass(),
         optimizer=torch.optim.AdamW(model.inferer.parameter_groups(), learning_rate, weight_decay=0),
-        prepare_batch=lambda batch, *_: _pair(model, batch, random=True),
         loss_function=loss,
         train_handlers=[*handlers, Progress("Fitting", validator)],
         **shared,
     )
 
 
-def _pairs(model: UncertaintyModel, loader: Iterable) -> Iterator[tuple[Tensor, Tensor]]:
-    return (_pair(model, batch) for batch in loader)
+class _Pairs:
+    """A loader's batches as (image, label) on the model's device, cut to its windows."""
 
+    def __init__(self, model: UncertaintyModel, loader: Any, *, random: bool = False) -> None:
+        self.model = model
+        self.loader = loader
+        self.random = random
 
-def _pair(model: UncertaintyModel, batch: Any, *, random: bool = False) -> tuple[Tensor, Tensor]:
-    image, label = image_and_label(batch)
-    if label is None:
-        raise InputError('A batch has no labels. Pass batches as {"image": ..., "label": ...} or (image, label).')
-    image, label = in_patches(model, image, label, random=random)
-    return model.placed(image), label.to(model.device)
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[tuple[Tensor, Tensor]]:
+        for image, label in map(image_and_label, self.loader):
+            if label is None:
+                raise InputError(
+                    'A batch has no labels. Pass batches as {"image": ..., "label": ...} or (image, label).'
+                )
+            image, label = in_patches(self.model, image, label, random=self.random)
+            yield self.model.placed(image), label.to(self.model.device, non_blocking=label.is_pinned())
 
 
 def in_patches(model: UncertaintyModel, images: Tensor, labels: Any, *, random: bool = False) -> tuple[Tensor, Any]:

@@ -1,7 +1,7 @@
 """Handlers for uqmed's stages, and for any MONAI engine whose inferer is a model's."""
 
-from uqmed.handlers.classes import ClassResults
 from uqmed.handlers.checkpoints import Resume
+from uqmed.handlers.classes import ClassResults
 from uqmed.handlers.failures import FailureDetection
 from uqmed.handlers.guarantees import GuaranteeCheck
 from uqmed.handlers.maps import MapWriter

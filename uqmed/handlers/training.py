@@ -11,25 +11,31 @@ from ignite.engine import Events
 from ignite.metrics import Metric
 from ignite.metrics.metric import reinit__is_reduced, sync_all_reduce
 from monai.engines import Evaluator, IterationEvents, SupervisedTrainer
-from monai.optimizers import WarmupCosineSchedule
 from torch import Tensor
-from torch.optim import Optimizer
-from torch.optim.lr_scheduler import ConstantLR, LRScheduler, MultiStepLR
 
+from uqmed import processes
 from uqmed.errors import InputError, choose
 
 logger = logging.getLogger(__name__)
 
 
-_RATES: dict[str, Callable[[Optimizer, int], LRScheduler]] = {
-    "cosine": lambda optimizer, steps: WarmupCosineSchedule(optimizer, steps // 20, steps, warmup_multiplier=0.05),
-    "steps": lambda optimizer, steps: MultiStepLR(optimizer, [math.ceil(share * steps) for share in (0.3, 0.6, 0.9)]),
-    "constant": lambda optimizer, steps: ConstantLR(optimizer, 1.0),
+def _cosine(step: int, steps: int) -> float:
+    if step < (warm_up := steps // 20):
+        return 0.05 + 0.95 * step / warm_up
+    return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up))) / 2
+
+
+_FACTORS: dict[str, Callable[[int, int], float]] = {
+    "cosine": _cosine,
+    "steps": lambda step, steps: 0.1 ** sum(10 * step >= tenths * steps for tenths in (3, 6, 9)),
+    "constant": lambda step, steps: 1.0,
 }
 
 
 class Schedule:
     """Moves the learning rate, and a loss that has ``anneal(progress)``, along the whole run.
+
+    Both follow from the step alone, so a run that is resumed has no scheduler to restore.
 
     Args:
         kind: ``"cosine"`` after a short warm-up, ``"constant"``, or ``"steps"`` to a tenth
@@ -37,21 +43,17 @@ class Schedule:
     """
 
     def __init__(self, kind: str = "cosine") -> None:
-        self._make_rates = choose("schedule", kind, _RATES)
+        self._factor = choose("schedule", kind, _FACTORS)
 
     def attach(self, engine: SupervisedTrainer) -> None:
-        # A trainer attaches its handlers before it knows its optimiser.
-        engine.add_event_handler(Events.STARTED, self._start)
-        engine.add_event_handler(Events.ITERATION_STARTED, self._anneal)
-        engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: self.rates.step())
+        engine.add_event_handler(Events.ITERATION_STARTED, self._set)
 
-    def _start(self, engine: SupervisedTrainer) -> None:
-        self._steps = engine.state.max_epochs * engine.state.epoch_length
-        self.rates = self._make_rates(engine.optimizer, self._steps)
-
-    def _anneal(self, engine: SupervisedTrainer) -> None:
+    def _set(self, engine: SupervisedTrainer) -> None:
+        step, steps = engine.state.iteration - 1, engine.state.max_epochs * engine.state.epoch_length
+        for group in engine.optimizer.param_groups:
+            group["lr"] = group.setdefault("initial_lr", group["lr"]) * self._factor(step, steps)
         if anneal := getattr(engine.loss_function, "anneal", None):
-            anneal((engine.state.iteration - 1) / self._steps)
+            anneal(step / steps)
 
 
 class ClipGradients:
@@ -69,11 +71,15 @@ class ClipGradients:
 
 
 class KeepBest:
-    """Ends training with the weights that ``validator`` scored best. Attach it after the ``ValidationHandler``."""
+    """Ends training with the weights that ``validator`` scored best. Attach it after the ``ValidationHandler``.
 
-    def __init__(self, validator: Evaluator) -> None:
+    Args:
+        patience: Training stops once this many epochs have brought no better score. ``None`` runs all.
+    """
+
+    def __init__(self, validator: Evaluator, patience: int | None = None) -> None:
         self.validator = validator
-        self._best: dict[str, Tensor] | None = None
+        self.patience = patience
 
     def attach(self, engine: SupervisedTrainer) -> None:
         self.validator.add_event_handler(Events.COMPLETED, lambda: self._consider(engine))
@@ -87,14 +93,16 @@ class KeepBest:
                 "Lower the learning rate."
             )
         if state.best_metric_epoch == state.epoch:
-            self._best = deepcopy(engine.network.state_dict())
+            engine.state.best_weights = deepcopy(engine.network.state_dict())
+        elif self.patience is not None and state.epoch - state.best_metric_epoch >= self.patience:
+            engine.terminate()
 
     def _restore(self, engine: SupervisedTrainer) -> None:
         # The last epoch is a candidate too where the interval passes over it.
         if self.validator.state.epoch != engine.state.epoch:
             self.validator.run(engine.state.epoch)
-        assert self._best is not None
-        engine.network.load_state_dict(self._best)
+        engine.network.load_state_dict(engine.state.best_weights)
+        processes.take_first_weights(engine.network)  # each has batch-norm statistics of its own
         state = self.validator.state
         logger.info(
             "Kept epoch %d of %d, with a validation %s of %.4g.",

@@ -17,7 +17,9 @@ class Run:
     killed, so a file that can be locked belongs to a run that nobody will end.
     """
 
-    def __init__(self, store: Store, output_dir: Path, *, experiment: str, name: str) -> None:
+    def __init__(
+        self, store: Store, output_dir: Path, *, experiment: str, name: str, parent: "Run | None" = None
+    ) -> None:
         # MLflow takes seconds to import. Its client, unlike `start_run`, sends no user, host, source or git tag.
         from mlflow import MlflowClient
 
@@ -29,7 +31,10 @@ class Run:
         with FileLock(self._markers.with_suffix(".lock")):
             experiment_id = self._experiment_id(experiment)
             self._fail_abandoned_runs()
-            self.id = store.ask(lambda: self._client.create_run(experiment_id, run_name=name)).info.run_id
+            tags = {"mlflow.parentRunId": parent.id} if parent and parent.store.uri == store.uri else {}
+            self.id: str = store.ask(
+                lambda: self._client.create_run(experiment_id, tags=tags, run_name=name)
+            ).info.run_id
             self._alive = FileLock(self._markers / self.id, thread_local=False)
             self._alive.acquire()
 

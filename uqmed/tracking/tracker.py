@@ -6,6 +6,7 @@ import platform
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from copy import copy
 from importlib.metadata import version
 from pathlib import Path
 from types import TracebackType
@@ -61,6 +62,13 @@ class Tracker:
         self._run: Run | None = None
         self._history: list[Callable[[Run], None]] = []
         self._settings: dict[str, str] = {}
+        self._parent: Tracker | None = None
+
+    def nested(self, run_name: str) -> "Tracker":
+        """A tracker for a run below this one, which has to be open."""
+        child = copy(self)
+        child._run_name, child._parent, child._run, child._is_open = run_name, self, None, False
+        return child
 
     @property
     def is_remote(self) -> bool:
@@ -134,7 +142,10 @@ class Tracker:
 
     def _start(self) -> None:
         try:
-            self._run = Run(self._store, self._output_dir, experiment=self._experiment, name=self._run_name)
+            parent = self._parent and self._parent._run
+            self._run = Run(
+                self._store, self._output_dir, experiment=self._experiment, name=self._run_name, parent=parent
+            )
             for entry in self._history:
                 entry(self._run)
         except Exception as error:
@@ -174,6 +185,13 @@ class Tracker:
         else:
             cause = str(error).partition("\n")[0]
             logger.warning("MLflow cannot use %s (%s). The job goes on without tracking.", failed.address, cause)
+
+
+class SilentTracker(Tracker):
+    """For every process of a job but the first."""
+
+    def _start(self) -> None:
+        pass
 
 
 def _kind_of_failure(error: BaseException) -> str:

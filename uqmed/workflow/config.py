@@ -1,7 +1,9 @@
 """A bundle's config, with its settings checked and completed."""
 
+import hashlib
 import json
 import logging
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import Any
@@ -17,6 +19,11 @@ logger = logging.getLogger(__name__)
 
 # What train.yaml and inference.yaml both declare, and must declare alike.
 _SHARED_ITEMS = ("network_def", "preprocessing", "window")
+_NO_EFFECT = ("job", "device", "num_workers", "cache_gb")
+
+
+def short_digest(*parts: object) -> str:
+    return hashlib.sha256(json.dumps(parts, sort_keys=True, default=repr).encode()).hexdigest()[:12]
 
 
 class Config:
@@ -92,6 +99,15 @@ class Config:
         )
         items = {name: item for name, item in self.config.items() if name not in elsewhere}
         return __version__ + json.dumps(items, sort_keys=True, default=repr)
+
+    def recipe(self, *sections: str) -> str:
+        """A digest of some sections and of all that they refer to, without what cannot change their result."""
+        items: dict[str, Any] = {}
+        waiting = {"seed", *sections}
+        while waiting := (waiting & self.config.keys()) - items.keys() - set(_NO_EFFECT):
+            items |= {name: self.config[name] for name in waiting}
+            waiting = set(re.findall(r"[@%](\w+)", repr(items)))
+        return short_digest(__version__, items)
 
     def take_settings(self, stored: Mapping[str, Any]) -> None:
         """Weights work only with the settings that they were made with, so users need not repeat those."""

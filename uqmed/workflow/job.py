@@ -2,6 +2,7 @@
 
 import inspect
 import logging
+import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -13,18 +14,20 @@ from typing import Any
 from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.utils import set_determinism
 
-from uqmed import __version__
+from uqmed import __version__, processes
 from uqmed.data import Case, Pseudonyms, find_cases
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
 from uqmed.model import UncertaintyModel
-from uqmed.model.folder import Manifest
+from uqmed.model.folder import Manifest, digest
 from uqmed.tracking import Tracker
+from uqmed.tracking.tracker import SilentTracker
 from uqmed.workflow import closing, settings, stages
-from uqmed.workflow.config import Config
+from uqmed.workflow.config import Config, short_digest
 from uqmed.workflow.failures import stopped_with_a_message
 from uqmed.workflow.models import ModelStore
 from uqmed.workflow.selection import Selection, refuse_inputs_below
+from uqmed.workflow.unfinished import Unfinished, alone_in
 
 logger = logging.getLogger(__name__)
 
@@ -53,32 +56,60 @@ class Job(Config):
         self.notes: list[str] = []
         self.problems: dict[str, str] = {}
         self.closing_lines: list[str] = []
+        self.times: dict[str, dict[str, float]] = {}
+
+    def join_processes(self) -> None:
+        """For ``initialize``, after ``check``: share the job among the processes that torchrun started."""
+        with stopped_with_a_message():
+            self.set(device=processes.join(self.get("device")))
+        if not processes.is_first():
+            logging.disable(logging.WARNING)
 
     def run(self) -> None:
-        with stopped_with_a_message(lambda text: self.pseudonyms.scrub(text) if "pseudonyms" in vars(self) else text):
-            logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
-            self.take_stored_settings()
-            with self._scrubbed_log():
-                for note in self.selection.notes:
-                    logger.info(note)
-                with self.tracker:
-                    self._run_stages()
+        with stopped_with_a_message(self.scrub):
+            if int(os.environ.get("WORLD_SIZE", 1)) > processes.count():
+                raise InputError("Under torchrun, add the overlay multi_gpu_train.yaml, or each process does it all.")
+            with alone_in(self.output_dir):
+                logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
+                self.take_stored_settings()
+                with self.scrubbed_log():
+                    with processes.first_before_others():  # it saves the split and the pseudonyms
+                        for note in self.selection.notes:
+                            logger.info(note)
+                    with self.tracker:
+                        self.run_stages()
             # These name the output folder as the user has to type it.
             for line in [*self.closing_lines, *filter(None, [self.get("note")]), f"MLflow: {self.tracker.ui_command}"]:
                 logger.info(line)
-            if self.problems:
+            if self.problems and processes.is_first():
                 raise InputError(closing.problem_text(self.problems))
 
-    def _run_stages(self) -> None:
-        self.tracker.log_settings({"bundle": self.configs.parent.name, **self._plain_settings()})
+    def run_stages(self) -> None:
+        self.tracker.log_settings({"bundle": self.configs.parent.name, **self.plain_settings()})
         for stage in self.stages:
             logger.info("Stage %s, on %s.", stage, self.get("device"))
-            started = time.monotonic()
+            processes.wait_for_all()
+            started, cpu_started = time.monotonic(), time.process_time()
             set_determinism(self.get("seed"))
             stages.RUN[stage](self)
-            self.tracker.log_metrics({f"{stage}/seconds": time.monotonic() - started})
+            self.times[stage] = {"seconds": time.monotonic() - started, "cpu_seconds": time.process_time() - cpu_started}
+            self.tracker.log_metrics({f"{stage}/{clock}": value for clock, value in self.times[stage].items()})
         if self.models.current is not None:
             self.tracker.log_settings({"model": self.models.current.manifest.settings})
+        if processes.is_first() and {"train", "fit"} & set(self.stages):
+            self.unfinished.clear()
+
+    def checkpoint(self, stage: str) -> Path | None:
+        """The file that ``Resume`` keeps for a stage with these settings, images and first weights."""
+        if not self._has_data:
+            return None
+        start = digest(self.models.current.network) if self.models.current else None
+        images = [sorted(self.get(f"{section}::dataset").hashes) for section in ("train", "validate")]
+        return self.unfinished.folder / f"{stage}-{short_digest(self.recipe(stage), start, images)}.pt"
+
+    @cached_property
+    def unfinished(self) -> Unfinished:
+        return Unfinished(self.output_dir, self.recipe("train", "fit", "dataset_dir", "ckpt_dir"))
 
     @cached_property
     def output_dir(self) -> Path:
@@ -99,20 +130,26 @@ class Job(Config):
 
     @cached_property
     def tracker(self) -> Tracker:
+        return self.new_tracker("+".join(self.stages))
+
+    def new_tracker(self, purpose: str) -> Tracker:
         options = {name: self.get(name) for name in ("tracking_uri", "experiment", "share_private")}
-        return Tracker(self.output_dir, run_name=f"{self.configs.parent.name} {'+'.join(self.stages)}", **options)
+        kind = Tracker if processes.is_first() else SilentTracker
+        return kind(self.output_dir, run_name=f"{self.configs.parent.name} {purpose}", **options)
 
     @cached_property
     def models(self) -> ModelStore:
         shipped, overwrite = Path(self.get("bundle_root")).absolute() / "models", self.config.get("overwrite", False)
         brought = "shipped" if self.stages[0] == "fit" and not self._trains else None
-        return ModelStore(self.stages, self.get("ckpt_dir") or brought, shipped, self.output_dir / "models", overwrite)
+        source, target = self.get("ckpt_dir") or brought, self.output_dir / "models"
+        return ModelStore(self.stages, source, shipped, target, overwrite, self.unfinished)
 
     @cached_property
     def selection(self) -> Selection:
         if not self._has_data:
             raise InputError("Give the folder of the data with --dataset_dir.")
-        folder, labelled = Path(self.get("dataset_dir")).expanduser(), self.stages != ["infer"]
+        folder = Path(self.get("dataset_dir")).expanduser()
+        labelled = self.stages != ["infer"] and ("needs_labels" not in self.config or self.get("needs_labels"))
         cohort = find_cases(
             folder, labelled=labelled, limits=self.limits, pseudonyms=self.pseudonyms, exclude=self.output_dir
         )
@@ -172,7 +209,10 @@ class Job(Config):
     def take_stored_settings(self) -> None:
         self.take_settings(self.models.current.manifest.settings if self.models.current else {})
 
-    def _plain_settings(self) -> dict[str, Any]:
+    def scrub(self, text: str) -> str:
+        return self.pseudonyms.scrub(text) if "pseudonyms" in vars(self) else text
+
+    def plain_settings(self) -> dict[str, Any]:
         return {
             name: self.pseudonyms.scrub(value) if isinstance(value, str) else value
             for name, value in self.config.items()
@@ -180,7 +220,7 @@ class Job(Config):
         }
 
     @contextmanager
-    def _scrubbed_log(self) -> Iterator[None]:
+    def scrubbed_log(self) -> Iterator[None]:
         def scrub(record: logging.LogRecord) -> bool:
             record.msg, record.args = self.pseudonyms.scrub(record.getMessage()), ()
             return True

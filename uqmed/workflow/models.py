@@ -4,6 +4,7 @@ import shutil
 from collections.abc import Sequence
 from pathlib import Path
 
+from uqmed import processes
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.model.folder import (
@@ -15,8 +16,9 @@ from uqmed.model.folder import (
     digest,
     read_weights,
 )
+from uqmed.workflow.unfinished import Unfinished
 
-_MAKING = ("train", "fit", "calibrate")
+MAKING = ("train", "fit", "calibrate")
 
 
 class ModelStore:
@@ -28,15 +30,22 @@ class ModelStore:
     """
 
     def __init__(
-        self, stages: Sequence[str], ckpt_dir: str | None, shipped: Path, target: Path, overwrite: bool
+        self,
+        stages: Sequence[str],
+        ckpt_dir: str | None,
+        shipped: Path,
+        target: Path,
+        overwrite: bool,
+        unfinished: Unfinished,
     ) -> None:
         self.target = target
+        self._unfinished = unfinished
         self.source = _source(stages[0], ckpt_dir, shipped, target)
         self.current = _read(self.source) if self.source else None
         self.origin = (
             f"the weights that came with the bundle ({shipped})" if self.source == shipped else str(self.source)
         )
-        self._making = [stage for stage in stages if stage in _MAKING]
+        self._making = [stage for stage in stages if stage in MAKING]
         self._replaces = bool(self._making) and (target / NETWORK_FILE).exists()
         if self._replaces and not overwrite and self._loses_weights():
             raise InputError(
@@ -45,6 +54,8 @@ class ModelStore:
             )
 
     def _loses_weights(self) -> bool:
+        if self._unfinished.has_claimed(digest(read_weights(self.target / NETWORK_FILE))):
+            return False
         if self.current is None or "train" in self._making:
             return True
         if self.source != self.target and digest(read_weights(self.target / NETWORK_FILE)) != digest(
@@ -64,7 +75,8 @@ class ModelStore:
     def keep(self, model: ModelFolder, stage: str) -> None:
         """Save a stage's result. An earlier model stays until the last stage has made its successor."""
         self.current = model
-        if not self._replaces or stage == self._making[-1]:
+        if processes.is_first() and (not self._replaces or stage == self._making[-1]):
+            self._unfinished.claim(digest(model.network))
             if self.source == self.target and not (self.target / MANIFEST_FILE).exists():
                 # The user's own checkpoint may hold an optimiser's state too.
                 with whole_file(self.target / "brought.pt") as partial:
@@ -86,7 +98,7 @@ def _source(stage: str, ckpt_dir: str | None, shipped: Path, target: Path) -> Pa
             return None
         if (target / NETWORK_FILE).exists():
             return target
-        if stage in _MAKING:
+        if stage in MAKING:
             raise InputError(
                 f"{stage} needs a trained network, and {target} holds none. Run train first, "
                 "or pass --ckpt_dir with a model folder, or --ckpt_dir shipped for the bundle's own weights."

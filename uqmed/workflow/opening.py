@@ -32,12 +32,12 @@ def open_workflow(bundle: str, stage: str, overlays: Sequence[str] = (), /, **se
     return workflow
 
 
-def open_job(bundle: str, stage: str, /, **settings: Any) -> Job:
+def open_job(bundle: str, stage: str, overlays: Sequence[str] = (), /, **settings: Any) -> Job:
     """A job that has its model and runs no stage. The caller's logging stays as it is, and errors are exceptions."""
     monai_log = logging.getLogger("monai.bundle.workflows")  # which would warn that no logging file is applied
     was_disabled, monai_log.disabled = monai_log.disabled, True
     try:
-        workflow = open_workflow(bundle, stage, **{"logging_file": False, **settings})
+        workflow = open_workflow(bundle, stage, overlays, **{"logging_file": False, **settings})
     except SystemExit as stop:
         raise InputError(str(stop).removeprefix("Error: ")) from None
     finally:

@@ -2,14 +2,18 @@
 
 import logging
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import torch
+from torch import nn
 
+from uqmed import processes
 from uqmed.datasets import CaseSet
 from uqmed.datasets.sample import image_and_label
+from uqmed.datasets.seeding import seed_epoch
 from uqmed.engines import Calibrator, CaseEvaluator, fitting
 from uqmed.errors import InputError
 from uqmed.handlers import ReportWriter
@@ -28,7 +32,7 @@ logger = logging.getLogger(__name__)
 
 
 def train(job: "Job") -> None:
-    _settle_auto_settings(job)
+    settle_auto_settings(job)
     network, earlier = job.get("network"), job.models.current
     if earlier is not None:
         load_weights(network, earlier.network, job.models.place)
@@ -39,11 +43,8 @@ def train(job: "Job") -> None:
         raise InputError(
             f"{error}\nEach level of the network halves the image, so choose a size that allows it."
         ) from None
-    # Faster to train in. Predictions keep the usual layout, as another changes their last bits.
-    if all(weight.ndim < 5 for weight in network.parameters()):
-        network.to(memory_format=torch.channels_last)
-    job.get("train::trainer").run()
-    network.to(memory_format=torch.contiguous_format)
+    with _channels_last(network):
+        job.get("train::trainer").run()
     manifest = Manifest(
         settings=job.values("network_settings"), fitted_on=_seen(job, earlier.manifest if earlier else Manifest())
     )
@@ -51,13 +52,18 @@ def train(job: "Job") -> None:
 
 
 def fit(job: "Job") -> None:
-    _settle_auto_settings(job)
+    settle_auto_settings(job)
     model, earlier = job.get("model"), job.models.current
     assert earlier is not None
     load_weights(model.plain, earlier.network, job.models.place)
     training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
+    # From another seed than the network's, so that a copy of it starts from other weights.
+    seed_epoch(training, job.get("seed"), 0)
     model.attach(image_and_label(next(iter(validation)))[0])
-    fitting.fit(model, job.get("fit::trainer"), training, validation)
+    trainer = job.get("fit::trainer") if model.inferer.has_weights else None
+    with _channels_last(model.inferer) if model.inferer.trains_backbone else nullcontext():
+        fitting.fit(model, trainer, training, validation)
+    processes.take_first_weights(model.inferer)
     settings = job.values("network_settings") | job.values("method_settings")
     model.note(bundle=job.configs.parent.name, settings=settings, fitted_on=_seen(job, earlier.manifest))
     job.models.keep(model.stored(), "fit")
@@ -110,11 +116,20 @@ def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
             job.closing_lines = closing.result_lines(handler.findings, handler.path)
 
 
+@contextmanager
+def _channels_last(network: nn.Module) -> Iterator[None]:
+    """Faster to train in. Predictions keep the usual layout, as another changes their last bits."""
+    if all(weight.ndim < 5 for weight in network.parameters()):
+        network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
+    yield
+    network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+
 def _seen(job: "Job", earlier: Manifest) -> list[str]:
     return sorted({*earlier.fitted_on, *job.get("train::dataset").hashes, *job.get("validate::dataset").hashes})
 
 
-def _settle_auto_settings(job: "Job") -> None:
+def settle_auto_settings(job: "Job") -> None:
     if names := [name for name in job.get("network_settings") if job.config[name] == "auto"]:
         survey = Survey(job.training_cases, job.limits, job.config)
         found = {name: getattr(survey, name) for name in names}

@@ -60,6 +60,11 @@ methods:
     use_mean: "@use_mean"
     window: "@window"
   last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", window: "@window"}
+  # The paper's baselines
+  plain: {_target_: uqmed.inferers.PlainInferer, window: "@window"}
+  ensemble: {_target_: uqmed.inferers.EnsembleInferer, window: "@window"}
+  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", window: "@window"}
+  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}

@@ -13,6 +13,7 @@ batch_size: 16
 learning_rate: 0.005
 fit_learning_rate: 0.001
 val_interval: 2
+patience: null                  # stop after this many epochs without a better validation; null: never
 fit_split: train                # or val, where the network has overfitted its training patients
 schedule: cosine                # of the learning rates; or steps, or constant
 
@@ -39,6 +40,8 @@ failure_rate: 0.1               # allowed among accepted cases
 
 # Running
 device: auto                    # cuda where there is one, else cpu
+amp: null                       # whether training runs in bfloat16; null: on a GPU that has it
+compile: false                  # whether training runs through torch.compile
 seed: 0
 split: null                     # all: calibrate or evaluate takes every row
 overwrite: false                # whether trained weights in output_dir/models may be replaced
@@ -49,6 +52,7 @@ note: ""                        # a sentence for the report
 tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
 experiment: uqmed
 share_private: false            # whether an MLflow server gets paths, case ids and images
+compare: {}                     # what uqmed compare runs by default, as in paper.yaml
 max_voxels: 600000000           # a file that claims more is refused unread
 max_pixels: 100000000
 max_table_bytes: 100000000
@@ -84,6 +88,11 @@ methods:
     use_mean: "@use_mean"
     window: "@window"
   last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", window: "@window"}
+  # The paper's baselines
+  plain: {_target_: uqmed.inferers.PlainInferer, window: "@window"}
+  ensemble: {_target_: uqmed.inferers.EnsembleInferer, window: "@window"}
+  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", window: "@window"}
+  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -134,17 +143,18 @@ train:
     batch_size: "@batch_size"
     shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
-    persistent_workers: $@num_workers > 0
-  inferer: {_target_: SimpleInferer}
+    pin_memory: $@device != "cpu"
+  inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false}
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
-    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator", patience: "@patience"}
     - {_target_: uqmed.handlers.ClipGradients}
     - {_target_: uqmed.handlers.Progress, title: Training, validator: "@validate::evaluator"}
     - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: train}
     - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+    - {_target_: uqmed.handlers.Resume, path: $@job.checkpoint("train"), validator: "@validate::evaluator", seed: "@seed"}
   trainer:
     _target_: SupervisedTrainer
     device: "@device"
@@ -155,6 +165,7 @@ train:
     loss_function: "@train::loss"
     optimizer: "@train::optimizer"
     train_handlers: "@train::handlers"
+    non_blocking: true
     decollate: false
 
 validate:
@@ -181,9 +192,9 @@ validate:
     decollate: false
 
 fit:
-  # The joint scheme trains a whole network from new weights, so it takes the settings of train.
-  epochs: $@max_epochs if @scheme == "joint" else min(@fit_epochs, @max_epochs)
-  rate: $@learning_rate if @scheme == "joint" else @fit_learning_rate
+  # A method that trains a network from new weights takes the settings of train.
+  epochs: $@max_epochs if @inferer.from_scratch else min(@fit_epochs, @max_epochs)
+  rate: $@learning_rate if @inferer.from_scratch else @fit_learning_rate
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
   dataloader:
     _target_: DataLoader
@@ -191,7 +202,8 @@ fit:
     batch_size: "@batch_size"
     shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
-  loss: {_target_: uqmed.losses.ELBOLoss, likelihood: $@task.likelihood}
+    pin_memory: $@device != "cpu"
+  loss: $@inferer.default_loss(@train::loss if @inferer.trains_backbone else @task.likelihood)
   optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 0}
   evaluator:
     _target_: SupervisedEvaluator
@@ -206,20 +218,23 @@ fit:
     decollate: false
   handlers:
     - {_target_: ValidationHandler, validator: "@fit::evaluator", interval: "@val_interval"}
-    - {_target_: uqmed.handlers.KeepBest, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@fit::evaluator", patience: "@patience"}
     - {_target_: uqmed.handlers.ClipGradients}
     - {_target_: uqmed.handlers.Progress, title: Fitting, validator: "@fit::evaluator"}
     - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit}
     - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+    - {_target_: uqmed.handlers.Resume, path: $@job.checkpoint("fit"), validator: "@fit::evaluator", seed: "@seed"}
   trainer:
     _target_: SupervisedTrainer
     device: "@device"
     max_epochs: "@fit::epochs"
     train_data_loader: "@fit::dataloader"
     network: "@fit::network"
+    inferer: "@train::inferer"
     loss_function: "@fit::loss"
     optimizer: "@fit::optimizer"
     train_handlers: "@fit::handlers"
+    non_blocking: true
     decollate: false
 
 calibration_settings: [alpha, form, delta, share, per_site, failure_threshold, failure_rate]

@@ -49,6 +49,15 @@ task: {_target_: uqmed.tasks.Regression, data_range: 1.0}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
+  # The paper's baselines
+  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, window: "@window"}
+  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, window: "@window"}
+  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, window: "@window"}
+  tta_all: {_target_: uqmed.inferers.FullTTAInferer, window: "@window"}
+  dropout: {_target_: uqmed.inferers.DropoutInferer, window: "@window"}
+  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, window: "@window"}
+  scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
+  scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}

@@ -9,6 +9,7 @@ stages: [train, fit, calibrate, evaluate]
 # Training
 max_epochs: 80                  # bounds fit too
 fit_epochs: 50
+fit_views: 8                    # augmented passes whose frozen outputs fit keeps and reuses; null: none
 batch_size: 8
 patch_size: 64                  # larger images are trained on in patches
 learning_rate: 0.005
@@ -17,6 +18,7 @@ identity_weight: 10000.0        # BayesCap's λ
 final_identity_weight: null     # λ at the end of fit; null: constant
 error_focus: 1.5                # weights each voxel by its σ to this power
 val_interval: 2
+patience: null                  # stop after this many epochs without a better validation; null: never
 fit_split: train                # or val, where the network has overfitted its training patients
 schedule: cosine                # of the learning rates; or steps, or constant
 
@@ -41,6 +43,8 @@ failure_rate: 0.1               # allowed among accepted cases
 
 # Running
 device: auto                    # cuda where there is one, else cpu
+amp: null                       # whether training runs in bfloat16; null: on a GPU that has it
+compile: false                  # whether training runs through torch.compile
 seed: 0
 split: null                     # all: calibrate or evaluate takes every row
 overwrite: false                # whether trained weights in output_dir/models may be replaced
@@ -51,6 +55,7 @@ note: ""                        # a sentence for the report
 tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
 experiment: uqmed
 share_private: false            # whether an MLflow server gets paths, case ids and images
+compare: {}                     # what uqmed compare runs by default, as in paper.yaml
 max_voxels: 600000000           # a file that claims more is refused unread
 max_pixels: 100000000
 max_table_bytes: 100000000
@@ -77,6 +82,15 @@ task: {_target_: uqmed.tasks.Regression, data_range: 1.0}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
+  # The paper's baselines
+  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, window: "@window"}
+  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, window: "@window"}
+  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, window: "@window"}
+  tta_all: {_target_: uqmed.inferers.FullTTAInferer, window: "@window"}
+  dropout: {_target_: uqmed.inferers.DropoutInferer, window: "@window"}
+  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, window: "@window"}
+  scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
+  scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -125,17 +139,18 @@ train:
     batch_size: "@batch_size"
     shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
-    persistent_workers: $@num_workers > 0
-  inferer: {_target_: SimpleInferer}
+    pin_memory: $@device != "cpu"
+  inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: {_target_: torch.nn.L1Loss}
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
-    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator", patience: "@patience"}
     - {_target_: uqmed.handlers.ClipGradients}
     - {_target_: uqmed.handlers.Progress, title: Training, validator: "@validate::evaluator"}
     - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: train}
     - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+    - {_target_: uqmed.handlers.Resume, path: $@job.checkpoint("train"), validator: "@validate::evaluator", seed: "@seed"}
   trainer:
     _target_: SupervisedTrainer
     device: "@device"
@@ -146,6 +161,7 @@ train:
     loss_function: "@train::loss"
     optimizer: "@train::optimizer"
     train_handlers: "@train::handlers"
+    non_blocking: true
     decollate: false
 
 validate:
@@ -174,6 +190,9 @@ validate:
     decollate: false
 
 fit:
+  # A method that trains a network from new weights takes the settings of train.
+  epochs: $@max_epochs if @inferer.from_scratch else min(@fit_epochs, @max_epochs)
+  rate: $@learning_rate if @inferer.from_scratch else @fit_learning_rate
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
   dataloader:
     _target_: DataLoader
@@ -181,12 +200,13 @@ fit:
     batch_size: "@batch_size"
     shuffle: $len(@train::dataset) > 0
     num_workers: "@num_workers"
+    pin_memory: $@device != "cpu"
   loss: {_target_: uqmed.losses.BayesCapLoss, identity_weight: "@identity_weight", final_identity_weight: "@final_identity_weight", error_focus: "@error_focus"}
-  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit_learning_rate", weight_decay: 0}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 0}
   evaluator:
     _target_: SupervisedEvaluator
     device: "@device"
-    val_data_loader: "@validate::dataloader"
+    val_data_loader: {_target_: uqmed.engines.FrozenCache, model: "@model", loader: "@validate::dataloader", cache_gb: $@cache_gb / 4}
     network: "@fit::network"
     key_val_metric:
       loss: {_target_: uqmed.handlers.MeanScore, score: "@fit::loss"}
@@ -196,20 +216,24 @@ fit:
     decollate: false
   handlers:
     - {_target_: ValidationHandler, validator: "@fit::evaluator", interval: "@val_interval"}
-    - {_target_: uqmed.handlers.KeepBest, validator: "@fit::evaluator"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@fit::evaluator", patience: "@patience"}
     - {_target_: uqmed.handlers.ClipGradients}
     - {_target_: uqmed.handlers.Progress, title: Fitting, validator: "@fit::evaluator"}
     - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit}
     - {_target_: uqmed.handlers.Schedule, kind: "@schedule"}
+    - {_target_: uqmed.handlers.Resume, path: $@job.checkpoint("fit"), validator: "@fit::evaluator", seed: "@seed"}
   trainer:
     _target_: SupervisedTrainer
     device: "@device"
-    max_epochs: $min(@fit_epochs, @max_epochs)
-    train_data_loader: "@fit::dataloader"
+    max_epochs: "@fit::epochs"
+    train_data_loader:
+      {_target_: uqmed.engines.FrozenCache, model: "@model", loader: "@fit::dataloader", views: "@fit_views", cache_gb: "@cache_gb", seed: "@seed"}
     network: "@fit::network"
+    inferer: "@train::inferer"
     loss_function: "@fit::loss"
     optimizer: "@fit::optimizer"
     train_handlers: "@fit::handlers"
+    non_blocking: true
     decollate: false
 
 calibration_settings: [alpha, form, delta, share, per_site, failure_threshold, failure_rate]

@@ -11,6 +11,7 @@ max_epochs: 20
 steps_per_epoch: 200            # at most; a step takes one image or patch
 fit_learning_rate: null         # null: the method's own
 val_interval: 5
+patience: null                  # stop after this many epochs without a better validation; null: never
 
 # The model. These are stored with the weights, so later stages need not repeat them.
 task: auto                      # segmentation or regression
@@ -31,6 +32,8 @@ failure_rate: 0.1               # allowed among accepted cases
 
 # Running
 device: auto                    # cuda where there is one, else cpu
+amp: null                       # whether training runs in bfloat16; null: on a GPU that has it
+compile: false                  # whether training runs through torch.compile
 seed: 0
 split: null                     # all: calibrate or evaluate takes every row
 overwrite: false                # whether trained weights in output_dir/models may be replaced
@@ -41,6 +44,7 @@ note: ""                        # a sentence for the report
 tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
 experiment: uqmed
 share_private: false            # whether an MLflow server gets paths, case ids and images
+compare: {}                     # what uqmed compare runs by default, as in paper.yaml
 max_voxels: 600000000           # a file that claims more is refused unread
 max_pixels: 100000000
 max_table_bytes: 100000000
@@ -97,18 +101,19 @@ train:
     spatial_dims: "@spatial_dims"
     cache_gb: "@cache_gb"
     cache_dir: $@job.output_dir
-  dataloader: {_target_: DataLoader, dataset: "@train::dataset", shuffle: "$len(@train::dataset) > 0", num_workers: "@num_workers"}
+  dataloader: {_target_: DataLoader, dataset: "@train::dataset", shuffle: "$len(@train::dataset) > 0", num_workers: "@num_workers", pin_memory: $@device != "cpu"}
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
-  inferer: {_target_: SimpleInferer}
+  inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: $@inferer.default_loss(@model.task.likelihood)
   optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "$@fit_learning_rate or @inferer.learning_rate", weight_decay: 0}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
-    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator"}
+    - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator", patience: "@patience"}
     - {_target_: uqmed.handlers.ClipGradients}
     - {_target_: uqmed.handlers.Progress, title: Fitting, validator: "@validate::evaluator"}
     - {_target_: uqmed.handlers.MLFlowHandler, tracker: $@job.tracker, prefix: fit}
     - {_target_: uqmed.handlers.Schedule}
+    - {_target_: uqmed.handlers.Resume, path: $@job.checkpoint("fit"), validator: "@validate::evaluator", seed: "@seed"}
   trainer:
     _target_: SupervisedTrainer
     device: "@device"
@@ -120,6 +125,7 @@ train:
     loss_function: "@train::loss"
     optimizer: "@train::optimizer"
     train_handlers: "@train::handlers"
+    non_blocking: true
     decollate: false
 
 validate:
