@@ -21,11 +21,22 @@ Any setting at the top of the bundle's config is an option too. The usual ones:
   --device auto        or cpu, cuda, cuda:1
   --overwrite true     replaces trained weights in output_dir/models"""
 
+_COMPARE_OPTIONS = {
+    "methods": "names, or all; by default those that train no network",
+    "seeds": "how many, or which, as in 0,1,2; by default 3",
+    "corruptions": "names, all or none; by default all",
+    "severities": "from 1 to 5; by default 1,3,5",
+    "shift_seeds": "how many of the seeds run under corruptions too; by default 1",
+    "max_cases": "bounds the val, calibration and test cases",
+    "shift_cases": "bounds the test cases under corruptions",
+    "split": "test, or val to choose a method without looking at test",
+}
+
 
 def main(arguments: Sequence[str] | None = None) -> int:
     parser = _parser()
     options, settings = parser.parse_known_args(arguments)
-    if settings and options.command != "run":
+    if settings and options.command not in ("run", "compare"):
         parser.error(f"unrecognized arguments: {' '.join(settings)}")
     try:
         return options.action(options, settings) or 0
@@ -67,6 +78,19 @@ def _parser() -> argparse.ArgumentParser:
     run.add_argument("--overlay", action="append", default=[], help="a config to lay over the bundle's, such as paper")
     run.set_defaults(action=_run)
 
+    compare = commands.add_parser(
+        "compare",
+        help="methods side by side, clean and shifted",
+        epilog=_SETTINGS_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    compare.add_argument("bundle", help=bundle_help)
+    compare.add_argument("--overlay", action="append", default=[], help="such as paper, for the paper's protocol")
+    for name, words in _COMPARE_OPTIONS.items():
+        compare.add_argument(f"--{name}", nargs="+", default=argparse.SUPPRESS, help=words, metavar="VALUE")
+    compare.set_defaults(action=_compare)
+
     new = commands.add_parser("new", help="an editable copy of a bundle")
     new.add_argument("bundle", help=bundle_help)
     new.add_argument("folder", type=Path)
@@ -75,7 +99,7 @@ def _parser() -> argparse.ArgumentParser:
     wrap = commands.add_parser("wrap", help="a new bundle that adds uncertainty to someone else's")
     wrap.add_argument("bundle", type=Path, help="a MONAI bundle's folder; its config is code, so trust it")
     wrap.add_argument("folder", type=Path, help="where the new bundle is made")
-    wrap.add_argument("--task", choices=("segmentation", "regression"))
+    wrap.add_argument("--task", choices=("segmentation", "regression", "classification"))
     wrap.add_argument("--activation", choices=("softmax", "sigmoid"))
     wrap.add_argument("--method", help="last_layer, vvl, error_cap or bayescap")
     wrap.add_argument("--regions", help="the label values of each class, such as [[1,4],[1,2,4],[4]]")
@@ -112,6 +136,14 @@ def _run(options: argparse.Namespace, settings: list[str]) -> None:
     from uqmed.cli.run import parse_settings, run
 
     run(options.bundle, options.stage, options.overlay, **parse_settings(settings))
+
+
+def _compare(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.cli.compare import compare
+    from uqmed.cli.run import parse_settings
+
+    given = {name: " ".join(words) for name, words in vars(options).items() if name in _COMPARE_OPTIONS}
+    compare(options.bundle, options.overlay, **parse_settings(settings), **given)
 
 
 def _new(options: argparse.Namespace, settings: list[str]) -> None:

@@ -21,6 +21,7 @@ class MeanFieldInferer(VVLInferer):
     """
 
     name = "mean_field"
+    trains_backbone = True
     _scheme = "joint"
 
     def __init__(

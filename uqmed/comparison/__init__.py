@@ -1,0 +1,1 @@
+"""Methods side by side: over seeds, clean and shifted, on one split."""
