@@ -1,5 +1,6 @@
 import re
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -51,6 +52,13 @@ def observed(task, logits, labels, exclusive):
     batch = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=exclusive, features=logits)
     prediction = task.postprocessed(batch)
     return prediction, [Observation(prediction.case(i), logits, labels[i : i + 1]) for i in range(len(logits))]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _hardly_trained_autoencoder():
+    """It would take most of the time, and decides nothing here."""
+    with patch("uqmed.calibration.autoencoder._STEPS", 1):
+        yield
 
 
 @pytest.fixture(scope="module")

@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import patch
 
 import nibabel as nib
 import numpy as np
@@ -6,14 +7,15 @@ import pandas as pd
 import pytest
 import torch
 from monai.bundle import ConfigParser
+from PIL import Image
 from sklearn import metrics as sk
 
 import uqmed
 from tests.cohorts import metrics, save, write_table
 from tests.wrapping.bundles import ARGMAX, LOAD, step, write_bundle
 from uqmed.cli import main
-from uqmed.data import Case
-from uqmed.datasets import ClassReader
+from uqmed.data import Case, find_cases
+from uqmed.datasets import ClassReader, TrainingSet
 
 # Each would be run, rewritten or taken for markup somewhere on its way.
 NAMES = ["007", "$print(1)", "@grade #1 <b>"]
@@ -26,6 +28,13 @@ def table(folder):
 
 def picture(rng, level, shape=(12, 10)):
     return (60 + 50 * level + rng.normal(0, 15) + rng.normal(0, 10, shape)).clip(0, 255).astype(np.uint8)
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _hardly_trained_autoencoder():
+    """It would take most of the time, and decides nothing here."""
+    with patch("uqmed.calibration.autoencoder._STEPS", 1):
+        yield
 
 
 @pytest.fixture(scope="module")
@@ -107,6 +116,15 @@ def test_volumes_with_several_labels_come_from_an_npz(run, tmp_path):
     answers = table(tmp_path / "run")["predicted_class"].fillna("").str.split("|")
     right = [[str(k) in names for k in range(3)] for names in answers] == arrays["test_labels"]
     assert metrics(tmp_path / "run")["accuracy"] == pytest.approx(right.mean())
+
+
+def test_training_images_beyond_the_memory_budget_keep_their_labels(data, tmp_path):
+    cases, reader = find_cases(data, labelled=True).select("val"), ClassReader(dict, class_names=NAMES)
+    blank = Case("blank", "blank", (save(tmp_path / "blank.png", np.zeros((12, 10), np.uint8)),), classes=("007",))
+    items = TrainingSet([blank, *cases], reader, cache_gb=0, cache_dir=tmp_path)
+    for item, case in zip(items, cases, strict=True):
+        assert np.array_equal(item["image"][0], Image.open(case.images[0]))
+        assert NAMES[item["label"].argmax()] == case.images[0].parent.name
 
 
 def test_a_coronal_slice_is_read_as_a_radiologist_sees_it(tmp_path):

@@ -42,7 +42,8 @@ class StoredArray:
     def whole(self) -> np.ndarray:
         if self._whole is None:
             check_voxels(self._path, [max(side, 1) for side in self.shape], self._limits)
-            self._whole = self._read(0, math.prod(self.shape)).reshape(self.shape, order="CF"[self._by_column])
+            values = self._read(0, math.prod(self.shape))
+            self._whole = values.reshape(self.shape, order="F" if self._by_column else "C")
         return self._whole
 
     def row(self, index: int) -> np.ndarray:

@@ -21,6 +21,7 @@ from uqmed.progress import tracked
 
 _PROBLEMS_SHOWN = 5
 _SLICES_A_PATCH = 16
+_STACK_BYTES = 2**24
 
 
 class TrainingSet(Dataset):
@@ -52,6 +53,7 @@ class TrainingSet(Dataset):
         self._slice_axis = slice_axis + 1
         self.hashes: set[str] = set()
         self._items: list[tuple[Tensor, Tensor]] = []
+        self._waiting: list[tuple[Tensor, Tensor]] = []
         self._cache = _Cache(cache_gb * 2**30, cache_dir)
         problems = []
         for case in tracked(data, "Reading"):
@@ -63,13 +65,27 @@ class TrainingSet(Dataset):
             self.hashes.add(content)
             cut = self._whole if label.ndim == 1 else self._slices if spatial_dims == 2 else self._volumes
             self._items += cut(image, label)
+        self._items += self._stacked()
         if problems:
             more = len(problems) - _PROBLEMS_SHOWN
             ending = [f"{more:,} more cases cannot be read. `uqmed check` lists them."] if more > 0 else []
             raise InputError("\n".join(problems[:_PROBLEMS_SHOWN] + ending))
 
     def _whole(self, image: Tensor, classes: Tensor) -> list[tuple[Tensor, Tensor]]:
-        return [(self._cache.keep(image), classes)] if image.max() > image.min() else []
+        if not image.max() > image.min():
+            return []
+        waiting = self._waiting
+        is_full = waiting and (image.shape != waiting[0][0].shape or len(waiting) * image.nbytes >= _STACK_BYTES)
+        done = self._stacked() if is_full else []
+        self._waiting.append((image, classes))
+        return done
+
+    def _stacked(self) -> list[tuple[Tensor, Tensor]]:
+        """Small images are cached together, as a process can map only some 65,000 files."""
+        if not self._waiting:
+            return []
+        (images, labels), self._waiting = zip(*self._waiting, strict=True), []
+        return list(zip(self._cache.keep(torch.stack(images)), labels, strict=True))
 
     def _slices(self, image: Tensor, label: Tensor) -> list[tuple[Tensor, Tensor]]:
         image, label = image.movedim(self._slice_axis, 0), label.movedim(self._slice_axis, 0)

@@ -38,7 +38,7 @@ class ClassResults(CaseHandler):
 
 
 def _by_class(cases: np.ndarray) -> dict[str, float]:
-    found = {}
+    found: dict[str, float] = {}
     for index, (truth, chosen, evidence, in_set) in enumerate(cases.transpose(2, 1, 0).astype(float)):
         if not (true := truth > 0).any():
             continue

@@ -84,8 +84,9 @@ class ClassMetrics(MetricSet[ClassPrediction]):
 
     def summarise(self, sums: Statistics) -> dict[str, float]:
         metrics = statistics.means(sums)
+        cases = sums.get("exact_match", sums["accuracy"])[1]
         for name, table in sums.items():
-            if name.endswith("by_confidence"):
+            if name.endswith("by_confidence") and cases > 1:  # one answer has no calibration
                 error = np.abs(table[1] - table[2]).sum() / table[0].sum()
                 metrics[name.replace("by_confidence", "ece")] = float(error)
         return metrics

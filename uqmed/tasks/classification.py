@@ -181,7 +181,7 @@ class Classification(Task[ClassPrediction]):
             lower = answer & (upper.sum(1, keepdim=True) == 1)
         elif "sure" in thresholds:
             lower = answer & (evidence > thresholds["sure"])
-        return Bounds(*(None if bound is None else bound.to(torch.uint8) for bound in (lower, upper)))
+        return Bounds(None if lower is None else lower.byte(), None if upper is None else upper.byte())
 
     def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
         prediction, truth, found = observation.prediction, truth_of(observation), {}

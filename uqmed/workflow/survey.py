@@ -39,7 +39,8 @@ class Survey:
 
     @cached_property
     def in_channels(self) -> int:
-        return int(np.median([shape[0] for shape, _ in self._images]))
+        counts = [shape[0] for shape, _ in self._images]
+        return 3 if set(counts) == {1, 3} else int(np.median(counts))  # grey can stand in for colour
 
     @cached_property
     def spatial_dims(self) -> int:

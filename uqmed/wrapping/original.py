@@ -110,14 +110,17 @@ class Original(Inferer):
         return {"image": inputs}
 
     def postprocess(self, raw: Tensor, inputs: MetaTensor) -> MetaTensor:
+        """``raw`` is used up."""
         theirs, to_world = inputs.meta[_THEIRS]
         image = theirs["image" if "image" in theirs else self.keys[0]]
         if self.network is not None:
             raw = self(inputs.as_tensor()[None].to(raw), self.network)
-        values = raw[0].reshape(-1, *image.shape[1:])
         # As in MONAI's engines, the output carries the input's geometry and its record of transforms.
-        prediction = MetaTensor(values).copy_meta_from(image)
-        result = transforms.Compose(self.after)({**theirs, "pred": prediction})["pred"]
+        data = {**theirs, "pred": MetaTensor(raw[0].reshape(-1, *image.shape[1:])).copy_meta_from(image)}
+        raw.set_()  # the callers' reference, or a volume's logits would stay in memory through all the steps
+        for step in self.after:
+            data = transforms.apply_transform(step, data)
+        result = data["pred"]
         if not isinstance(result, MetaTensor):
             raise InputError("The bundle's postprocessing drops the prediction's geometry, so it cannot be placed.")
         return _as_volume(result if result.ndim >= image.ndim else result[None], to_world)
