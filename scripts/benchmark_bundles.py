@@ -34,7 +34,7 @@ def simulated(size: tuple[int, ...], seed: int) -> tuple[np.ndarray, np.ndarray]
     axes = np.ix_(
         *(np.linspace(-1, 1, side, dtype=np.float32) - np.float32(random.uniform(-0.3, 0.3)) for side in size)
     )
-    ball = sum(axis**2 for axis in axes) < random.uniform(0.1, 0.4)
+    ball = np.asarray(sum(axis**2 for axis in axes)) < random.uniform(0.1, 0.4)
     return (50 * random.standard_normal(size, np.float32) + 300 + np.float32(200) * ball).astype(np.int16), ball
 
 

@@ -6,40 +6,50 @@ PYTHONPATH=PEERS OMP_NUM_THREADS=1 python scripts/benchmark_metrics.py [--device
 
 import resource
 import sys
-from collections import Counter
+from collections import defaultdict
 from collections.abc import Callable
 from functools import partial
 from importlib.util import find_spec
 from typing import Any
 
 import torch
-from benchmarking import options, say_hardware, seconds
+from benchmarking import clock, options, say_hardware, seconds
 from monai.metrics import CalibrationErrorMetric
 from torch import Tensor
 from torch.nn import functional as F
 
 from uqmed.inferers import CategoricalPrediction
-from uqmed.metrics.categorical import CategoricalMetrics
+from uqmed.inferers.blocks import blocks
+from uqmed.metrics.categorical import CategoricalMetrics, by_confidence
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 
 SIZE, BINS = (100, 100, 100), 15
+METRICS = CategoricalMetrics(plain_temperature=2.0)
 
 
 class Ours:
-    """With the interface of torchmetrics. It starts from logits, while the peers are handed probabilities."""
+    """Adds up the statistics of cases, as ``evaluate`` does."""
 
-    def __init__(self, *, everything: bool) -> None:
-        self.metrics = CategoricalMetrics(plain_temperature=2.0)
-        self.measure = self.metrics.measure if everything else self.metrics.brief
+    def __init__(self, measure: Callable[..., Statistics]) -> None:
+        self.measure = measure
         self.sums: Statistics = {}
 
-    def update(self, logits: Tensor, label: Tensor) -> None:
-        prediction = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=False, features=logits[:, :0])
-        self.sums = total([self.sums, self.measure(Observation(prediction, logits, label))])
+    def __call__(self, *maps: Tensor) -> None:
+        self.sums = total([self.sums, self.measure(*maps)])
 
-    def compute(self) -> float:
-        return self.metrics.summarise(self.sums)["ece"]
+    def ece(self) -> float:
+        return METRICS.summarise(self.sums)["ece"]
+
+
+def ece_alone(confidence: Tensor, right: Tensor) -> Statistics:
+    """The peers' job, from their inputs."""
+    return total({"by_confidence": by_confidence(sure, 1 - correct)} for sure, correct in blocks(confidence, right))
+
+
+def observed(logits: Tensor, label: Tensor) -> Observation:
+    prediction = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=False, features=logits.new_ones(1))
+    return Observation(prediction, logits, label)
 
 
 def simulated(seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
@@ -73,28 +83,35 @@ def main() -> None:
     device = arguments.device
     say_hardware(device, f"{arguments.cases} simulated cases of a million voxels.")
 
-    alone, peaks = Ours(everything=True), []
+    alone, peaks = Ours(lambda *maps: METRICS.measure(observed(*maps))), []
     for seed in range(min(arguments.cases, 20)):
-        alone.update(*simulated(seed, device))
+        alone(*simulated(seed, device))
         peaks.append(peak())
     print(f"Peak memory with ours alone: {peaks[:2][-1]:.2f} GB after 2 cases, {peaks[-1]:.2f} GB after {len(peaks)}")
 
-    ours = {"uqmed's ECE, NLL, Brier and Dice": Ours(everything=False), "all of uqmed's": Ours(everything=True)}
-    others, times = peers(device), Counter[str]()
+    from_logits = {
+        "uqmed: ECE, NLL, Brier, Dice and IoU, from logits": Ours(lambda *maps: METRICS.brief(observed(*maps))),
+        "uqmed: all that evaluate reports, with six ECEs": Ours(alone.measure),
+    }
+    same_job, others, times = Ours(ece_alone), peers(device), defaultdict[str, float](float)
+    metrics = {
+        **others,
+        "uqmed: ECE": (same_job, same_job.ece),
+        **{name: (it, it.ece) for name, it in from_logits.items()},
+    }
     for seed in range(arguments.cases):
         logits, label = simulated(seed, device)
-        # All are given the same problem: the confidence in the answer, and whether that is right.
-        confidence, right = logits.abs().sigmoid(), ((logits > 0) == label).float()
-        steps = {name: partial(metric.update, logits, label) for name, metric in ours.items()}
-        steps |= {name: partial(update, confidence, right) for name, (update, _) in others.items()}
-        times.update({name: seconds(step, device) for name, step in steps.items()})
-    results = {name: metric.compute for name, metric in ours.items()} | {name: end for name, (_, end) in others.items()}
-    for name, compute in results.items():
-        values: list[float] = []
-        times.update({name: seconds(lambda: values.append(float(compute())), device)})  # noqa: B023
-        print(f"{name}: {times[name]:.2f} s, ECE {values[0]:.5f}; the peak is then {peak():.2f} GB")
-    for name in ours:
-        print(f"Faster, {name}:", ", ".join(f"{times[peer] / times[name]:.1f} times {peer}" for peer in others))
+        answers = logits.abs().sigmoid(), ((logits > 0) == label).float()  # the confidence, and whether it is right
+        for name, (update, _) in metrics.items():
+            times[name] += seconds(partial(update, *((logits, label) if name in from_logits else answers)), device)
+    for name, (_, compute) in metrics.items():
+        started, ece = clock(device), float(compute())
+        times[name] += clock(device) - started
+        speeds = "".join(
+            f", {times[peer] / times[name]:.1f} times as fast as {peer}" for peer in others if name not in others
+        )
+        print(f"{name}: ECE {ece:.5f} in {times[name]:.2f} s{speeds}")
+    print(f"Peak memory with the peers: {peak():.2f} GB")
 
 
 if __name__ == "__main__":

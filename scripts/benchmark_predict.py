@@ -4,6 +4,7 @@ pip install --no-deps --target PEERS bayesian-torch
 PYTHONPATH=PEERS OMP_NUM_THREADS=1 python scripts/benchmark_predict.py [--device cuda]
 """
 
+import logging
 from collections.abc import Callable
 from copy import deepcopy
 from functools import partial
@@ -63,6 +64,7 @@ def main() -> None:
     if not has_peer:
         print("bayesian-torch is not installed, so its ratios are left out.")
 
+    logging.disable()
     torch.manual_seed(0)
     for title, (build, size, small) in NETWORKS.items():
         images = torch.rand(1, 1, *size, device=device)
@@ -75,9 +77,9 @@ def main() -> None:
                 print(f"  {method} ÷ the bare network: {ratio(predict, partial(network, images), device, rounds)}")
             if has_peer and method != "bayescap":
                 peer = partial(bayesian_torch(network, model.inferer.variational.layers), images)  # type: ignore[union-attr, arg-type]
-                pair = (predict, peer) if method == "vvl" else (peer, predict)
+                above, below = (predict, peer) if method == "vvl" else (peer, predict)
                 words = "vvl ÷ bayesian-torch" if method == "vvl" else "bayesian-torch ÷ last_layer"
-                print(f"  {words}: {ratio(*pair, device, rounds // 3)}", flush=True)
+                print(f"  {words}: {ratio(above, below, device, rounds // 3)}", flush=True)
 
     maps = [torch.rand(8, channels, 64, 64, device=device) for channels in (1, 1, 16)]
     paper, default = (partial(cap(2, 1, 1, 16).to(device).eval(), *maps) for cap in (PaperCap, SmallCap))

@@ -4,6 +4,7 @@ Channels are either *exclusive* classes under a softmax, of which the first is t
 under a sigmoid. A *structure* is a class other than the background, or a label.
 """
 
+import numpy as np
 import torch
 from torch import Tensor
 from torch.nn import functional as F
@@ -85,10 +86,10 @@ def as_float(masks: Tensor) -> Tensor:
 def totals(maps: Tensor) -> Tensor:
     """Sum over the voxels, which leaves (batch, channel)."""
     voxels = maps.reshape(*maps.shape[:2], -1)
-    if voxels.dtype != torch.bool or torch.compiler.is_exporting():
-        return voxels.sum(2)
-    # PyTorch copies what it sums into the sum's type, which would take eight bytes for each voxel of a mask.
-    return torch.stack([part.sum(2, dtype=torch.int32) for part in voxels.split(2**20, dim=2)]).sum(0)
+    if voxels.dtype == torch.bool and voxels.is_cpu and voxels.shape[2] > 2**14 and not torch.compiler.is_compiling():
+        # PyTorch would first copy the masks into eight bytes a voxel, and take twenty times as long.
+        return torch.tensor([[np.count_nonzero(mask) for mask in case] for case in voxels.numpy()], device="cpu")
+    return voxels.sum(2)
 
 
 def dice(first: Tensor, second: Tensor) -> Tensor:
@@ -111,8 +112,9 @@ def reference_masks(label: Tensor, logits_shape: torch.Size, exclusive: bool, *,
     require_same_shape((batch, 1 if is_label_map else channels, *size), label.shape)
     classes = channels if is_label_map else 2
     structures = to_masks(label, classes) if is_label_map else label == 1
-    known = (label == 0) | (structures.any(1, keepdim=True) if is_label_map else structures)
-    if check and not known.all():
+    # Structures do not overlap, so the counts differ only if a voxel holds another value.
+    if check and totals(structures).sum() != totals(label.bool()).sum():
+        known = (label == 0) | (structures.any(1, keepdim=True) if is_label_map else structures)
         raise InputError(
             f"A label holds the value {label[~known][0].item():g}, for which the network has no class. "
             f"Its label values run from 0 to {classes - 1}."

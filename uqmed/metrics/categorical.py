@@ -44,16 +44,19 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
 
     def brief(self, observation: Observation[CategoricalPrediction]) -> Statistics:
         prediction, reference = observation.prediction, reference_masks(observation)
-        sums = total(_voxel_statistics(*block, prediction.exclusive) for block in blocks(prediction.logits, reference))
+        parts = blocks(prediction.logits, reference)
+        sums = total(_voxel_statistics(logits, truth, prediction.exclusive) for logits, truth in parts)
         return sums | _dice_and_iou("", categorical.dice(prediction.masks, reference))
 
     def _of_block(self, prediction: CategoricalPrediction, reference: Tensor, near: Tensor) -> Statistics:
         logits = {"": prediction.logits, "plain_": prediction.plain_logits.float()}
         if self.plain_temperature is not None:
             logits["tempered_"] = logits["plain_"] / self.plain_temperature
-        sums, places = {}, _places(near)
-        for (variant, values), (place, region) in product(logits.items(), (("", None), ("near_", places))):
-            found = _voxel_statistics(_voxels(values, region), _voxels(reference, region), prediction.exclusive)
+        sums: Statistics = {}
+        places = _places(near)
+        areas = ("", None, reference), ("near_", places, _voxels(reference, places))
+        for (variant, values), (place, region, truth) in product(logits.items(), areas):
+            found = _voxel_statistics(_voxels(values, region), truth, prediction.exclusive)
             sums |= {variant + place + name: value for name, value in found.items()}
         entropy, epistemic = _voxels(prediction.entropy, places), _voxels(prediction.epistemic, places)
         parts = {"near_entropy": entropy, "near_epistemic": epistemic, "near_aleatoric": entropy - epistemic}
@@ -86,7 +89,8 @@ def _places(region: Tensor) -> Tensor:
 def _voxels(maps: Tensor, places: Tensor | None) -> Tensor:
     if places is None:
         return maps
-    return torch.stack([channel.index_select(0, places) for channel in maps[0].flatten(1)])[None]
+    channels = [channel.index_select(0, places) for channel in maps[0].flatten(1)]
+    return (torch.stack(channels) if len(channels) > 1 else channels[0][None])[None]
 
 
 def _dice_and_iou(variant: str, dice: Tensor) -> Statistics:
@@ -113,14 +117,18 @@ def _voxel_statistics(logits: Tensor, reference: Tensor, exclusive: bool) -> Sta
     if exclusive and logits.shape[1] == 2:
         logits, exclusive = categorical.structure_logits(logits, exclusive), False
     nll, squared_error, confidence, wrong = (_of_classes if exclusive else _of_labels)(logits.float(), reference)
+    # A block's float32 sum is pairwise, and good to seven digits. Blocks add up in float64.
+    means = {"nll": nll.clamp_max_(categorical.MAX_NLL), "brier": squared_error}
+    sums = {name: np.array([float(values.sum()), values.numel()]) for name, values in means.items()}
+    return sums | {"by_confidence": by_confidence(confidence, wrong)}
+
+
+def by_confidence(confidence: Tensor, wrong: Tensor) -> np.ndarray:
+    """For each bin the count, the summed confidence and the number that are right, given 1 where a voxel is wrong."""
     # Wrong voxels get bins of their own, which spares a third pass over all voxels.
     bins = (confidence * _BINS).clamp_max_(_BINS - 1).add_(wrong, alpha=_BINS).to(torch.uint8)
     right, mistaken = np.hsplit(statistics.binned(bins.flatten(), 2 * _BINS, confidence.flatten()), 2)
-    return {
-        "nll": counted(nll.clamp_max_(categorical.MAX_NLL)),
-        "brier": counted(squared_error),
-        "by_confidence": np.vstack([right + mistaken, right[0]]),
-    }
+    return np.vstack([right + mistaken, right[0]])
 
 
 def _of_classes(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, Tensor, Tensor]:

@@ -42,7 +42,8 @@ class Regrid:
         maps = maps.permute(0, 1, *(self._axes + 2))
         if not all(axis.is_unchanged for axis in self._moves):
             maps = self._in_slabs(maps)
-            for place, axis in enumerate(self._moves, start=2) if fill is not None else ():
+        for place, axis in enumerate(self._moves, start=2):
+            if fill is not None and len(axis.outside):
                 maps.index_fill_(place, axis.outside.to(maps.device), fill)
         return maps.contiguous()
 
