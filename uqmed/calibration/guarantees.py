@@ -43,23 +43,29 @@ class Guarantee(Settings):
 
     def first_safe(self, losses: np.ndarray) -> int | None:
         """The first threshold that keeps the promise, given (patient, threshold) losses that fall along each row."""
-        patients, mean = len(losses), losses.mean(0, dtype=np.float64)
+        return self._first_safe(len(losses), losses.mean(0, dtype=np.float64), self._keeps(losses).sum(0))
+
+    def _keeps(self, losses: np.ndarray) -> np.ndarray:
+        return losses <= self.alpha + _SLACK
+
+    def _first_safe(self, patients: int, mean: np.ndarray, keeping: np.ndarray) -> int | None:
         if self.form == "mean":
             safe = (patients * mean + 1) / (patients + 1) <= self.alpha + _SLACK
         elif self.form == "high_probability":
             safe = hoeffding_bentkus(mean, patients, self.alpha) <= self.delta
         else:
-            safe = (losses <= self.alpha + _SLACK).sum(0) >= (patients + 1) * self.share - _SLACK
+            safe = keeping >= (patients + 1) * self.share - _SLACK
         return int(safe.argmax()) if safe.any() else None
 
     def left_out_loss(self, losses: np.ndarray) -> float | None:
-        """The mean loss of each patient at the threshold that the others give; of 100 evenly spaced ones at most."""
+        """The mean loss of each patient at the threshold that the others give; of 2,000 of them at most."""
         if len(losses) <= self.patients_needed:
             return None
-        found = []
-        for patient in np.unique(np.linspace(0, len(losses) - 1, 100).round().astype(int)):
-            index = self.first_safe(np.delete(losses, patient, axis=0))
-            found.append(0.0 if index is None else losses[patient, index])
+        found, others = [], len(losses) - 1
+        total, keeping = losses.sum(0, dtype=np.float64), self._keeps(losses).sum(0)
+        for own in losses[np.unique(np.linspace(0, others, 2000).round().astype(int))]:
+            index = self._first_safe(others, ((total - own) / others).clip(0), keeping - self._keeps(own))
+            found.append(0.0 if index is None else own[index])
         return float(np.mean(found))
 
     def sentence(self, loss: str) -> str:

@@ -78,8 +78,8 @@ _SCORES = {
     "mean_entropy": "Mean entropy",
     "size": "Predicted size",
     "soft_dice": "Soft Dice",
-    "confidence": "Probability of the answer",
-    "margin": "Lead of the answer",
+    "confidence": "Answer's probability",
+    "margin": "Answer's lead",
     "agreement": "Agreement of samples",
     "best": "A perfect score",
 }

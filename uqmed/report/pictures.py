@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
-from uqmed.inferers.classes import ClassPrediction
+from uqmed.inferers.classes import ClassPrediction, chosen
 from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction, Prediction
 from uqmed.metrics.categorical import reference_masks
 from uqmed.metrics.classes import truth_of
@@ -103,11 +103,14 @@ def _classes(
         if place < _CLASSES or marks:
             probability = round(float(prediction.probability[0, index]), 4)
             classes.append({"name": prediction.names[index], "probability": probability, "marks": marks})
+    notes = _channel_note("input", observation.image)
+    if not prediction.chosen.equal(chosen(prediction.logits, prediction.exclusive)):
+        notes.append("The answer is the frozen network's own, and the probabilities with uncertainty favour another.")
     return _describe(view, slices, len(slices) // 2) | {
         "kind": "classes",
         "layers": {"input": _input(view, observation.image, slices, view.whole)},
         "classes": classes,
-        "notes": _channel_note("input", observation.image),
+        "notes": notes,
     }
 
 

@@ -116,8 +116,9 @@ class Original(Inferer):
         if self.network is not None:
             raw = self(inputs.as_tensor()[None].to(raw), self.network)
         # As in MONAI's engines, the output carries the input's geometry and its record of transforms.
-        data = {**theirs, "pred": MetaTensor(raw[0].reshape(-1, *image.shape[1:])).copy_meta_from(image)}
-        raw.set_()  # the callers' reference, or a volume's logits would stay in memory through all the steps
+        data: Any = {**theirs, "pred": MetaTensor(raw[0].reshape(-1, *image.shape[1:])).copy_meta_from(image)}
+        # Empties the callers' reference, or a volume's logits would stay in memory through all the steps.
+        raw.set_()  # type: ignore[call-overload]
         for step in self.after:
             data = transforms.apply_transform(step, data)
         result = data["pred"]
