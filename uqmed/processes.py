@@ -35,6 +35,14 @@ def join(device: str) -> str:
     return device
 
 
+def leave() -> None:
+    """Wait for the first, as torchrun stops all processes when one ends with an error."""
+    wait_for_all()
+    if count() > 1:
+        distributed.destroy_process_group()
+        _place.update(count=1)
+
+
 def count() -> int:
     return _place["count"]
 

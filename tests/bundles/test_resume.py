@@ -8,7 +8,15 @@ from tests.cohorts import write_pictures
 from uqmed.handlers import Schedule
 from uqmed.model.folder import ModelFolder
 
-MRI = {"max_epochs": 4, "width": 4, "val_interval": 1, "fit_views": 2, "batch_size": 4, "patch_size": 16, "stages": ["train", "fit"]}
+MRI = {
+    "max_epochs": 4,
+    "width": 4,
+    "val_interval": 1,
+    "fit_views": 2,
+    "batch_size": 4,
+    "patch_size": 16,
+    "stages": ["train", "fit"],
+}
 ISIC = {"max_epochs": 3, "filters": [4, 8], "image_size": [16, 16], "batch_size": 4, "sigma": 0.1, "scheme": "joint"}
 ISIC |= {"stages": ["train", "fit"]}
 

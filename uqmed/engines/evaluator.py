@@ -5,8 +5,10 @@ from contextlib import closing
 from functools import partial
 from typing import Any
 
+from ignite.engine import Engine, Events
 from monai.engines import Evaluator, IterationEvents
 
+from uqmed import processes
 from uqmed.data import Case
 from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, read_ahead
 from uqmed.datasets.sample import Sample
@@ -28,15 +30,19 @@ class CaseEvaluator(Evaluator):
         self.dataset = dataset
         self.earlier_row: Callable[[Case], Row | None] = lambda case: None
         self.backlog = Backlog()
-        handlers = [self.backlog, *(handler for handler in val_handlers if handler is not None)]
-        super().__init__(model.device, range(len(dataset)), val_handlers=handlers, decollate=False)
+        self._own = processes.share(range(len(dataset)))
+        handlers = [self.backlog, _AllRows(), *(handler for handler in val_handlers if handler is not None)]
+        # A process without cases takes one idle step, since MONAI would not run its handlers.
+        steps = self._own or range(min(len(dataset), 1))
+        super().__init__(model.device, steps, val_handlers=handlers, decollate=False)
+        self.add_event_handler(Events.EPOCH_STARTED, processes.wait_for_all)  # all have checked the output folder
 
     @property
     def summary(self) -> Summary:
         return summary_of(self)
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
-        self._upcoming = read_ahead(map(self._reader, self.data_loader))
+        self._upcoming = read_ahead(map(self._reader, self._own))
         with closing(self.backlog), closing(self._upcoming):
             super().run(global_epoch)
 
@@ -46,6 +52,8 @@ class CaseEvaluator(Evaluator):
 
     def _iteration(self, engine: "CaseEvaluator", batchdata: Any) -> dict[str, Any]:
         engine.state.output = {"cases": []}
+        if not self._own:
+            return engine.state.output
         found = next(self._upcoming)
         self.summary.rows.append(found if isinstance(found, dict) else self._run_case(found, engine.state.output))
         engine.fire_event(IterationEvents.FORWARD_COMPLETED)
@@ -62,3 +70,14 @@ class CaseEvaluator(Evaluator):
         observation = case.observation
         output.update(cases=[case], image=observation.image, label=observation.label, pred=observation.prediction)
         return case.row
+
+
+class _AllRows:
+    """Gives the later handlers every process's rows, in the order of the cases."""
+
+    def attach(self, engine: Engine) -> None:
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._gather)
+
+    def _gather(self, engine: Engine) -> None:
+        summary = summary_of(engine)
+        summary.rows = [row for rows in processes.gathered(summary.rows) for row in rows]

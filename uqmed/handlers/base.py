@@ -10,6 +10,7 @@ from ignite.engine import Engine, Events
 from monai.data import list_data_collate
 from monai.utils import convert_to_tensor
 
+from uqmed import processes
 from uqmed.calibration.shift import BatchShift
 from uqmed.datasets.sample import samples_of
 from uqmed.errors import InputError
@@ -58,7 +59,10 @@ def summary_of(engine: Engine) -> Summary:
 
 
 class CaseHandler:
-    """Sees each case's ``Assessment`` and then the end of the run. A case that it refuses becomes an error row."""
+    """Sees each case's ``Assessment`` and then the end of the run. A case that it refuses becomes an error row.
+
+    Where processes share the cases, the first merges what the others have ``collected``, and alone finishes.
+    """
 
     def __init__(self, model: UncertaintyModel) -> None:
         self.model = model
@@ -67,7 +71,7 @@ class CaseHandler:
         summary_of(engine)
         engine.add_event_handler(Events.EPOCH_STARTED, lambda: self.reset())
         engine.add_event_handler(Events.ITERATION_COMPLETED, self._iteration)
-        engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: self.finish(summary_of(engine), engine.state.metrics))
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._complete)
 
     def reset(self) -> None:
         pass
@@ -75,8 +79,21 @@ class CaseHandler:
     def add(self, case: Assessment) -> None:
         pass
 
+    def collected(self) -> Any:
+        return None
+
+    def merge(self, collected: Any) -> None:
+        pass
+
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         pass
+
+    def _complete(self, engine: Engine) -> None:
+        _, *others = processes.gathered(self.collected())
+        if processes.is_first():
+            for collected in others:
+                self.merge(collected)
+            self.finish(summary_of(engine), engine.state.metrics)
 
     def _iteration(self, engine: Engine) -> None:
         for case in _assessments(engine, self.model):

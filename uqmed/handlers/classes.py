@@ -27,6 +27,13 @@ class ClassResults(CaseHandler):
         self._cases.append(np.stack([part[0].float().cpu().numpy() for part in parts]))
         self._patients.append(case.sample.patient_id)
 
+    def collected(self) -> tuple[list[np.ndarray], list[str]]:
+        return self._cases, self._patients
+
+    def merge(self, collected: tuple[list[np.ndarray], list[str]]) -> None:
+        self._cases += collected[0]
+        self._patients += collected[1]
+
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         if not self._cases:
             return

@@ -2,6 +2,7 @@
 
 import re
 from collections import defaultdict
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -15,6 +16,8 @@ from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment
 from uqmed.report.content import Interval, Promise
 
+_Losses = dict[str, dict[str, list[np.ndarray]]]  # of each bound, patient and case
+
 
 class GuaranteeCheck(CaseHandler):
     """Gives ``loss_<bound>``, the bounds' sizes, ``triage_…`` and ``shift_…``, each as a mean over patients.
@@ -23,7 +26,7 @@ class GuaranteeCheck(CaseHandler):
     """
 
     def reset(self) -> None:
-        self._losses: dict[str, dict[str, list[np.ndarray]]] = defaultdict(lambda: defaultdict(list))
+        self._losses: _Losses = defaultdict(partial(defaultdict, list))
         self._calibrated_on, self._has_new_cases = set(self.model.manifest.calibrated_on), False
 
     def add(self, case: Assessment) -> None:
@@ -37,6 +40,15 @@ class GuaranteeCheck(CaseHandler):
             if (bound := thresholds.bounds.get(name)) and bound.by_alpha:
                 places = np.searchsorted(task.grids[kinds[name]], [threshold for _, threshold in bound.by_alpha])
                 self._losses[name][case.sample.patient_id].append(losses[places.clip(max=len(losses) - 1)])
+
+    def collected(self) -> tuple[_Losses, bool]:
+        return self._losses, self._has_new_cases
+
+    def merge(self, collected: tuple[_Losses, bool]) -> None:
+        self._has_new_cases |= collected[1]
+        for name, patients in collected[0].items():
+            for patient, cases in patients.items():
+                self._losses[name][patient] += cases
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         thresholds = self.model.calibration.thresholds

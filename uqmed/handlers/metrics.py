@@ -25,6 +25,13 @@ class UncertaintyMetrics(CaseHandler):
         if site := case.sample.site:
             self._sites[site] = total([self._sites[site], sums])
 
+    def collected(self) -> tuple[dict[str, Statistics], dict[str, Statistics]]:
+        return self._patients.patients, self._sites
+
+    def merge(self, collected: tuple[dict[str, Statistics], dict[str, Statistics]]) -> None:
+        for own, other in zip(self.collected(), collected, strict=True):
+            own.update({name: total([own.get(name, {}), sums]) for name, sums in other.items()})
+
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         if not self._patients.patients:
             return

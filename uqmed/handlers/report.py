@@ -53,6 +53,13 @@ class ReportWriter(CaseHandler):
         if case.sample.label is not None and case.sample.content in self._used:
             self._reused[self._used[case.sample.content]] += 1
 
+    def collected(self) -> tuple[Previews, Counter[str]]:
+        return self.previews, self._reused
+
+    def merge(self, collected: tuple[Previews, Counter[str]]) -> None:
+        self.previews.merge(collected[0])
+        self._reused += collected[1]
+
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         thresholds, task = self.model.calibration.thresholds, self.model.task
         summary.warnings += [

@@ -88,6 +88,12 @@ class SkipFinished(CaseHandler):
 
         deferred(self._engine, case.row, write)  # after the case's maps
 
+    def collected(self) -> int:
+        return self._skipped
+
+    def merge(self, collected: int) -> None:
+        self._skipped += collected
+
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         if self._skipped:
             logger.info("%d cases were complete from an earlier run and were not computed again.", self._skipped)

@@ -68,7 +68,9 @@ class Job(Config):
     def run(self) -> None:
         with stopped_with_a_message(self.scrub):
             if int(os.environ.get("WORLD_SIZE", 1)) > processes.count():
-                raise InputError("Under torchrun, add the overlay multi_gpu_train.yaml, or each process does it all.")
+                if self._learns:
+                    raise InputError("To train under torchrun, add the overlay multi_gpu_train.yaml.")
+                self.join_processes()
             with alone_in(self.output_dir):
                 logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
                 self.take_stored_settings()
@@ -78,6 +80,7 @@ class Job(Config):
                             logger.info(note)
                     with self.tracker:
                         self.run_stages()
+            processes.leave()
             # These name the output folder as the user has to type it.
             for line in [*self.closing_lines, *filter(None, [self.get("note")]), f"MLflow: {self.tracker.ui_command}"]:
                 logger.info(line)
@@ -92,12 +95,19 @@ class Job(Config):
             started, cpu_started = time.monotonic(), time.process_time()
             set_determinism(self.get("seed"))
             stages.RUN[stage](self)
-            self.times[stage] = {"seconds": time.monotonic() - started, "cpu_seconds": time.process_time() - cpu_started}
+            self.times[stage] = {
+                "seconds": time.monotonic() - started,
+                "cpu_seconds": time.process_time() - cpu_started,
+            }
             self.tracker.log_metrics({f"{stage}/{clock}": value for clock, value in self.times[stage].items()})
         if self.models.current is not None:
             self.tracker.log_settings({"model": self.models.current.manifest.settings})
-        if processes.is_first() and {"train", "fit"} & set(self.stages):
+        if processes.is_first() and self._learns:
             self.unfinished.clear()
+
+    @property
+    def _learns(self) -> bool:
+        return "train" in self.stages or "fit" in self.stages
 
     def checkpoint(self, stage: str) -> Path | None:
         """The file that ``Resume`` keeps for a stage with these settings, images and first weights."""

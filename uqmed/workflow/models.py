@@ -18,7 +18,7 @@ from uqmed.model.folder import (
 )
 from uqmed.workflow.unfinished import Unfinished
 
-MAKING = ("train", "fit", "calibrate")
+_MAKING = ("train", "fit", "calibrate")
 
 
 class ModelStore:
@@ -45,7 +45,7 @@ class ModelStore:
         self.origin = (
             f"the weights that came with the bundle ({shipped})" if self.source == shipped else str(self.source)
         )
-        self._making = [stage for stage in stages if stage in MAKING]
+        self._making = [stage for stage in stages if stage in _MAKING]
         self._replaces = bool(self._making) and (target / NETWORK_FILE).exists()
         if self._replaces and not overwrite and self._loses_weights():
             raise InputError(
@@ -76,7 +76,8 @@ class ModelStore:
         """Save a stage's result. An earlier model stays until the last stage has made its successor."""
         self.current = model
         if processes.is_first() and (not self._replaces or stage == self._making[-1]):
-            self._unfinished.claim(digest(model.network))
+            if stage != "calibrate":
+                self._unfinished.claim(digest(model.network))
             if self.source == self.target and not (self.target / MANIFEST_FILE).exists():
                 # The user's own checkpoint may hold an optimiser's state too.
                 with whole_file(self.target / "brought.pt") as partial:
@@ -98,7 +99,7 @@ def _source(stage: str, ckpt_dir: str | None, shipped: Path, target: Path) -> Pa
             return None
         if (target / NETWORK_FILE).exists():
             return target
-        if stage in MAKING:
+        if stage in _MAKING:
             raise InputError(
                 f"{stage} needs a trained network, and {target} holds none. Run train first, "
                 "or pass --ckpt_dir with a model folder, or --ckpt_dir shipped for the bundle's own weights."
