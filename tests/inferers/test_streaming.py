@@ -107,3 +107,10 @@ def test_a_compact_prediction_has_the_same_maps(classes, labelled):
     assert compact.logits.shape[1] == (1 if classes == 2 else 3)
     for name in ("output", "uncertainty", "structure_probability"):
         assert torch.equal(getattr(compact, name), getattr(whole, name))
+
+
+def test_the_masks_stay_the_networks_under_a_postprocessing_that_names_none():
+    logits, plain = torch.randn(2, 1, 2, 5, 4)
+    prediction = predicted(logits, plain_logits=plain)
+    prediction.compact_(labelled=False, deployed=True)
+    assert torch.equal(prediction.deployed_as(plain, None).masks, plain[:, 1:] > plain[:, :1])

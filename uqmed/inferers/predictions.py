@@ -182,7 +182,7 @@ class CategoricalPrediction(Prediction):
         return self.logits if self.use_mean else self.plain_logits
 
     def deployed_as(self, output: Tensor, masks: Tensor | None) -> Self:
-        return replace(self, deployed=output, deployed_masks=masks)
+        return replace(self, deployed=output, deployed_masks=self.deployed_masks if masks is None else masks)
 
     @cached_property
     def structure_logits(self) -> Tensor:
@@ -230,6 +230,9 @@ class CategoricalPrediction(Prediction):
         reads_plain = labelled or not (deployed or self.use_mean)
         if not labelled:
             self._set(mutual_information=None, logit_variance=None)
+        if deployed:
+            self._set(deployed_masks=self.masks)  # for a postprocessing that names none
+            del vars(self)["masks"]
         if self.exclusive and self.logits.shape[1] == 2:
             self._set(exclusive=False, logits=_structure_logits(self.logits, exclusive=True))
             if reads_plain:

@@ -36,7 +36,8 @@ class VVLInferer(UncertaintyInferer):
         layers: ``"first"``, ``"last"``, ``"both"``, ``"all"``, or a list of names from ``network.named_modules()``.
         scheme: ``"frozen"`` or ``"trainable"`` backbone after training, or ``"joint"`` training from new weights.
         samples: Weight samples. The same ones serve every case and window.
-        size: σ as a share of the layer's weights. By default it is chosen on the validation set.
+        size: σ as a share of the layer's weights. By default it is chosen on the validation set, or learnt where
+            training is joint.
         use_mean: Take the masks from the mean probabilities, as the paper does, not from the frozen network.
             Schemes that train the backbone always do.
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
@@ -146,6 +147,8 @@ class VVLInferer(UncertaintyInferer):
     def after_fit(self, network: nn.Module, judge: Judge) -> None:
         """Take the largest σ that costs at most 0.005 of quality and does not worsen the temperature-scaled NLL."""
         self.eval().variational.use_means()
+        if self.from_scratch and self.options["size"] is None:
+            return  # the weights have grown up with their σ, which a whole training has had time to learn
         baseline = judge(self.variational if self.trains_backbone else network)
         if not self.trains_backbone and not _as_good(judge(self.variational), baseline):
             logger.info("Fitting the means did not help on the validation set, so the network's own are kept.")
