@@ -89,13 +89,23 @@ def test_a_batch_of_single_slices_takes_one_call_for_each_pass(method, passes):
     assert calls == [3] * passes
 
 
-def test_quick_convolutions_change_only_the_last_bits():
-    layer, image = nn.Conv3d(2, 4, 3, stride=2, padding=2, dilation=2, groups=2), torch.randn(1, 2, 6, 5, 7)
+@pytest.mark.parametrize(
+    "build",
+    [
+        lambda: nn.Conv3d(2, 4, 3, stride=2, padding=2, dilation=2, groups=2),
+        lambda: nn.Conv3d(2, 4, 3, padding="same"),
+        lambda: nn.Conv3d(2, 4, (3, 1, 3), padding=1, padding_mode="reflect", bias=False),
+        lambda: nn.ConvTranspose3d(2, 2, 3, stride=(2, 2, 1), padding=1, output_padding=(1, 0, 0), dilation=(1, 1, 2)),
+        lambda: nn.ConvTranspose3d(2, 2, 2, stride=2, groups=2),
+    ],
+)
+def test_quick_convolutions_change_only_the_last_bits(build):
+    layer, image = build(), torch.randn(1, 2, 6, 5, 7)
     with quick_convolutions(image):
         quick = layer(image)
     plain = layer(image)
     torch.testing.assert_close(quick, plain)
-    torch.testing.assert_close(*(torch.autograd.grad(each.square().sum(), layer.weight) for each in (quick, plain)))
+    torch.testing.assert_close(*(torch.autograd.grad(each.square().mean(), layer.weight) for each in (quick, plain)))
 
 
 @pytest.mark.parametrize("labelled", [True, False])

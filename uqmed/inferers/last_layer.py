@@ -17,6 +17,7 @@ from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.inferers.samples import SampleAverage, mean_dice
 from uqmed.inferers.vvl import VVLInferer
 from uqmed.inferers.windows import Several
+from uqmed.networks.convolutions import quick_convolutions
 from uqmed.networks.tracing import Layer, adds_to_output, hooked
 
 _STACK = 8  # samples for each pass of the network, which bounds the memory
@@ -103,8 +104,9 @@ class LastLayerInferer(VVLInferer):
             with hooked(network, {self._name: lambda module, hidden, output: seen.append(hidden)}):
                 plain = network(window)
             hidden, *rest = seen[0]
-            mean = plain + functional_call(layer, shifts, (hidden, *rest))
-            variance = functional_call(layer, variances, (hidden.square(), *rest))
+            with quick_convolutions(hidden):
+                mean = plain + functional_call(layer, shifts, (hidden, *rest))
+                variance = functional_call(layer, variances, (hidden.square(), *rest))
             # Two classes have one logit, their difference, whose variance is the sum of both.
             return plain, mean, 2 * variance.mean(1, keepdim=True) if self.exclusive else variance
 

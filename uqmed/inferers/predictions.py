@@ -28,7 +28,9 @@ class Prediction(Mapping[str, Any]):
     features: Tensor  # (batch, n): pooled activations of the frozen network
 
     def __getitem__(self, name: str) -> Any:
-        return {field.name: getattr(self, field.name) for field in fields(self)}[name]
+        if name not in self.__dataclass_fields__:
+            raise KeyError(name)
+        return getattr(self, name)
 
     def __iter__(self) -> Iterator[str]:
         return (field.name for field in fields(self))
