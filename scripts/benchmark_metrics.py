@@ -24,6 +24,8 @@ from uqmed.metrics.categorical import CategoricalMetrics, by_confidence
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 
+Metric = tuple[Callable[..., object], Callable[[], Any]]  # adds a case; gives the ECE
+
 SIZE, BINS = (100, 100, 100), 15
 METRICS = CategoricalMetrics(plain_temperature=2.0)
 
@@ -60,9 +62,9 @@ def simulated(seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
     return logits.to(device), label.to(device, torch.uint8)
 
 
-def peers(device: torch.device) -> dict[str, tuple[Callable[..., object], Callable[[], Any]]]:
+def peers(device: torch.device) -> dict[str, Metric]:
     monai = CalibrationErrorMetric(num_bins=BINS)
-    found: dict[str, tuple[Callable[..., object], Callable[[], Any]]] = {"MONAI": (monai, monai.aggregate)}
+    found: dict[str, Metric] = {"MONAI": (monai, monai.aggregate)}
     if find_spec("torchmetrics") is None:
         print("torchmetrics is not installed, so it is left out.")
         return found
@@ -94,7 +96,7 @@ def main() -> None:
         "uqmed: all that evaluate reports, with six ECEs": Ours(alone.measure),
     }
     same_job, others, times = Ours(ece_alone), peers(device), defaultdict[str, float](float)
-    metrics = {
+    metrics: dict[str, Metric] = {
         **others,
         "uqmed: ECE": (same_job, same_job.ece),
         **{name: (it, it.ece) for name, it in from_logits.items()},
