@@ -13,7 +13,14 @@ from uqmed.io.labels import merge_segments
 from uqmed.io.refusals import check_voxels, size_text
 from uqmed.io.scan import Limits, Scan
 
-MILLIMETRES_PER_UNIT = {"m": 1000.0, "cm": 10.0, "um": 0.001, "µm": 0.001, "micron": 0.001, "microns": 0.001}
+MILLIMETRES_PER_UNIT = {
+    r"m|met(er|re)s?": 1e3,
+    r"cm|centimet(er|re)s?": 10.0,
+    r"[uµμ]m|micro(n|meter|metre)s?": 1e-3,
+    r"nm|nanomet(er|re)s?": 1e-6,
+}
+# ITK turns NRRD's spaces into LPS, but passes those with a time axis on as they are.
+UNTURNED_SPACES = {"RAST|right.anterior.superior.time": (-1, -1), "LAST|left.anterior.superior.time": (1, -1)}
 
 
 def read_itk(path: Path, limits: Limits) -> Scan:
@@ -56,10 +63,25 @@ def _read(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:
         raise InputError(f"{path} holds complex numbers. Save their magnitude.")
     array = stored.reshape(-1, *(*size, 1)[:3][::-1], components).transpose(0, 4, 3, 2, 1)
     affine = _affine(image)
-    if is_nrrd and (unit := re.search(r'^space units: *"(.*?)"', header_text(path), re.MULTILINE)):
-        affine[:3] *= MILLIMETRES_PER_UNIT.get(unit[1], 1.0)
+    if is_nrrd:
+        affine[:3] *= _nrrd_factors(header_text(path), has_channels=components > 1)[:, None]
     fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
     return Scan(array.reshape(-1, *array.shape[2:]), affine), fields
+
+
+def _nrrd_factors(header: str, *, has_channels: bool) -> np.ndarray:
+    """What ITK leaves undone to each of x, y and z: their units, and some of their signs."""
+    factors, flags = np.ones(3), re.MULTILINE | re.IGNORECASE
+    # Plain units go with spacings, and so with axes that are x, y and z, unless one of them holds channels.
+    field = re.search(r"^space ?units:(.*)", header, flags)
+    if field is None and not has_channels and "space directions" not in header:
+        field = re.search(r"^units:(.*)", header, flags)
+    for axis, unit in enumerate(re.findall(r'"(.*?)"', field[1])[:3] if field else ()):
+        factors[axis] = next((size for name, size in MILLIMETRES_PER_UNIT.items() if re.fullmatch(name, unit)), 1.0)
+    for name, signs in UNTURNED_SPACES.items():
+        if re.search(rf"^space: *({name})\s*$", header, flags):
+            factors[:2] *= signs
+    return factors
 
 
 def _affine(image: sitk.Image) -> np.ndarray:

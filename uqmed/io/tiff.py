@@ -44,8 +44,8 @@ def read_deep_tiff(path: Path, limits: Limits) -> np.ndarray | None:
         values = values.reshape(-1, page.imagelength, page.imagewidth)
         if page.photometric == tifffile.PHOTOMETRIC.RGB:
             values = values[:3]
-        elif tifffile.EXTRASAMPLE.UNASSALPHA in page.extrasamples:
-            values = values[:1]
+        elif any(page.extrasamples):  # all but the unspecified ones are alpha
+            values = values[[0, *(place for place, kind in enumerate(page.extrasamples, start=1) if not kind)]]
         swap, row_step, column_step = ORIENTATIONS.get(page.tags.valueof("Orientation"), (False, 1, 1))
     if values.dtype.kind == "c":
         raise InputError(f"{path} holds complex numbers. Save their magnitude.")
@@ -54,7 +54,9 @@ def read_deep_tiff(path: Path, limits: Limits) -> np.ndarray | None:
 
 def _suits_pillow(page: tifffile.TiffPage) -> bool:
     if page.dtype in (np.uint8, bool):
-        return True
+        # Pillow fails on grey with further samples, or takes one of them for alpha.
+        is_grey = page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
+        return not is_grey or page.samplesperpixel == 1 or page.extrasamples == (tifffile.EXTRASAMPLE.UNASSALPHA,)
     is_plain_grey = page.samplesperpixel == 1 and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
     # Pillow swaps the bytes of compressed big-endian files twice.
     return is_plain_grey and page.parent.byteorder == "<" and page.dtype in (np.uint16, np.int16, np.float32)

@@ -51,11 +51,11 @@ def _walk(folder: Path, tree: Tree, ancestors: set[Path], recursive: bool) -> It
             tree.strays.append(path)
         elif entry.is_file(follow_symlinks=False):
             yield path
-        elif path.is_dir():
+        elif os.path.isdir(path):  # noqa: PTH112  (pathlib raises on a link to a place that may not be read)
             if recursive:
                 yield from _walk(path, tree, ancestors | {real}, recursive)
-        elif path.is_file() or not path.exists():  # a dangling link fails later, under its own name
-            yield path
+        elif os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
+            yield path  # a dangling link fails later, under its own name
         else:  # opening a pipe would never return
             tree.strays.append(path)
 

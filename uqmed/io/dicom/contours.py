@@ -1,6 +1,8 @@
 """Filling the contours of an RTSTRUCT."""
 
+from collections import defaultdict
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from skimage.draw import polygon
@@ -12,9 +14,14 @@ from uqmed.io.scan import Scan
 PLANE_TOLERANCE = 0.25  # slices
 
 
-def fill_contours(path: Path, contours: list[np.ndarray], like: Scan) -> np.ndarray:
-    """Mark the voxels whose centres lie in or on the contours, given in LPS. A contour within another is a hole."""
-    mask = np.zeros(like.shape, bool)
+class Structure(NamedTuple):
+    contours: list[np.ndarray]  # closed, in LPS
+    is_xor: bool = False  # its contours cancel wherever they overlap
+
+
+def fill_contours(path: Path, structure: Structure, like: Scan) -> np.ndarray:
+    """Mark the voxels whose centres lie in or on the contours. A contour within another is a hole."""
+    mask, contours = np.zeros(like.shape, bool), structure.contours
     if not contours:
         return mask
     to_index = np.linalg.solve(like.affine, LPS_TO_RAS)[:3]
@@ -22,6 +29,7 @@ def fill_contours(path: Path, contours: list[np.ndarray], like: Scan) -> np.ndar
     outlines = [np.round(points @ to_index[:, :3].T + to_index[:, 3], 2) for points in contours]
     axis = 2 - int(np.max([np.ptp(outline, axis=0) for outline in outlines], axis=0)[::-1].argmin())
     planes = np.moveaxis(mask, axis, 0)
+    areas: dict[int, list[np.ndarray]] = defaultdict(list)
     for outline in outlines:
         height = round(outline[0, axis])
         in_plane = np.delete(outline, axis, axis=1)
@@ -31,5 +39,24 @@ def fill_contours(path: Path, contours: list[np.ndarray], like: Scan) -> np.ndar
                 f"{path} has contours outside its image, or between its slices. "
                 "Pair it with the series that it was drawn on."
             )
-        planes[height][polygon(in_plane[:, 0], in_plane[:, 1], shape=planes.shape[1:])] ^= True
+        areas[height].append(np.ravel_multi_index(polygon(*in_plane.T, shape=planes.shape[1:]), planes.shape[1:]))
+    steps = np.diff(sorted(areas))
+    if len(steps) > 2 and steps.min() == steps.max() > 1:
+        raise InputError(
+            f"{path} has contours on only one slice in {steps[0]}, which would give a striped mask. "
+            "Pair it with the series that it was drawn on, or interpolate the contours."
+        )
+    for height, on_slice in areas.items():
+        planes[height] = _combined(on_slice, planes.shape[1:], is_xor=structure.is_xor)
     return mask
+
+
+def _combined(areas: list[np.ndarray], shape: tuple[int, ...], *, is_xor: bool) -> np.ndarray:
+    """Areas are flat indices. Those that are repeated, or overlap in part, are no holes in one another."""
+    plane = np.zeros(shape, bool)
+    if not is_xor:
+        areas = sorted({area.tobytes(): area for area in areas}.values(), key=len, reverse=True)
+    for area in areas:
+        covered = plane.flat[area]
+        plane.flat[area] = ~covered if is_xor else not covered.all()
+    return plane

@@ -1,15 +1,17 @@
 """Opening DICOM files without letting their tags reach a log."""
 
 import logging
+import math
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from threading import Lock
 
 import numpy as np
 import pydicom
 from pydicom import Dataset, uid
-from pydicom.pixels import get_decoder, iter_pixels
+from pydicom.pixels import get_decoder, iter_pixels, pixel_array
 
 from uqmed.errors import InputError
 from uqmed.io.dicom.codestreams import check_codestreams
@@ -25,8 +27,32 @@ DECODERS = {
 }
 
 
+class _Discretion:
+    """The libraries' switches belong to the process, and one thread reads a case while another writes one."""
+
+    def __init__(self) -> None:
+        self._lock, self._users, self._switches = Lock(), 0, ExitStack()
+
+    @contextmanager
+    def __call__(self) -> Iterator[None]:
+        with self._lock:
+            if not self._users:
+                self._switches.enter_context(_silenced())
+            self._users += 1
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._users -= 1
+                if not self._users:
+                    self._switches.close()
+
+
+discreetly = _Discretion()
+
+
 @contextmanager
-def discreetly() -> Iterator[None]:
+def _silenced() -> Iterator[None]:
     """Silence pydicom and highdicom, whose warnings and log lines quote names and UIDs."""
     levels = {logger: logger.level for logger in map(logging.getLogger, LIBRARY_LOGGERS)}
     for logger in levels:
@@ -70,6 +96,10 @@ def stored_frames(path: Path) -> Iterator[np.ndarray]:
     count = 0
     if dataset.BitsAllocated == 1 and not syntax.is_compressed:
         frames = _bit_frames(dataset)
+    elif syntax in uid.JPEG2000TransferSyntaxes and dataset.SamplesPerPixel == 1:
+        # pydicom's iterator fails where it has to correct a stream's sign, which some scanners state wrongly.
+        pixels = pixel_array(dataset, decoding_plugin=DECODERS.get(syntax, ""))
+        frames = iter(pixels.reshape(-1, dataset.Rows, dataset.Columns))
     else:
         frames = iter_pixels(dataset, decoding_plugin=DECODERS.get(syntax, ""))
     for count, frame in enumerate(frames, start=1):
@@ -91,7 +121,10 @@ def _bit_frames(dataset: Dataset) -> Iterator[np.ndarray]:
 def _check_decodable(path: Path, dataset: Dataset) -> None:
     syntax = dataset.file_meta.TransferSyntaxUID
     try:
-        is_available = get_decoder(syntax).is_available
+        decoder = get_decoder(syntax)
+        is_available = decoder.is_available
+        if syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8:  # GDCM and Pillow offer it, but for 8 bits only
+            is_available = "pylibjpeg" in decoder.available_plugins
     except NotImplementedError:
         is_available = False
     if not is_available:
@@ -100,5 +133,12 @@ def _check_decodable(path: Path, dataset: Dataset) -> None:
     if not syntax.is_compressed and "PixelData" in dataset:
         # pydicom would drop the surplus, and a wrong row length shears the image.
         bits = np.prod(claimed_shape(dataset)) * dataset.SamplesPerPixel * dataset.BitsAllocated
-        if len(dataset.PixelData) > bits / 8 + dataset.Rows + 2:
+        # Frames of single bits that are each padded to a byte have a smaller surplus, and displace one another.
+        slack = 0 if dataset.BitsAllocated == 1 and frame_count(dataset) > 1 else dataset.Rows + 2
+        if len(dataset.PixelData) > 2 * math.ceil(bits / 16) + slack:
             raise InputError(f"{path} holds more pixels than its header describes. Export it again.")
+        # Old editions allowed values in the upper bits of a word, and pydicom keeps only the lower ones.
+        if dataset.BitsStored <= (dataset.get("HighBit") or 0) < dataset.BitsAllocated:
+            raise InputError(
+                f"{path} has a HighBit above its BitsStored, so its values are ambiguous. Export it again."
+            )

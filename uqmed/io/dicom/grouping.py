@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
-from pydicom import uid
+from pydicom import Dataset, uid
 
 from uqmed.errors import InputError
 from uqmed.io.dicom.datasets import discreetly, frame_count, read_header
@@ -15,6 +15,7 @@ from uqmed.io.scan import DicomSeries, Source
 from uqmed.io.tree import list_tree
 
 TOMOGRAPHIC = ("CT", "MR", "PT")  # modalities whose images always have a position
+PROJECTIONS = ("CR", "DX", "MG", "IO", "PX")  # those whose single frames are no slices, even if they have one
 LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
 STRUCTURE_CLASSES = (uid.SegmentationStorage, LABEL_MAP_SEGMENTATION, uid.RTStructureSetStorage)
 
@@ -118,6 +119,15 @@ def structure_file(source: Source) -> Path | None:
     return paths[0] if len(paths) == 1 and _read_instance(paths[0]).is_structure else None
 
 
+def is_picture(header: Dataset) -> bool:
+    return frame_count(header) == 1 and not _is_slice(header) and header.get("Modality") not in TOMOGRAPHIC
+
+
+def _is_slice(header: Dataset) -> bool:
+    has_position = bool(header.get("ImagePositionPatient")) and header.get("Modality") not in PROJECTIONS
+    return has_position or "PerFrameFunctionalGroupsSequence" in header
+
+
 def _read_instance(path: Path) -> Instance:
     with reading(path), discreetly():
         header = read_header(path)
@@ -130,7 +140,7 @@ def _read_instance(path: Path) -> Instance:
             instance_uid=str(header.get("SOPInstanceUID") or ""),
             sop_class=uid.UID(sop_class),
             has_pixels="Rows" in header,
-            is_slice="ImagePositionPatient" in header or "PerFrameFunctionalGroupsSequence" in header,
+            is_slice=_is_slice(header),
             is_whole_volume=frame_count(header) > 1 and "ConcatenationUID" not in header,
             is_localizer="LOCALIZER" in (header.get("ImageType") or ()),
         )

@@ -1,6 +1,7 @@
 """Reading a DICOM series as one image."""
 
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -8,10 +9,11 @@ from pydicom import Dataset
 from pydicom.pixels import apply_color_lut, apply_modality_lut
 from pydicom.uid import ParametricMapStorage
 
+from uqmed.errors import InputError
 from uqmed.io.dicom.datasets import claimed_shape, discreetly, frame_count, functional_group, read_header, stored_frames
 from uqmed.io.dicom.geometry import Frame, locate_frames, stack_frames
-from uqmed.io.dicom.grouping import TOMOGRAPHIC, series_at
-from uqmed.io.refusals import check_pixels, check_voxels, reading
+from uqmed.io.dicom.grouping import is_picture, series_at
+from uqmed.io.refusals import check_pixels, check_voxels, describe, reading
 from uqmed.io.scan import DicomSeries, Limits, Scan, Source
 
 
@@ -22,12 +24,13 @@ def read_series(source: Source, limits: Limits) -> Scan:
         headers = _read_headers(series)
         path, first = next(iter(headers.items()))
         channels = 3 if first.get("PhotometricInterpretation") == "PALETTE COLOR" else first.SamplesPerPixel
-        if len(headers) == 1 and _is_picture(first):
+        if len(headers) == 1 and is_picture(first):
             check_pixels(path, claimed_shape(first)[:2], limits)
             check_voxels(path, (*claimed_shape(first)[:2], channels), limits)
             return _read_picture(path, first)
         shape = (first.Columns, first.Rows, sum(map(frame_count, headers.values())))
         check_voxels(series, shape if channels == 1 else (*shape, channels), limits)
+        _check_concatenations(series, headers.values())
         frames, affine = _stack(series, headers)
         slots = {(frame.path, frame.index): k for k, frame in enumerate(frames)}
         # Whole slices are copied in, as writing across the last axis is several times slower.
@@ -58,9 +61,12 @@ def _stack(series: DicomSeries, headers: dict[Path, Dataset]) -> tuple[list[Fram
     return stack_frames(series, [frame for path, header in headers.items() for frame in locate_frames(path, header)])
 
 
-def _is_picture(header: Dataset) -> bool:
-    has_place = header.get("ImagePositionPatient") or header.get("PerFrameFunctionalGroupsSequence")
-    return frame_count(header) == 1 and not has_place and header.get("Modality") not in TOMOGRAPHIC
+def _check_concatenations(series: DicomSeries, headers: Iterable[Dataset]) -> None:
+    """An image that is spread over several files leaves no gap when its first or last is lost."""
+    parts = Counter((header.get("ConcatenationUID"), header.get("InConcatenationTotalNumber")) for header in headers)
+    for (_, total), present in parts.items():
+        if total and present < total:
+            raise InputError(f"{describe(series)} has {present} of the {total} files of its image. Export them all.")
 
 
 def _read_picture(path: Path, header: Dataset) -> Scan:
@@ -86,5 +92,5 @@ def _real_frames(path: Path, header: Dataset) -> Iterator[np.ndarray]:
 
 def _rescale(stored: np.ndarray, group: Dataset) -> np.ndarray:
     if group.get("ModalityLUTSequence"):
-        return apply_modality_lut(stored, group)
+        return apply_modality_lut(stored.astype(np.int64), group)  # it finds the entries in the values' own type
     return stored * float(group.get("RescaleSlope") or 1) + float(group.get("RescaleIntercept") or 0)

@@ -8,7 +8,7 @@ import numpy as np
 from pydicom import Dataset
 
 from uqmed.errors import InputError
-from uqmed.io.dicom.contours import fill_contours
+from uqmed.io.dicom.contours import Structure, fill_contours
 from uqmed.io.dicom.datasets import claimed_shape, discreetly, functional_group, read_header, stored_frames
 from uqmed.io.dicom.geometry import Frame, locate_frames
 from uqmed.io.grids import LPS_TO_RAS, Placement, place_on_lattice
@@ -25,7 +25,7 @@ def read_structures(path: Path, like: Scan, limits: Limits) -> np.ndarray:
         header = read_header(path)
         _check_frame_of_reference(path, header, like)
         if header.Modality == "RTSTRUCT":
-            masks = (fill_contours(path, contours, like) for contours in _structures(header))
+            masks = (fill_contours(path, structure, like) for structure in _structures(header))
             return merge_segments(path, like.shape, enumerate(masks, start=1))
         return merge_segments(path, like.shape, _segments(path, header, like, limits))
 
@@ -34,7 +34,7 @@ def structure_values(path: Path, limits: Limits) -> list[float]:
     with discreetly():
         header = read_header(path)
         if header.Modality == "RTSTRUCT":
-            return [0.0, *(float(rank) for rank, contours in enumerate(_structures(header), start=1) if contours)]
+            return [0.0, *(float(rank) for rank, roi in enumerate(_structures(header), start=1) if roi.contours)]
         return sorted({0.0, *(float(label) for _, label, _ in _drawn_planes(path, header, limits))})
 
 
@@ -48,14 +48,18 @@ def _check_frame_of_reference(path: Path, header: Dataset, like: Scan) -> None:
         raise InputError(f"{path} has another frame of reference than its image. Check that the two belong together.")
 
 
-def _structures(header: Dataset) -> list[list[np.ndarray]]:
-    """The closed contours of each structure, by rising ROI number. Points and lines enclose nothing."""
+def _structures(header: Dataset) -> list[Structure]:
+    """By rising ROI number. Points and lines enclose nothing, and do not count."""
+    # A structure that was never drawn may stand in this list alone, and the later ones must not take its class.
+    rois: dict[int, list[Dataset]] = {int(roi.ROINumber): [] for roi in header.get("StructureSetROISequence") or ()}
+    for roi in header.ROIContourSequence:
+        rois.setdefault(int(roi.ReferencedROINumber), []).extend(roi.get("ContourSequence") or ())
     structures = []
-    for roi in sorted(header.ROIContourSequence, key=lambda roi: int(roi.ReferencedROINumber)):
-        contours = roi.get("ContourSequence") or ()
+    for _, contours in sorted(rois.items()):
         closed = [contour for contour in contours if contour.ContourGeometricType.startswith("CLOSED")]
         if closed or not contours:
-            structures.append([_points(contour) for contour in closed])
+            is_xor = any(contour.ContourGeometricType == "CLOSEDPLANAR_XOR" for contour in closed)
+            structures.append(Structure([_points(contour) for contour in closed], is_xor))
     return structures
 
 
