@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from tests.data import folders
 from uqmed.cli.check import check
 from uqmed.data import assign_splits, find_cases, load_case, npz
 from uqmed.data.case import ClassList
@@ -143,3 +144,35 @@ def test_check_counts_the_classes_and_finds_one_that_only_test_has(tmp_path, cap
     assert check(tmp_path) == 1
     text = capsys.readouterr().out
     assert "nevus (2 cases), other (1 case)" in text and "'Nevus' stands in the split test alone" in text
+
+
+def labelled_table(folder, *labels, last_row=""):
+    rows = [f'{folders.picture(folder / f"{number}.png").name},"{label}"' for number, label in enumerate(labels)]
+    return folders.table(folder, "\n".join(["image,label", *rows, last_row]))
+
+
+@pytest.mark.parametrize(
+    ("labels", "names"),
+    [(("0E+00", "1.0E+01", "2.000000000000000000e+00", "2"), ("0", "2", "10")), (("é", "e\u0301", "f"), ("f", "é"))],
+)
+def test_a_class_is_the_same_however_a_program_wrote_it(tmp_path, labels, names):
+    assert find_cases(labelled_table(tmp_path, *labels), labelled=True).cases[0].class_list.names == names
+
+
+@pytest.mark.parametrize("gap", ["NaN", "n/a", "NA", "#N/A", "#DIV/0!", "NULL"])
+def test_missing_values_and_totals_are_no_classes(tmp_path, gap):
+    cases = find_cases(labelled_table(tmp_path, 0, 1, gap, last_row="Total,14"), labelled=True).cases
+    assert cases[0].class_list.names == ("0", "1")
+    assert "missing value" in cases[2].problem
+
+
+@pytest.mark.parametrize("odd", ["Mass", "mass.", "ｍａｓｓ", "mass, edema", "['mass', 'edema']"])
+def test_a_class_that_repeats_others_is_refused(tmp_path, odd):
+    with pytest.raises(InputError, match=r"look like one|looks like several"):
+        find_cases(labelled_table(tmp_path, "mass", "edema", odd), labelled=True)
+    assert not find_cases(tmp_path, labelled=False).cases[2].problem
+
+
+def test_a_class_of_one_case_is_noted(tmp_path):
+    cohort = find_cases(labelled_table(tmp_path, *["HER2+", "HER2-"] * 10, "HRE2+"), labelled=True)
+    assert "Only one case has the class 'HRE2+'" in " ".join(cohort.notes)

@@ -1,7 +1,8 @@
 import stat
 from pathlib import Path
 
-from uqmed.data import Pseudonyms
+from tests.data import folders
+from uqmed.data import Pseudonyms, assign_splits, find_cases
 from uqmed.io import DicomSeries
 
 UID = "1.3.6.1.4.1.9.77"
@@ -44,3 +45,21 @@ def test_numbers_and_the_standards_uids_stay():
     text = "a gap of 2 mm, 2.5 mm apart, in 1.2.840.10008.1.2.4.70"
     assert pseudonyms.scrub(text) == text
     assert pseudonyms.scrub("PatientID 2") == "PatientID patient-0001"
+
+
+def test_names_of_files_need_not_be_utf8(tmp_path):
+    """Old Windows shares give Latin-1."""
+    folders.series(tmp_path / "data" / "M\udcfcller")
+    folders.picture(tmp_path / "data" / "M\udcfcller.png")
+    pseudonyms = Pseudonyms(tmp_path / "pseudonyms.json")
+    cohort = find_cases(tmp_path / "data", labelled=False, pseudonyms=pseudonyms)
+    pseudonyms.save()
+    assign_splits(cohort, purpose="adapt", seed=0, saved=tmp_path / "splits.json")
+    assert [case.case_id for case in cohort.cases] == ["series-0001", "M%FCller"]
+    pseudonyms.hide_folders_up_to(tmp_path)
+    assert "ller" not in pseudonyms.scrub(str(tmp_path / "data" / "M\udcfcller"))
+
+
+def test_the_number_of_a_patient_who_was_taken_out_leaves_the_others_apart(tmp_path):
+    (path := tmp_path / "pseudonyms.json").write_text('{"format_version": 1, "patients": {"b": "patient-0002"}}')
+    assert Pseudonyms(path).patient(series()) == "patient-0003"

@@ -6,6 +6,7 @@ from collections import Counter
 from pathlib import Path
 
 from uqmed.data.cells import path_in
+from uqmed.data.classes import composed
 from uqmed.data.names import is_plain
 from uqmed.data.table import Table
 
@@ -25,9 +26,20 @@ def labels_are_classes(table: Table) -> bool:
 
 
 def classes_in(cell: str) -> tuple[str, ...]:
-    """``a|b`` and ``a;b`` are two labels. A spreadsheet's ``2.0`` is the class 2."""
-    names = (re.sub(r"^([0-9]+)\.0+$", r"\1", name.strip()) for name in re.split("[|;]", cell))
-    return tuple(dict.fromkeys(filter(None, names)))
+    """``a|b`` and ``a;b`` are two labels."""
+    return tuple(dict.fromkeys(filter(None, (_class_name(name.strip()) for name in re.split("[|;]", cell)))))
+
+
+def stands_for_a_gap(cell: str) -> bool:
+    """What pandas, R, databases and spreadsheets write where they have no value."""
+    return re.fullmatch(r"(?i)nan|<?na>?|#?n/a|null|-?inf|\?|#[a-z/0]+[!?]", cell) is not None
+
+
+def _class_name(text: str) -> str:
+    """A spreadsheet's ``2.0`` and NumPy's ``2.000e+00`` are the class 2."""
+    if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0[0-2]", text) and float(text).is_integer():
+        return str(int(float(text)))
+    return re.sub(r"^([0-9]+)\.0+$", r"\1", composed(text))
 
 
 def _names_a_file(label: str, image: str, folder: Path, *, is_shared: bool) -> bool:

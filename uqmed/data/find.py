@@ -1,10 +1,13 @@
 """From a folder to its cases."""
 
+import os
 from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
-from uqmed.data.case import Cohort
+from uqmed.data.case import Case, Cohort
 from uqmed.data.layouts import LAYOUTS
+from uqmed.data.names import storable
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_in_two_splits, with_blank_splits_filled
@@ -38,7 +41,7 @@ def find_cases(
 
 def survey(search: Search) -> Cohort:
     """The cases in the first layout that fits. Faults that leave the cases readable go to ``search.problems``."""
-    if not search.folder.exists():
+    if not os.path.exists(search.folder):  # noqa: PTH110  (Path.exists raises on a name that is too long)
         raise InputError(f"{search.folder} does not exist. Give the folder that holds the data.")
     for layout in LAYOUTS:
         if (cases := layout.find(search)) is not None:
@@ -49,6 +52,7 @@ def survey(search: Search) -> Cohort:
             "a Decathlon or nnU-Net folder, or IXI, ISIC, LIDC or MedMNIST as downloaded, or a folder of "
             "pictures for each class."
         )
+    cases = [_with_storable_ids(case) for case in cases]
     if not cases and not search.problems:
         reasons = "".join(f" {note}" for note in search.notes if note.startswith("Left out"))
         search.problems.append(
@@ -61,3 +65,10 @@ def survey(search: Search) -> Cohort:
     ]
     search.problems += patients_in_two_splits(cases)
     return Cohort(with_blank_splits_filled(cases), layout.NAME, tuple(search.skipped), tuple(search.notes))
+
+
+def _with_storable_ids(case: Case) -> Case:
+    if (case.case_id + case.patient_id).isascii():
+        return case
+    group = case.group and storable(case.group)
+    return replace(case, case_id=storable(case.case_id), patient_id=storable(case.patient_id), group=group)

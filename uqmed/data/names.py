@@ -1,5 +1,6 @@
 """Case ids made from file names."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
@@ -17,6 +18,11 @@ def is_plain(path: Path) -> bool:
 def stem(path: Path) -> str:
     suffix = next((suffix for suffix in _PLAIN_SUFFIXES if path.name.lower().endswith(suffix)), path.suffix)
     return path.name[: len(path.name) - len(suffix)] or path.name
+
+
+def storable(name: str) -> str:
+    """With ``%FC`` for each byte of a file's name that is not UTF-8, and that no JSON or table could hold."""
+    return re.sub("[\udc80-\udcff]", lambda match: f"%{ord(match[0]) - 0xDC00:02X}", name)
 
 
 def ids_from_paths(paths: Iterable[Path]) -> dict[Path, str]:

@@ -2,10 +2,13 @@
 
 import os
 import re
+from collections import Counter
 from pathlib import Path
+from typing import Self
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
+from uqmed.data.names import storable
 from uqmed.data.text_files import read_record
 from uqmed.files import whole_file
 from uqmed.io.scan import DicomSeries
@@ -21,6 +24,16 @@ class _Record(BaseModel):
     series: dict[str, str] = {}  # SeriesInstanceUID to pseudonym
     locations: dict[str, str] = {}  # a series' pseudonym to the first of its files
 
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        """Two patients under one name would be split, and counted, as one."""
+        names = [*self.patients.values(), *self.patients_without_id.values(), *self.series.values()]
+        if len(set(names)) < len(names) or not all(
+            re.fullmatch(r"(patient|series)-[0-9]{1,9}", name) for name in names
+        ):
+            raise ValueError("a pseudonym stands twice, or was changed")
+        return self
+
 
 class Pseudonyms:
     """Gives ``patient-0001`` and ``series-0001``, the same in every run that uses the file at ``path``."""
@@ -30,20 +43,32 @@ class Pseudonyms:
         self._record = read_record(_Record, path)
         self._saved = self._record.model_copy(deep=True)
         self._hidden: dict[str, str] = {}
+        self._seen: set[Path] = set()  # the first file of each series, as the system spells it
+        # Not their count, since a patient who withdraws may have been taken out of the file.
+        self._highest = Counter[str]()
+        for names in (self._record.patients, self._record.patients_without_id, self._record.series):
+            for kind, number in (name.split("-") for name in names.values()):
+                self._highest[kind] = max(self._highest[kind], int(number))
 
     def patient(self, series: DicomSeries) -> str:
         record = self._record
-        fresh = f"patient-{len(record.patients) + len(record.patients_without_id) + 1:04d}"
         if patient_id := series.patient_id.strip():
-            return record.patients.setdefault(patient_id, fresh)
+            return self._name("patient", record.patients, patient_id)
         # Nothing shows that two such series are of one person, so each is a patient of its own.
-        return record.patients_without_id.setdefault(_identity(series), fresh)
+        return self._name("patient", record.patients_without_id, _identity(series))
+
+    def _name(self, kind: str, names: dict[str, str], identifier: str) -> str:
+        if identifier not in names:
+            self._highest[kind] += 1
+            names[identifier] = f"{kind}-{self._highest[kind]:04d}"
+        return names[identifier]
 
     def series(self, series: DicomSeries) -> str:
         """The series' pseudonym. From now on, ``scrub`` also knows its paths and its patient."""
         record = self._record
-        name = record.series.setdefault(_identity(series), f"series-{len(record.series) + 1:04d}")
-        record.locations[name] = str(series.files[0].absolute())
+        name = self._name("series", record.series, _identity(series))
+        record.locations[name] = storable(str(series.files[0].absolute()))
+        self._seen.add(series.files[0])
         self.patient(series)
         for file in series.files:
             self.hide(file, f"a file of {name}")
@@ -68,7 +93,7 @@ class Pseudonyms:
     def hide_folders_up_to(self, root: Path) -> None:
         """Any folder above a series may be named after its patient, even the data folder itself."""
         root = Path(os.path.abspath(root))  # noqa: PTH100
-        for location in self._record.locations.values():
+        for location in (*map(Path, self._record.locations.values()), *self._seen):
             for folder in Path(os.path.abspath(location)).parents:  # noqa: PTH100
                 if folder.is_relative_to(root) and str(folder) not in self._hidden:
                     self.hide(folder, "the data folder" if folder == root else "a folder of DICOM files")

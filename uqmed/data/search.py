@@ -39,14 +39,14 @@ class Search:
             return []
         except OSError as error:
             raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-        wanted = (entry for entry in visible if not (entry.is_dir() and self.is_output(Path(entry.path))))
+        wanted = (entry for entry in visible if not (_is_folder(entry) and self.is_output(Path(entry.path))))
         return sorted(wanted, key=lambda entry: entry.name)
 
     def subfolders(self, folder: Path) -> list[Path]:
-        return [folder / entry.name for entry in self.entries(folder) if entry.is_dir()]
+        return [folder / entry.name for entry in self.entries(folder) if _is_folder(entry)]
 
     def files(self, folder: Path) -> list[Path]:
-        return [folder / entry.name for entry in self.entries(folder) if not entry.is_dir()]
+        return [folder / entry.name for entry in self.entries(folder) if not _is_folder(entry)]
 
     def is_output(self, folder: Path) -> bool:
         return self.exclude is not None and folder.name == self.exclude.name and folder.resolve() == self.exclude
@@ -70,6 +70,13 @@ class Search:
             list(filter(is_input, found.skipped)),
             [(path, reason) for path, reason in found.broken if is_input(path)],
         )
+
+
+def _is_folder(entry: os.DirEntry[str]) -> bool:
+    try:
+        return entry.is_dir()
+    except OSError:  # a link to itself, or to a place that may not be read
+        return False
 
 
 def _of_file(path: Path) -> FoundImages:

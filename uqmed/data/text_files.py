@@ -33,6 +33,7 @@ def read_json(path: Path, limits: Limits) -> dict[str, Any]:
     text = read_text(path, limits)
     try:
         content = json.loads(text, object_pairs_hook=_without_repeated_keys)
+        json.dumps(content, ensure_ascii=False).encode()  # an escape can give half a character, which no file can hold
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not valid JSON: {error}. Correct it, or restore the original.") from error
     if not isinstance(content, dict):
@@ -46,8 +47,9 @@ def validated(model: type[Model], content: dict[str, Any], path: Path) -> Model:
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(str(part) for part in first["loc"][:2])
+        entry = f"entry '{where}'" if where else "entry"
         raise InputError(
-            f"{path} has an unusable entry '{where}': {first['msg']}. Correct it, or restore the original."
+            f"{path} has an unusable {entry}: {first['msg']}. Correct it, or restore the original."
         ) from None
 
 

@@ -5,8 +5,8 @@ from pathlib import Path
 
 from uqmed.data.case import Case
 from uqmed.data.cells import split_named
-from uqmed.data.classes import with_class_list
-from uqmed.data.names import ids_from_paths
+from uqmed.data.classes import composed, with_class_list
+from uqmed.data.names import ids_from_paths, storable
 from uqmed.data.search import Search
 from uqmed.io.formats import Format, format_by_name
 from uqmed.io.tree import SYSTEM_FOLDERS, list_tree
@@ -45,9 +45,12 @@ def find(search: Search) -> list[Case] | None:
     ids = ids_from_paths(pictures)
     return with_class_list(
         [
-            Case(ids[path], ids[path], (path,), split=parents[folder.parent], classes=(folder.name,))
+            Case(
+                ids[path], ids[path], (path,), split=parents[folder.parent], classes=(composed(storable(folder.name)),)
+            )
             for path, folder in pictures.items()
-        ]
+        ],
+        search,
     )
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from uqmed.data.case import SPLITS, Case
 from uqmed.data.cells import decimal_marks, millimetres, path_in, split_named
-from uqmed.data.class_cells import classes_in, labels_are_classes
+from uqmed.data.class_cells import classes_in, labels_are_classes, stands_for_a_gap
 from uqmed.data.classes import with_class_list
 from uqmed.data.names import ids_from_paths, is_plain, numbered
 from uqmed.data.search import Search
@@ -35,7 +35,7 @@ def find(search: Search) -> list[Case] | None:
         )
     cases = [_case(row, table, marks, search, has_classes=has_classes) for row in table.rows]
     cases = _with_groups_by_patient(_with_ids(cases, table, search))
-    return with_class_list(cases) if has_classes else cases
+    return with_class_list(cases, search) if has_classes else cases
 
 
 def _table_path(search: Search) -> Path | None:
@@ -100,6 +100,8 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
     if search.labelled and table.family("label") and not (labels or classes):
         hint = " (with none, for an image that has none of several labels)" if has_classes else ""
         faults.append(f"The label cell is empty. Fill it in{hint}, or remove the row.")
+    if search.labelled and (gaps := [name for name in classes or () if stands_for_a_gap(name)]):
+        faults.append(f"The label {gaps[0]!r} stands for a missing value. Give the class, or remove the row.")
     position = None
     if filled(list(POSITION)):
         try:
