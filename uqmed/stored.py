@@ -10,6 +10,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, PlainSerializer, Va
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 
+LARGEST = float(np.finfo(np.float32).max)  # that a network can compute with
+
 
 def rounded(values: Any) -> np.ndarray:
     """Seven digits keep files small. Rounding at once means that saving changes no result."""
@@ -18,12 +20,19 @@ def rounded(values: Any) -> np.ndarray:
 
 
 def _finite(values: Any) -> np.ndarray:
-    if not np.isfinite(array := rounded(values)).all():
+    if not (np.abs(array := rounded(values)) <= LARGEST).all():
         raise ValueError("must hold finite numbers")
     return array
 
 
 Array = Annotated[np.ndarray, BeforeValidator(_finite), PlainSerializer(np.ndarray.tolist)]
+
+
+def require_shapes(record: object, **shapes: tuple[int, ...]) -> None:
+    """For validators: NumPy would broadcast an array of another shape, or fail far from the file."""
+    for name, shape in shapes.items():
+        if (found := np.shape(getattr(record, name))) != shape or 0 in shape:
+            raise ValueError(f"{name} has the shape {found}, which does not fit the other entries")
 
 
 class Record(BaseModel):
@@ -55,9 +64,9 @@ class StoredFile(Record):
         try:
             content = json.loads(path.read_text(encoding="utf-8-sig"))
             version = content["format_version"]
-            if version <= cls.newest_version:
+            if not version > cls.newest_version:
                 return cls.model_validate(content)
-        except (OSError, ValueError, TypeError, KeyError) as error:
+        except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
             cause = _first_problem(error) if isinstance(error, ValidationError) else repr(error)
             raise InputError(
                 f"{path} is damaged or was not written by uqmed: {cause} Restore it from a copy."
@@ -70,4 +79,7 @@ class StoredFile(Record):
 def _first_problem(error: ValidationError) -> str:
     problem = error.errors()[0]
     name, demand = ".".join(map(str, problem["loc"])), problem["msg"].removeprefix("Input ")
+    if problem["type"] == "value_error":
+        demand = demand.removeprefix("Value error, ").removesuffix(".")
+        return f"{name}: {demand}." if name else f"{demand}."
     return f"{name}: {demand}, got {problem['input']!r:.60}."

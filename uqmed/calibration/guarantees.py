@@ -1,6 +1,7 @@
 """Thresholds with a guarantee over new patients."""
 
 import math
+import sys
 from typing import Literal
 
 import numpy as np
@@ -36,10 +37,10 @@ class Guarantee(Settings):
     def patients_needed(self) -> int:
         needed = {
             "mean": 1 / self.alpha - 1,
-            "high_probability": math.log(self.delta) / math.log(1 - self.alpha),
+            "high_probability": math.log(self.delta) / math.log1p(-self.alpha),
             "patient_share": self.share / (1 - self.share),
         }[self.form]
-        return max(math.ceil(needed - _SLACK), 1)
+        return max(math.ceil(min(needed, sys.maxsize) - _SLACK), 1)
 
     def first_safe(self, losses: np.ndarray) -> int | None:
         """The first threshold that keeps the promise, given (patient, threshold) losses that fall along each row."""

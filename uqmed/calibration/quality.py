@@ -5,12 +5,14 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+from pydantic import NonNegativeFloat, model_validator
 from scipy import linalg
 from scipy.spatial.distance import cdist
 from sklearn.model_selection import GroupKFold
 
 from uqmed.calibration.records import patient_means
-from uqmed.stored import Array, Record
+from uqmed.errors import InputError
+from uqmed.stored import Array, Record, require_shapes
 
 _MAX_CASES = 1500
 _RIDGES = (0.3, 1.0, 3.0, 10.0, 30.0)
@@ -33,10 +35,18 @@ class QualityModel(Record):
     spread: Array
     cases: Array
     weights: Array
-    curvature: float
+    curvature: NonNegativeFloat
     mean: float
     low: float
     high: float
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        scores, cases = len(self.names), self.weights.size
+        require_shapes(self, centre=(scores,), spread=(scores,), cases=(cases, scores), weights=(cases,))
+        if self.spread.min() <= 0 or self.low > self.high:
+            raise ValueError("spread must be positive, and low at most high")
+        return self
 
     @classmethod
     def fit(
@@ -83,6 +93,8 @@ class QualityModel(Record):
         return CONFIDENCE in self.names
 
     def expect(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
+        if unknown := [name for name in self.names if name not in scores]:
+            raise InputError(f"The calibration needs the score {unknown[0]!r}, which the model lacks. Calibrate again.")
         cases = ((np.column_stack([scores[name] for name in self.names]) - self.centre) / self.spread).clip(
             -REACH, REACH
         )

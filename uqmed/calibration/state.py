@@ -1,19 +1,24 @@
 """All that calibration finds, as it is stored in ``calibration.json``."""
 
 from collections.abc import Mapping, Sequence
-from typing import Self
+from typing import Annotated, Self
 
 import numpy as np
+import torch
+from pydantic import Field, PositiveInt, model_validator
 
+from uqmed.calibration.autoencoder import thumbnails
 from uqmed.calibration.guarantees import Guarantee
 from uqmed.calibration.quality import QualityModel
 from uqmed.calibration.records import CaseRecord, patient_losses, patient_numbers, signals_of
-from uqmed.calibration.shift import PATIENTS_TO_FLAG, Detectors, ShiftReference
+from uqmed.calibration.shift import OURS, PATIENTS_TO_FLAG, Detectors, ShiftReference
 from uqmed.calibration.triage import Outcomes, Triage, TriageRule
-from uqmed.stored import Array, Record, StoredFile
+from uqmed.stored import LARGEST, Array, Record, StoredFile, require_shapes
 
 FEWEST_TO_ESTIMATE = 3
 _ALPHAS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
+_DETECTORS = (OURS, "uncertainty", "features", "autoencoder")
+_FACTORS = ("interval", "volume")  # the bounds whose threshold multiplies a width
 
 
 class Estimates(Record):
@@ -25,6 +30,20 @@ class Estimates(Record):
     held_out: Array
     true_quality: Array
     patients: list[int]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        require_shapes(self, held_out=(_case_count(self.patients),), true_quality=(len(self.patients),))
+        detectors, width = self.detectors, self.detectors.centre.size
+        try:
+            code = detectors.encoder.model_copy().encode(thumbnails(torch.zeros(1, 1, 2, 2, dtype=torch.float32)))[0]
+        except RuntimeError:
+            raise ValueError("the encoder's weights do not fit it") from None
+        triangle = width * (width + 1) // 2
+        require_shapes(detectors, centre=(width,), spread=(width,), whitening=(triangle,), code_centre=code.shape)
+        if detectors.spread.min() <= 0:
+            raise ValueError("the detectors' spread must be positive")
+        return self
 
     @classmethod
     def fit(
@@ -39,8 +58,8 @@ class Estimates(Record):
 
 
 class Bound(Record):
-    threshold: float
-    patients: int
+    threshold: float = Field(ge=-LARGEST, le=LARGEST)
+    patients: PositiveInt
     left_out_loss: float | None  # the mean loss of calibration patients, each left out in turn
     by_alpha: list[tuple[float, float]] = []  # noqa: RUF012 (the thresholds of other alphas, for the coverage plot)
 
@@ -49,14 +68,25 @@ class Thresholds(Record):
     """What the calibration patients set."""
 
     guarantee: Guarantee
-    patients: int
-    cases: int
-    spatial_dims: list[int]
+    patients: PositiveInt
+    cases: PositiveInt
+    spatial_dims: list[int] = Field(min_length=1)
     bounds: dict[str, Bound]
     site_bounds: dict[str, dict[str, Bound]]
     shift: ShiftReference | None
     triage: Triage | None
     warnings: list[str]
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        for bounds in (self.bounds, *self.site_bounds.values()):
+            if any(name.startswith(_FACTORS) and bound.threshold < 0 for name, bound in bounds.items()):
+                raise ValueError("a negative threshold would put a lower bound above its upper bound")
+        if self.shift is not None:
+            shape, distances = (_case_count(self.shift.patients),), self.shift.distances
+            if not set(_DETECTORS) <= distances.keys() or any(found.shape != shape for found in distances.values()):
+                raise ValueError("shift needs a distance from each detector for each case")
+        return self
 
     @classmethod
     def fit(
@@ -119,9 +149,16 @@ class Thresholds(Record):
 
 class Calibration(StoredFile):
     weights: str = ""  # a digest of the weights that this belongs to
-    scales: dict[str, float] = {}  # noqa: RUF012 (pydantic copies it)
+    scales: dict[str, Annotated[float, Field(gt=0, le=LARGEST)]] = {}  # noqa: RUF012 (pydantic copies it)
     estimates: Estimates | None = None
     thresholds: Thresholds | None = None
+
+
+def _case_count(patients: list[int]) -> int:
+    """Shift p-values take the highest number for the count of patients."""
+    if not patients or set(patients) != set(range(len(set(patients)))):
+        raise ValueError("patients must be numbered 0, 1, 2, …")
+    return len(patients)
 
 
 def _fit_bounds(

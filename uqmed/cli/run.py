@@ -1,5 +1,7 @@
 """``uqmed run``."""
 
+import json
+import os
 import re
 from collections.abc import Sequence
 from pathlib import Path
@@ -34,13 +36,20 @@ def parse_settings(words: Sequence[str]) -> dict[str, Any]:
 def _value(name: str, text: str) -> Any:
     if name in _FOLDERS and text and (name, text) != ("ckpt_dir", "shipped"):
         # MONAI would evaluate a name that starts with $, @ or %.
-        return str(Path(text).expanduser().absolute())
+        return str(Path(os.path.expanduser(text)).absolute())  # noqa: PTH111  (pathlib raises on an unknown ~name)
+    if text.startswith("%") or (name in ("experiment", "note") and text.startswith(("$", "@"))):
+        raise InputError(f"--{name} starts with {text[0]}, which MONAI would take for a reference. Reword it.")
     if name in _FOLDERS or name in _TEXTS:
         return text
     try:
-        return yaml.safe_load(text)
-    except yaml.YAMLError:
+        if re.fullmatch("[0-9]+", text):
+            return int(text)  # to YAML, 010 is 8
+        # Names stay as they were typed, though they be 007, 1.10 or no.
+        value = yaml.load(text, yaml.BaseLoader if name == "class_names" else yaml.SafeLoader)
+        json.dumps(value)  # which refuses what no config holds, such as a date or a list within itself
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError):
         return text
+    return value
 
 
 def run(bundle: str, stage: str, overlays: Sequence[str] = (), /, **settings: Any) -> None:

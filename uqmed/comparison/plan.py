@@ -9,6 +9,7 @@ from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, 
 from uqmed.errors import InputError, choose
 from uqmed.inferers import METHODS
 from uqmed.transforms.corruptions import CORRUPTIONS
+from uqmed.workflow.settings import Seed
 
 Variants = dict[str, dict[str, Any]]  # the settings that make each method
 
@@ -19,6 +20,7 @@ class Condition(NamedTuple):
 
 
 CLEAN = Condition("none", 0)
+_MOST_SEEDS = 100
 
 
 class Plan(BaseModel):
@@ -36,7 +38,7 @@ class Plan(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
     methods: Annotated[list[str], Field(min_length=1)] | None = None
-    seeds: Annotated[list[NonNegativeInt], Field(min_length=1)] = [0, 1, 2]
+    seeds: Annotated[list[Seed], Field(min_length=1)] = [0, 1, 2]
     corruptions: list[str] = ["all"]
     severities: list[Annotated[int, Field(ge=1, le=5)]] = [1, 3, 5]
     shift_seeds: NonNegativeInt = 1
@@ -51,8 +53,10 @@ class Plan(BaseModel):
         text = " ".join(map(str, value)) if isinstance(value, list | tuple) else str(value)
         words = [word.strip("'\"") for word in text.translate(str.maketrans(",[]", "   ")).split()]
         if info.field_name == "seeds" and not isinstance(value, list) and text.isdecimal() and int(text):
+            if int(text) > _MOST_SEEDS:
+                raise ValueError(f"counts the seeds, up to {_MOST_SEEDS}; for this one seed, add a comma")
             return list(range(int(text)))
-        return list(dict.fromkeys(words))
+        return list(dict.fromkeys(str(int(word)) if word.isdecimal() else word for word in words))
 
     @classmethod
     def of(cls, options: Mapping[str, Any]) -> Self:
@@ -60,8 +64,8 @@ class Plan(BaseModel):
             plan = cls(**options)
         except ValidationError as error:
             problem = error.errors()[0]
-            demand = problem["msg"].removeprefix("Input ")
-            raise InputError(f"--{problem['loc'][0]} {demand}, got {problem['input']!r}.") from None
+            demand = problem["msg"].removeprefix("Input ").removeprefix("Value error, ")
+            raise InputError(f"--{problem['loc'][0]} {demand}, got {problem['input']!r:.80}.") from None
         for name in plan.corruptions:
             choose("corruption", name, dict.fromkeys([*CORRUPTIONS, "all", "none"]))
         return plan

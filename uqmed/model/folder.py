@@ -2,22 +2,27 @@
 
 import hashlib
 import io
+import math
 from collections.abc import Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from inspect import signature
 from pathlib import Path
 from typing import Self
 
 import torch
 from filelock import FileLock
-from pydantic import JsonValue
+from pydantic import ConfigDict, JsonValue, PositiveInt, TypeAdapter, model_validator
 from torch import Tensor, nn
 
 from uqmed import __version__
 from uqmed.calibration.state import Calibration
 from uqmed.errors import InputError
 from uqmed.files import whole_file
+from uqmed.inferers import METHODS
+from uqmed.io.scan import Limits
 from uqmed.stored import Record, StoredFile
+from uqmed.tasks import TASKS
 
 NETWORK_FILE, UNCERTAINTY_FILE = "model.pt", "uncertainty.pt"
 CALIBRATION_FILE, MANIFEST_FILE = "calibration.json", "uqmed.json"
@@ -32,6 +37,26 @@ class Part(Record):
     name: str
     options: dict[str, JsonValue] = {}  # noqa: RUF012 (pydantic copies it)
 
+    def checked(self, kinds: Mapping[str, type], path: Path) -> Self:
+        """With options that its class takes, in the types that it declares."""
+        if self.name not in kinds:
+            return self
+        takes, options = signature(kinds[self.name], eval_str=True).parameters, dict(self.options)
+        if any(parameter.kind is parameter.VAR_KEYWORD for parameter in takes.values()):
+            return self
+        for name, value in self.options.items():
+            try:
+                kind = TypeAdapter(takes[name].annotation, config=ConfigDict(arbitrary_types_allowed=True))
+                options[name] = kind.validate_python(value)
+                if isinstance(options[name], int):
+                    torch.tensor(options[name])  # which refuses one that it cannot compute with
+            except (KeyError, ValueError, RuntimeError):
+                raise InputError(
+                    f"{path} gives {self.name} the option {name!r} as {value!r:.40}, which it does not take. "
+                    "Restore the file from a copy."
+                ) from None
+        return self.model_copy(update={"options": options})
+
 
 class Manifest(StoredFile):
     uqmed_version: str = __version__
@@ -41,12 +66,23 @@ class Manifest(StoredFile):
     bundle: str = ""  # the name of the one that made the model
     roi_size: int | list[int] | None = None  # of the sliding windows that ``attach`` was given
     has_own_window: bool = False  # ``attach`` was given an inferer, which is code and cannot be stored
-    input_shape: list[int] = []  # noqa: RUF012 (of one input that the network takes)
+    input_shape: list[PositiveInt] = []  # noqa: RUF012 (of one input that the network takes)
     network: str = ""  # a digest of the weights that the method was fitted to
     settings: dict[str, JsonValue] = {}  # noqa: RUF012 (those of a bundle that the weights depend on)
     # Hashes of images, which tell whether a set of patients is new to the model.
     fitted_on: list[str] = []  # noqa: RUF012
     calibrated_on: list[str] = []  # noqa: RUF012
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.method is not None and not (self.input_shape and math.prod(self.input_shape) <= Limits.max_voxels):
+            raise ValueError("input_shape is not that of an image")
+        if self.roi_size is not None and self.input_shape and not self.has_own_window:
+            dims = len(self.input_shape) - 1
+            sides = self.roi_size if isinstance(self.roi_size, list) else [self.roi_size] * dims
+            if len(sides) != dims or math.prod(max(side, 1) for side in sides) > Limits.max_voxels:
+                raise ValueError("roi_size is not that of a window on the input")
+        return self
 
 
 @dataclass(frozen=True)
@@ -105,7 +141,12 @@ class ModelFolder:
 
 
 def read_manifest(folder: Path) -> Manifest:
-    return Manifest.read(folder / MANIFEST_FILE) if (folder / MANIFEST_FILE).exists() else Manifest()
+    path = folder / MANIFEST_FILE
+    manifest = Manifest.read(path) if path.exists() else Manifest()
+    if manifest.bundle or not (manifest.task and manifest.method):  # a bundle builds its parts from its config
+        return manifest
+    parts = {"task": manifest.task.checked(TASKS, path), "method": manifest.method.checked(METHODS, path)}
+    return manifest.model_copy(update=parts)
 
 
 def read_weights(path: Path, *keys: str) -> State:

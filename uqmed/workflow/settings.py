@@ -1,6 +1,7 @@
 """Checking a bundle's settings, which MONAI passes on as they were typed."""
 
 import logging
+import os
 import re
 import sys
 from difflib import get_close_matches
@@ -9,7 +10,7 @@ from typing import Annotated, Any, Literal, get_args
 
 import torch
 from monai.bundle import ConfigParser
-from pydantic import Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
 
 from uqmed.calibration.guarantees import Form
 from uqmed.errors import InputError
@@ -19,6 +20,7 @@ logger = logging.getLogger(__name__)
 Stage = Literal["train", "fit", "calibrate", "evaluate", "infer"]
 STAGES = get_args(Stage)
 
+Seed = Annotated[int, Field(ge=0, lt=2**32)]  # as NumPy takes them
 _Share = Annotated[float, Field(gt=0, lt=1)]
 _TEXTS = ("dataset_dir", "output_dir", "ckpt_dir", "tracking_uri", "experiment", "note")
 # Any other setting has the type of its default.
@@ -34,7 +36,9 @@ _TYPES: dict[str, Any] = {
     "learning_rate": PositiveFloat,
     "fit_learning_rate": PositiveFloat | None,
     **dict.fromkeys(("alpha", "delta", "share", "failure_rate"), _Share),
-    **dict.fromkeys(("seed", "num_workers"), NonNegativeInt),
+    "seed": Seed,
+    "num_workers": NonNegativeInt,
+    "compare": dict[str, Any],
     "stages": Annotated[list[Stage], Field(min_length=1)],
     "split": Literal["all", "train", "val", "calibration", "test"] | None,
     "fit_split": Literal["train", "val"],
@@ -54,6 +58,7 @@ _TYPES: dict[str, Any] = {
     "sigma": PositiveFloat | None,
     "layers": str | list[str],
 }
+_LONGEST_NAME = 255  # bytes
 _MONAI_KEYS = ("_meta_", "save_execute_config")
 
 
@@ -78,8 +83,12 @@ def checked_values(config: dict[str, Any], defaults: dict[str, Any]) -> dict[str
     values = {}
     for name in config.keys() & defaults.keys():
         value, default = config[name], defaults[name]
-        if is_expression(value) or isinstance(value, dict):
+        if is_expression(value) or (isinstance(value, dict) and (isinstance(default, dict) or "_target_" in value)):
             continue
+        if name.endswith(("_dir", "_root")) and any(
+            len(os.fsencode(p)) > _LONGEST_NAME for p in Path(str(value)).parts
+        ):
+            raise InputError(f"--{name} holds a name that is too long for a file. Check the path.")
         if name in _TEXTS:
             values[name] = _text(name, value)
         elif name in _TYPES or (isinstance(default, bool | int | float | str) and not is_expression(default)):
@@ -105,10 +114,11 @@ def _converted(name: str, value: Any, kind: Any) -> Any:
     try:
         if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
             raise InputError(f"--{name} needs a value.")
-        return TypeAdapter(kind).validate_python(None if value in ("null", "none", "None") else value)
+        adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
+        return adapter.validate_python(None if value in ("null", "none", "None") else value)
     except ValidationError as error:
         demand = error.errors()[0]["msg"].removeprefix("Input ")
-        raise InputError(f"--{name} {demand}, got {value!r}.") from None
+        raise InputError(f"--{name} {demand}, got {value!r:.80}.") from None
 
 
 def _text(name: str, value: Any) -> str | None:
@@ -124,7 +134,7 @@ def _text(name: str, value: Any) -> str | None:
 def chosen_device(name: str) -> str:
     if name == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:\d+)?", name):
+    if not re.fullmatch(r"cpu|cuda(:[1-9]?[0-9])?", name):
         raise InputError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:0, cuda:1, …")
     if name != "cpu" and (torch.device(name).index or 0) >= torch.cuda.device_count():
         raise InputError(
