@@ -38,6 +38,7 @@ def test_a_run_holds_settings_versions_metrics_and_private_files(output_dir, rep
 def test_awkward_metrics_are_renamed_or_dropped(output_dir, read_store):
     with Tracker(output_dir, run_name="job") as tracker:
         tracker.log_metrics({"test/psnr": 28, "dice@90%": 0.9, "/../a//b/": 1, "nan": math.nan, "none": None})
+        tracker.log_metrics({"infinite": math.inf})
 
     assert read_store(output_dir).runs["job"].data.metrics == {"test/psnr": 28, "dice_90_": 0.9, "_./a/b": 1}
 
@@ -160,3 +161,17 @@ def test_other_experiments_in_the_database_keep_their_location(output_dir, tmp_p
 
     assert client.get_experiment_by_name("theirs").artifact_location == theirs
     assert client.get_run(run.info.run_id).info.artifact_uri == run.info.artifact_uri
+
+
+@pytest.mark.parametrize("name", ["", "x" * 501])
+def test_an_experiment_that_mlflow_would_not_take_is_refused(tmp_path, name):
+    with pytest.raises(InputError, match="--experiment"):
+        Tracker(tmp_path, experiment=name, run_name="job")
+
+
+def test_an_experiment_that_exists_but_cannot_be_seen_is_asked_for_twice(output_dir, monkeypatch, caplog):
+    with Tracker(output_dir, run_name="first"):
+        asked = []
+    monkeypatch.setattr("mlflow.MlflowClient.get_experiment_by_name", lambda _, name: asked.append(name))
+    with Tracker(output_dir, run_name="second"):
+        assert len(asked) == 2 and "without tracking" in caplog.text

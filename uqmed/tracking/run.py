@@ -72,9 +72,10 @@ class Run:
             try:
                 return self.store.ask(lambda: self._client.create_experiment(name, self.store.artifact_location))
             except MlflowException as error:
-                if error.error_code != "RESOURCE_ALREADY_EXISTS":
+                if error.error_code == "RESOURCE_ALREADY_EXISTS":  # A job with another output folder was quicker.
+                    experiment = self.store.ask(lambda: self._client.get_experiment_by_name(name))
+                if experiment is None:
                     raise
-                return self._experiment_id(name)  # A job with another output folder was quicker.
         if experiment.lifecycle_stage != "active":
             raise InputError(
                 f"The experiment '{name}' has been deleted from {self.store.address}. "

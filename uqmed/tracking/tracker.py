@@ -21,7 +21,7 @@ from uqmed.tracking.stores import choose_store, default_store
 
 logger = logging.getLogger("uqmed")
 
-MAX_SETTING_LENGTH = 6000
+MAX_SETTING_LENGTH, MAX_EXPERIMENT_LENGTH = 6000, 500
 PACKAGES = {"uqmed": "uqmed", "torch": "torch", "monai": "monai", "ignite": "pytorch-ignite", "mlflow": "mlflow"}
 
 
@@ -52,6 +52,8 @@ class Tracker:
         run_name: str,
         share_private: bool = False,
     ) -> None:
+        if not 0 < len(experiment or "") <= MAX_EXPERIMENT_LENGTH:  # MLflow's refusal would pass for a failed store
+            raise InputError(f"--experiment needs a name of 1 to {MAX_EXPERIMENT_LENGTH} characters.")
         configure_mlflow()
         self._output_dir = Path(output_dir).resolve()
         self._store = choose_store(self._output_dir, tracking_uri)
@@ -110,9 +112,9 @@ class Tracker:
         self._record(lambda run: run.log_settings(everything if self._gets_private(run) else public))
 
     def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
-        """Log metrics in one request, leaving out those that are NaN or ``None``."""
+        """Log metrics in one request, but for ``None``, NaN and infinity, which MLflow makes 1.8e308."""
         numbers = {legal_name(name): float(value) for name, value in metrics.items() if value is not None}
-        numbers = {name: value for name, value in numbers.items() if not math.isnan(value)}
+        numbers = {name: value for name, value in numbers.items() if math.isfinite(value)}
         now = time.time()
         self._record(lambda run: run.log_metrics(numbers, step=int(step or 0), seconds_since_1970=now))
 
