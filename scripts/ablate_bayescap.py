@@ -16,7 +16,7 @@ from uqmed.comparison.plan import Variants
 from uqmed.inferers import BayesCapInferer, ContinuousPrediction
 from uqmed.inferers.base import FrozenMaps
 from uqmed.metrics.observation import Observation
-from uqmed.metrics.statistics import total
+from uqmed.metrics.statistics import Statistics, total
 from uqmed.workflow.opening import open_job
 
 BUNDLE, OVERLAYS = "mri_t1_t2_bayescap", ["narrow"]
@@ -49,7 +49,7 @@ def degraded_identity(data: Path, run: Path) -> pd.DataFrame:
     assert isinstance(cap, BayesCapInferer)
     rows, generator = {}, torch.Generator().manual_seed(0)
     for kappa in KAPPAS:
-        identity, calibration = [], []
+        identity, calibration = list[Statistics](), list[Statistics]()
         for sample in samples:
             image, output, *features = cap.frozen_maps(model.placed(sample.inputs[..., 0]), model.network)
             noisy = output + kappa * torch.randn(output.shape, generator=generator).to(output)

@@ -1,4 +1,4 @@
-"""Make a bundle's shipped weights with its default settings, and print what each stage cost.
+"""Make a bundle's shipped weights, and print what each stage cost.
 
 python scripts/train_shipped.py DATA mri_t1_t2_bayescap
 """
@@ -13,6 +13,7 @@ from pathlib import Path
 from uqmed.bundle_folders import BUNDLES
 
 DATA_SETS = {"mri_t1_t2_bayescap": "ixi", "lidc_nodule_vvl": "lidc", "isic_lesion_vvl": "isic"}
+SETTINGS = {"mri_t1_t2_bayescap": ["--fit_views", "null"]}  # slower, and a little better on val
 STAGES = ("train", "fit", "calibrate", "evaluate")
 
 
@@ -36,6 +37,7 @@ def main() -> None:
     places = ["--dataset_dir", str(options.data / DATA_SETS[options.bundle]), "--output_dir", str(output)]
     for stage in options.stages:
         command = [sys.executable, "-m", "uqmed", "run", options.bundle, stage, *places, "--overwrite", "true"]
+        command += SETTINGS.get(options.bundle, [])
         print(f"{stage}: {run_measured(command)}", flush=True)
     if "calibrate" in options.stages:
         from uqmed.model.folder import ModelFolder

@@ -20,7 +20,8 @@ from uqmed.calibration.guarantees import Form
 from uqmed.calibration.state import Calibration
 from uqmed.data.split_sizes import sizes_without_split
 from uqmed.datasets.sample import Sample, image_and_label, plain, samples_of
-from uqmed.engines import Calibrator, fitting
+from uqmed.datasets.seeding import seeded
+from uqmed.engines import Calibrator, FrozenCache, TrainingPass, fitting
 from uqmed.errors import InputError, choose
 from uqmed.export import export_onnx
 from uqmed.inferers import METHODS
@@ -34,6 +35,7 @@ class Model(UncertaintyModel):
 
     Batches are ``{"image", "label"}``, optionally with ``"patient_id"`` and ``"site"``, or ``(image, label)``.
     Without ``patient_id`` each image counts as a patient, which voids the guarantees if a patient has several.
+    A model folder names nobody, so after ``load`` it is up to you not to calibrate on patients that were fitted on.
     """
 
     def fit(
@@ -43,6 +45,10 @@ class Model(UncertaintyModel):
         validation: Iterable | None = None,
         max_epochs: int = 10,
         learning_rate: float | None = None,
+        patience: int | None = None,
+        views: int | None = None,
+        amp: bool | None = None,
+        compile: bool = False,
         seed: int = 0,
     ) -> Self:
         """Train what the method adds.
@@ -51,16 +57,23 @@ class Model(UncertaintyModel):
             validation: Patients that the network was not trained on. They choose the epoch and the size of σ, and
                 give the scale, the expected quality and the shift detector.
             learning_rate: By default the method's own.
+            patience: Stops after this many epochs without a better validation.
+            views: A cap is fitted on this many passes over ``loader``, whose frozen outputs are computed once, if
+                they fit in 2 GB. By default on one for a list of batches, and else on a new one in each epoch.
+            amp: Whether training runs in bfloat16. By default on a GPU that has it.
+            compile: Whether it runs through ``torch.compile``.
         """
         if max_epochs < 1:
             raise InputError(f"max_epochs must be at least 1, got {max_epochs}.")
         training = _rereadable(loader, "training")
         held_out = None if validation is None else _rereadable(validation, "validation")
         self.calibration = Calibration()
-        with torch.random.fork_rng(devices=[self.device] if self.device.type == "cuda" else []):
-            torch.manual_seed(seed)
-            rate = learning_rate or self.inferer.learning_rate
-            trainer = fitting.default_trainer(self, training, held_out, max_epochs, rate)
+        if views is None and isinstance(training, list) and self.inferer.window is None:
+            views = 1
+        with seeded(seed, self.device):
+            rate, run = learning_rate or self.inferer.learning_rate, TrainingPass(amp, compile)
+            batches = FrozenCache(self, fitting.Pairs(self, training, random=True), views, seed=seed)
+            trainer = fitting.default_trainer(self, batches, held_out, run, max_epochs, rate, patience)
             fitting.fit(self, trainer, training, training if held_out is None else held_out)
             self.note_fitted(_Samples(training))
             if held_out is not None:
@@ -180,8 +193,7 @@ def attach(
     for_task, for_method = ({name: given[name] for name in names & given.keys()} for names in takes)
     model = Model(network, kind(**for_task), inferer(**for_method), output)
     model.note(roi_size=[*roi_size] if isinstance(roi_size, Sequence) else roi_size, has_own_window=window is not None)
-    with torch.random.fork_rng(devices=[]):
-        torch.default_generator.manual_seed(seed)
+    with seeded(seed, model.device):
         model.attach(fitting.in_patches(model, image_and_label(example)[0], None)[0])
     return model
 
@@ -200,7 +212,7 @@ def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = Non
     window = window or _sliding(stored.manifest.roi_size)
     inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
     model = Model(_copy(network), choose("task", task.name, TASKS)(**task.options), inferer)
-    with torch.random.fork_rng(devices=[]):
+    with seeded(0, model.device):
         model.restore(stored, Path(folder))
     return model
 

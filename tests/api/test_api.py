@@ -125,7 +125,7 @@ def test_the_onnx_graph_agrees_with_the_model(fitted, tmp_path):
 
 def test_fitting_is_reproducible_and_leaves_the_random_state_alone():
     def weights(seed):
-        model = uqmed.attach(network, task="segmentation", example=batches[0], seed=seed, size=0.1)
+        model = uqmed.attach(network, task="segmentation", example=batches[0], seed=seed, sigma=0.1)
         return torch.cat(
             [tensor.flatten() for tensor in model.fit(batches, max_epochs=1, seed=seed).inferer.added_state().values()]
         )
@@ -295,3 +295,19 @@ def test_a_model_moves_to_a_gpu_and_fits_there(fitted, tmp_path):
     )
     on_gpu.fit(batches(8, 0), validation=batches(12, 1), max_epochs=1).calibrate(batches(32, 2)).save(tmp_path)
     assert uqmed.load(tmp_path, network).predict(images).upper.device.type == "cpu"
+
+
+def test_a_model_is_not_loaded_with_other_settings_than_it_was_calibrated_with(tmp_path):
+    network, batches = small_network(), blob_batches(8)
+    uqmed.attach(network, task="segmentation", example=batches[0]).save(tmp_path)
+    with pytest.raises(uqmed.InputError, match="fitted with the samples 5, not 2"):
+        uqmed.load(tmp_path, network, samples=2)
+
+
+def test_validation_leaves_each_seed_its_own_draws():
+    network, batches, draws = small_network(), blob_batches(4), []
+    for seed in (1, 2):
+        model = uqmed.attach(network, task="segmentation", example=batches[0], sigma=0.1)
+        model.inferer.after_fit = lambda *_: draws.append(float(torch.rand(())))
+        model.fit(batches, validation=batches, max_epochs=2, seed=seed)
+    assert draws[0] != draws[1]

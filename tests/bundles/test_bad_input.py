@@ -10,6 +10,7 @@ from mlflow import MlflowClient
 from tests.cohorts import save, write_table
 from uqmed.bundle_folders import BUNDLES
 from uqmed.cli import main
+from uqmed.engines import TrainingPass
 from uqmed.model.folder import ModelFolder
 
 BUNDLE = "mri_t1_t2_bayescap"
@@ -39,7 +40,7 @@ def models(mri_run, tmp_path):
         ({"max_epochs": "many"}, "--max_epochs should be a valid integer"),
         ({"max_epochs": True}, "--max_epochs needs a value"),
         ({"overwrite": "perhaps"}, "--overwrite should be a valid boolean"),
-        ({"method": "dropout"}, "Choose from: bayescap"),
+        ({"method": "laplace"}, "Choose from: bayescap"),
         ({"device": "cuda:99"}, "--device cpu"),
         ({"dataset_dir": 202401}, "write ./ before its name"),
         ({"split": "all"}, "Run that stage alone"),
@@ -156,3 +157,12 @@ def test_the_command_line_names_an_unknown_bundle_and_a_stray_word(capsys):
     assert BUNDLE in capsys.readouterr().err
     assert main(["run", BUNDLE, "all", "--dataset_dir", "My", "Scans"]) == 1
     assert "quote paths with spaces" in capsys.readouterr().err
+
+
+def test_running_out_of_memory_names_the_setting_to_lower(run, mri_data, mri_run, tmp_path, monkeypatch):
+    def no_room(*_):
+        raise torch.OutOfMemoryError("CUDA out of memory. Tried to allocate 2.00 GiB")
+
+    monkeypatch.setattr(TrainingPass, "__call__", no_room)
+    with pytest.raises(SystemExit, match="memory ran out. Lower --batch_size"):
+        run("mri_t1_t2_bayescap", "fit", mri_data / "labelled", tmp_path, ckpt_dir=mri_run)

@@ -16,6 +16,10 @@ SEGMENTATION = {"filters": [4, 8, 8], "image_size": [32, 32], "batch_size": 2, "
         ("isic_lesion_vvl", SEGMENTATION),
         ("lidc_nodule_vvl", SEGMENTATION | {"method": "last_layer"}),
         ("stored_predictions", {}),
+        ("restoration_bayescap", {"degradation": "inpainting", "steps_per_epoch": 4, "hole_width": 4.0}),
+        ("isic_lesion_vvl", SEGMENTATION | {"method": "ensemble"}),
+        ("isic_lesion_vvl", SEGMENTATION | {"method": "sparse_vi", "compile": True}),
+        ("mri_t1_t2_bayescap", {"width": 4, "method": "dropout_tta"}),
     ],
 )
 def test_all_stages_run_on_a_gpu_and_the_cpu_agrees(run, mri_data, tmp_path, bundle, settings):

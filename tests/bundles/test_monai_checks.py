@@ -7,7 +7,7 @@ from monai.bundle import create_workflow, verify_metadata, verify_net_in_out
 
 from uqmed.bundle_folders import BUNDLES, bundle_names
 
-TRAINED = ["mri_t1_t2_bayescap", "lidc_nodule_vvl", "isic_lesion_vvl"]
+WITH_NETWORKS = [name for name in bundle_names() if name != "stored_predictions"]
 pytestmark = pytest.mark.filterwarnings("ignore:parsing config_file")
 
 
@@ -20,7 +20,7 @@ def test_metadata_follows_the_schema(bundle):
     verify_metadata(str(BUNDLES / bundle / "configs/metadata.json"), filepath=schema)
 
 
-@pytest.mark.parametrize("bundle", TRAINED)
+@pytest.mark.parametrize("bundle", WITH_NETWORKS)
 @pytest.mark.parametrize("config", ["train", "inference"])
 def test_the_network_takes_and_gives_what_the_metadata_says(bundle, config):
     configs = BUNDLES / bundle / "configs"
@@ -49,4 +49,4 @@ def test_training_and_inference_declare_one_model(bundle):
 def test_a_bundle_has_its_documents_and_small_weights(bundle):
     folder = BUNDLES / bundle
     assert all((folder / name).stat().st_size for name in ("LICENSE", "docs/README.md", "docs/data_license.txt"))
-    assert sum(path.stat().st_size for path in (folder / "models").iterdir()) < 4_000_000
+    assert sum(path.stat().st_size for path in folder.glob("models/*")) < 4_000_000

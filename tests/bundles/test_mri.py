@@ -161,3 +161,11 @@ def test_monais_command_runs_a_copy_from_any_folder_and_connects_nowhere(mri_run
     assert done.returncode == 1 and "Case broken:" in done.stderr and "Traceback" not in done.stderr
     assert "CONNECTS" not in done.stdout and "mlflow ui --backend-store-uri" in done.stdout
     assert table(tmp_path / "out")["status"].value_counts().to_dict() == {"ok": 6, "error": 1}
+
+
+def test_infer_in_the_folder_of_an_evaluation_keeps_its_results(run, mri_data, mri_run, tmp_path):
+    folder = shutil.copytree(mri_run, tmp_path / "run")
+    for _ in range(2):
+        run("mri_t1_t2_bayescap", "infer", mri_data / "new", folder)
+    for name in ("cases.csv", "report.html"):
+        assert (folder / f"evaluation_{name}").read_bytes() == (mri_run / name).read_bytes()

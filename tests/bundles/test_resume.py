@@ -89,3 +89,14 @@ def test_a_second_job_waits_for_the_first(run, tmp_path, capsys):
     run("isic_lesion_vvl", "train", data, tmp_path / "run", **ISIC)
     assert events == [[".job.lock"]]
     assert (tmp_path / "run" / "models" / "model.pt").exists()
+
+
+def test_mended_labels_start_training_anew(run, tmp_path, monkeypatch):
+    data = write_pictures(tmp_path / "data", (16, 16))
+    with monkeypatch.context() as patch, pytest.raises(SystemExit):
+        kill_at(patch, 8)
+        run("isic_lesion_vvl", "train", data, tmp_path / "run", **ISIC)
+    (data / "m0_0.png").write_bytes((data / "m1_0.png").read_bytes())
+    steps = kill_at(monkeypatch, None)
+    run("isic_lesion_vvl", "train", data, tmp_path / "run", **ISIC)
+    assert steps.steps == 9

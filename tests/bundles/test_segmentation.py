@@ -58,7 +58,7 @@ def test_the_papers_recipe_runs_with_a_backbone_that_is_trained_too(run, bundle,
     out = run(
         bundle, "all", data, tmp_path / "out", "paper", **SMALL | {"max_epochs": 1}, scheme="joint", layers="first"
     )
-    assert metrics(out)["dice"] == metrics(out)["mean_dice"]
+    assert metrics(out)["dice"] == metrics(out)["predictive_dice"]
 
 
 @pytest.mark.parametrize(

@@ -27,7 +27,7 @@ def test_a_baseline_gets_bounds_and_survives_saving(method, tmp_path):
     task = "segmentation" if method in CATEGORICAL else "regression"
     network, batches = small_network(2 if method in CATEGORICAL else 1), blob_batches(32, (8, 8), size=8)
     batches = [batch | {"label": batch["label"].float()} for batch in batches]
-    options = {"size": 0.1} if method in ("mean_field", "sparse_vi") else {"samples": 3} if method in PERTURBED else {}
+    options = {"sigma": 0.1} if method in ("mean_field", "sparse_vi") else {"samples": 3} if method in PERTURBED else {}
     model = uqmed.attach(network, task=task, method=method, example=batches[0], **options)
     model.fit(batches[:1], max_epochs=1).calibrate(batches[1:], alpha=0.3)
     model.save(tmp_path)
@@ -87,7 +87,7 @@ def test_mean_field_makes_every_layer_variational():
 def test_sparse_vi_samples_only_the_weights_with_the_largest_gradients():
     network, image = small_network(), torch.randn(4, 1, 6, 6)
     label = (image > 0).long()
-    inferer = attached(METHODS["sparse_vi"](share=0.1), network, image)
+    inferer = attached(METHODS["sparse_vi"](variational_share=0.1), network, image)
     inferer.before_fit(network, [(image, label)])
     weights = [weight.requires_grad_() for index in (0, 3, 5) for weight in network[index].parameters()]
     gradients = torch.autograd.grad(F.cross_entropy(network(image), label[:, 0]), weights)
@@ -109,3 +109,14 @@ def test_a_network_from_scratch_learns_the_mean_and_the_noise(method, beta):
     assert (found.mean - 2 * image).abs().mean() < 0.03
     assert float((found.std / std).median()) == pytest.approx(1, abs=0.15)
     assert float(found.beta.median()) == pytest.approx(beta, abs=0.25)
+
+
+def test_a_copy_starts_as_the_network_did():
+    def build():
+        network = small_network()
+        nn.init.constant_(network[3].weight, 7)
+        return network
+
+    inferer = METHODS["ensemble"](members=2)
+    inferer.build_network = build
+    assert (attached(inferer, small_network(), torch.randn(1, 1, 4, 4)).others[0][3].weight == 7).all()

@@ -26,7 +26,7 @@ def upsampling():
 def test_the_closed_form_matches_monte_carlo(image, head, tolerance):
     network = frozen(nn.Conv2d(1, 4, 1), nn.Tanh(), HEADS[head]())
     network[2].weight *= 5
-    closed, sampled = LastLayerInferer(size=1.0), VVLInferer(layers="last", size=1.0, samples=1500)
+    closed, sampled = LastLayerInferer(sigma=1.0), VVLInferer(layers="last", sigma=1.0, samples=1500)
     for inferer in (closed, sampled):
         attached(inferer, network, image).variational.gaussians()[0][0].data *= 1.3
     expected = torch.stack([sample(image).detach() for sample in sampled._weight_samples()])
@@ -42,7 +42,7 @@ def test_the_closed_form_matches_monte_carlo(image, head, tolerance):
 def test_the_epistemic_part_is_close_to_the_sampled_mutual_information(image):
     network = frozen(nn.Conv2d(1, 4, 1), nn.Tanh(), nn.Conv2d(4, 1, 1))
     network[2].weight *= 5
-    inferer = attached(LastLayerInferer(size=1.0), network, image)
+    inferer = attached(LastLayerInferer(sigma=1.0), network, image)
     prediction = inferer(image, network)
     logits = network(image) + prediction.logit_variance.sqrt() * torch.randn(20_000, 1, 1, 1, 1)
     expected = prediction.entropy - torch.distributions.Bernoulli(logits=logits).entropy().mean(0)
@@ -62,8 +62,8 @@ def test_the_backbone_runs_once(image, build):
 
 def test_a_layer_that_does_not_give_the_logits_is_sampled_as_vvl_does(image):
     network = upsampling()
-    found = attached(LastLayerInferer(size=0.5), network, image)(image, network)
-    expected = attached(VVLInferer(layers="last", size=0.5), network, image)(image, network)
+    found = attached(LastLayerInferer(sigma=0.5), network, image)(image, network)
+    expected = attached(VVLInferer(layers="last", sigma=0.5), network, image)(image, network)
     torch.testing.assert_close(found.logits, expected.logits)
 
 

@@ -1,5 +1,7 @@
 """What holds for every method."""
 
+from dataclasses import replace
+
 import pytest
 import torch
 from monai.data import MetaTensor, decollate_batch
@@ -14,9 +16,9 @@ from uqmed.tasks import Segmentation
 
 VARIANTS = {
     "bayescap": ("bayescap", {}),
-    "vvl": ("vvl", {"size": 0.5}),
+    "vvl": ("vvl", {"sigma": 0.5}),
     "joint vvl": ("vvl", {"scheme": "joint"}),
-    "last_layer": ("last_layer", {"size": 0.5}),
+    "last_layer": ("last_layer", {"sigma": 0.5}),
     "sampled layer": ("last_layer", {"layer": "0"}),
 }
 
@@ -99,7 +101,7 @@ def test_agreement_is_the_mean_dice_of_all_pairs():
 def test_voxels_that_the_network_never_saw_are_certain_background(channels):
     logits = torch.randn(1, channels, 4)
     prediction = categorical(logits)
-    padded = prediction.resampled(lambda maps, fill=None: torch.nn.functional.pad(maps, (0, 2), value=fill))
+    padded = replace(prediction).resample_(lambda maps, fill=None: torch.nn.functional.pad(maps, (0, 2), value=fill))
     assert torch.equal(padded.output[..., :4], prediction.output)
     assert not padded.output[..., 4:].any()
     assert not padded.uncertainty[..., 4:].any()

@@ -58,7 +58,7 @@ def test_agreement_takes_the_pairs_that_are_at_most_eight_apart(exclusive, count
 
 def test_stacks_of_samples_over_slices_give_what_whole_passes_do():
     network, image = frozen(*small_network(), nn.Tanh()), torch.randn(2, 1, 6, 5, 7)
-    options = {"size": 1.0, "samples": 11, "window": Windows(2)}
+    options = {"sigma": 1.0, "samples": 11, "window": Windows(2)}
     found = attached(LastLayerInferer(**options), network, image[..., 0])(image, network)
     expected = attached(VVLInferer(layers="last", **options), network, image[..., 0])(image, network)
     torch.testing.assert_close(dict(found) | {"features": 0}, dict(expected) | {"features": 0})

@@ -75,7 +75,7 @@ def test_predicting_in_the_midst_of_training_leaves_batch_norm_alone(network, im
 def test_one_weight_sample_serves_all_sliding_windows():
     network, image = frozen(nn.Conv2d(1, 4, 1), nn.Tanh(), nn.Conv2d(4, 2, 1)), torch.randn(2, 1, 9, 9)
     whole, windowed = (
-        attached(VVLInferer(size=1.0, window=window), network, image)(image, network)
+        attached(VVLInferer(sigma=1.0, window=window), network, image)(image, network)
         for window in (None, SlidingWindowInferer((4, 4)))
     )
     torch.testing.assert_close(windowed.logits, whole.logits)
@@ -124,13 +124,13 @@ def test_the_chosen_sigma_keeps_a_real_networks_dice():
 
 
 def test_a_given_size_holds_after_training(network, image):
-    inferer = fitted(network, image, size=0.2)
+    inferer = fitted(network, image, sigma=0.2)
     inferer.after_fit(network, lambda run: Fitness(1, 1))
     assert inferer.variational.size == pytest.approx(0.2)
 
 
 def test_means_that_do_worse_than_the_network_are_put_back(network, image):
-    inferer = fitted(network, image, size=0.2)
+    inferer = fitted(network, image, sigma=0.2)
     inferer.after_fit(network, lambda run: Fitness(float(run is network), 1))
     torch.testing.assert_close(inferer.variational(image), network(image), rtol=0, atol=0)
 
@@ -142,7 +142,7 @@ def test_means_that_do_worse_than_the_network_are_put_back(network, image):
         ({"layers": ["0", "2"]}, "no layer '2'"),
         ({"scheme": "thawed"}, "'thawed'.*frozen, trainable, joint"),
         ({"samples": 1}, "samples.*got 1"),
-        ({"size": 0}, "size.*got 0"),
+        ({"sigma": 0}, "sigma.*got 0"),
     ],
 )
 def test_a_bad_setting_is_refused_by_name(network, image, options, message):

@@ -45,7 +45,7 @@ def test_metrics_of_labels_match_scikit_learn_and_monai(labels):
     scores = [sk.f1_score(label[0, c].flatten(), logits[0, c].flatten() > 0) for c in range(labels)]
     expected = {
         "dice": np.mean(scores),
-        "dice_3" if labels == 3 else "mean_dice": scores[-1],
+        "dice_3" if labels == 3 else "predictive_dice": scores[-1],
         "accuracy": sk.accuracy_score(truth, probability > 0.5),
         "nll": sk.log_loss(truth, probability.numpy()),
         "brier": sk.brier_score_loss(truth, probability),
@@ -60,7 +60,7 @@ def test_plain_and_tempered_figures_are_of_the_networks_own_logits():
     found = summary(segmented(logits, label, plain_logits=plain), temperature=2.0)
     for name, values in {"nll": logits, "plain_nll": plain, "tempered_nll": plain / 2}.items():
         assert found[name] == pytest.approx(float(F.cross_entropy(values, label)), abs=1e-5)
-    assert found["dice"] == found["plain_dice"] != found["mean_dice"]
+    assert found["dice"] == found["plain_dice"] != found["predictive_dice"]
 
 
 def test_figures_near_the_object_leave_far_voxels_out():

@@ -1,3 +1,5 @@
+from dataclasses import replace
+
 import torch
 
 from tests.predictions import categorical
@@ -11,5 +13,5 @@ def test_specks_and_objects_off_the_centre_leave_the_masks_and_not_the_probabili
     expected = torch.zeros_like(logits, dtype=torch.bool)
     expected[..., 3:6, 3:6, 1:3] = True
     assert torch.equal(prediction.output.bool(), expected) and torch.equal(prediction.logits, logits)
-    flipped = prediction.resampled(lambda maps, fill=None: maps.flip(-1))
+    flipped = replace(prediction).resample_(lambda maps, fill=None: maps.flip(-1))
     assert torch.equal(flipped.masks, expected.flip(-1))

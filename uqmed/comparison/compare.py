@@ -31,6 +31,12 @@ from uqmed.workflow.unfinished import alone_in
 
 logger = logging.getLogger(__name__)
 
+_FITTED_TO_VAL = ("failure_expected_quality", "triage_")
+_IN_SAMPLE = (
+    "The val patients chose each method's epoch, σ and scale, so these figures flatter all methods a little. "
+    "Expected quality was fitted to them, and is left out."
+)
+
 
 class Comparison:
     """Takes ``Plan``'s options and the bundle's settings. ``split="val"`` scores the val patients in place of test."""
@@ -46,7 +52,7 @@ class Comparison:
         if not self.base.get("ckpt_dir") and (self.base.output_dir / "models" / NETWORK_FILE).exists():
             self.base.set(ckpt_dir=str(self.base.output_dir / "models"))
         self.plan = Plan.of({**self.base.config.get("compare", {}), **options})
-        self._notes: dict[str, str] = {}
+        self._notes = {split: _IN_SAMPLE} if split == "val" else {}
 
     def run(self, variants: Variants | None = None) -> pd.DataFrame:
         """Write ``comparison.csv`` and ``comparison.html``, and give the table."""
@@ -79,7 +85,7 @@ class Comparison:
     def _trials(self) -> Trials:
         base = self.base
         base.take_stored_settings()
-        vars(base)["tracker"] = base.new_tracker("compare")
+        base.tracker = base.new_tracker("compare")
         for note in (*base.selection.notes, f"Model: {self._network_words}."):
             logger.info(base.pseudonyms.scrub(note))
         settle_auto_settings(base)
@@ -115,7 +121,9 @@ class Comparison:
             return False
         for trial, path in files.items():
             if not trial.failure:
-                trial.results[condition] = Numbers.read(path).values
+                found = Numbers.read(path).values
+                unfair = _FITTED_TO_VAL if self._split == "val" else ()
+                trial.results[condition] = {name: found[name] for name in found if not name.startswith(unfair)}
         return True
 
     def _measure(self, files: dict[Trial, Path], condition: Condition, cases: Sequence[Case]) -> None:

@@ -41,6 +41,8 @@ def by_severity(table: pd.DataFrame, columns: Mapping[str, str]) -> bytes:
     """A row for each metric and a panel for each corruption, from the seeds that were run under shift."""
     good = table[table["status"] == "ok"]
     good = good[good["seed"].isin(good.loc[good["severity"] > 0, "seed"])]
+    if good["cases"].nunique() > 1:  # the clean figure is of other cases, so no curve may start from it
+        good = good[good["severity"] > 0]
     corruptions = [name for name in good["corruption"].unique() if name != CLEAN.corruption]
     methods = good["method"].unique()
     size = (max(0.8 + 1.8 * len(corruptions), 8), 0.7 + 0.25 * np.ceil(len(methods) / 4) + 1.9 * len(columns))

@@ -49,8 +49,8 @@ _BOUNDS = {
     "loss_outer": Column("Loss of the outer mask", 0),
     "loss_set": Column("Loss of the set", 0),
     "set_size": Column("Its size", -1),
-    "shift_flagged": Column("Flagged for shift", 0),
-    "accepted": Column("Accepted", 0),
+    "shift_flagged_mahalanobis": Column("Flagged for shift", 0),
+    "triage_accepted_share": Column("Accepted", 0),
 }
 _COSTS = {
     "added_parameters": Column("Added parameters", 0),
@@ -67,6 +67,7 @@ _FAILURE_WORDS = (
 _BOUND_WORDS = (
     "Means over patients. The bounds promise a loss of at most alpha on clean cases, and nothing under shift."
 )
+_COST_WORDS = "Times are on the clock. A variational method that retrains the network also runs the plain one, once."
 _SECTIONS = (
     ("Accuracy and calibration", _SCALED_WORDS, _FIDELITY | _CALIBRATION),
     ("Calibration without scaling", _UNSCALED_WORDS, _UNSCALED),
@@ -82,7 +83,7 @@ class Table(NamedTuple):
 
 
 def write_page(path: Path, table: pd.DataFrame, facts: Mapping[str, str], notes: Sequence[str]) -> None:
-    clean = [_table(table, *section) for section in (*_SECTIONS, ("Cost", "Times are on the clock.", _COSTS))]
+    clean = [_table(table, *section) for section in (*_SECTIONS, ("Cost", _COST_WORDS, _COSTS))]
     shifted = [_table(table, *section, shifted=True) for section in _SECTIONS]
     environment = Environment(
         loader=PackageLoader("uqmed.report", "assets"), autoescape=True, undefined=StrictUndefined
@@ -115,10 +116,10 @@ def _figures(table: pd.DataFrame, has_shift: bool) -> dict[str, str]:
     fidelity = next(iter(known))
     scores = ("unscaled_failure_uncertainty_uaupr", "failure_expected_quality_uaupr")
     shown = {name: known[name] for name in (fidelity, "correlation", "nll", "brier", *scores) if name in known}
-    pictures = {"Medians and 95% intervals over seeds.": figures.clean_and_shifted(table, shown)}
+    pictures = {"Medians and intervals over seeds.": figures.clean_and_shifted(table, shown)}
     if has_shift:
         rows = {name: known[name] for name in (fidelity, "nll", "failure_expected_quality_auroc") if name in known}
-        pictures["Each corruption, from the clean cases at severity 0."] = figures.by_severity(table, rows)
+        pictures["Each corruption by its severity."] = figures.by_severity(table, rows)
     return {caption: data_uri(png, "png") for caption, png in pictures.items()}
 
 

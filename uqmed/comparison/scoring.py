@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from uqmed.calibration.shift import SHIFT_LEVEL
+from uqmed.calibration.shift import OURS, SHIFT_LEVEL
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import predict_together
 from uqmed.inferers import Prediction
@@ -62,9 +62,11 @@ class Tally:
             if column in table:
                 detection = failures.detection(sign * table[column].to_numpy(float), failed)
                 found |= {prefix + name: value for name, value in detection.items()}
-        shares = table.filter(regex="^(loss_|set_size|foreground_width)").assign(accepted=table["decision"] == "accept")
+        shares = table.filter(regex="^(loss_|set_size|foreground_width)").assign(
+            triage_accepted_share=table["decision"] == "accept"
+        )
         if "shift_p" in table:
-            shares["shift_flagged"] = table["shift_p"] <= SHIFT_LEVEL
+            shares[f"shift_flagged_{OURS}"] = table["shift_p"] <= SHIFT_LEVEL
         found |= shares.astype(float).groupby(table["patient_id"]).mean().mean().to_dict()
         found["predict_seconds"] = self._seconds / len(table)
         return {name: float(value) for name, value in found.items() if np.isfinite(value)}

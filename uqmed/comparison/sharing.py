@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from functools import wraps
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -13,24 +14,27 @@ from uqmed.workflow.selection import Selection
 from uqmed.workflow.survey import spread
 
 
-class BoundedSelection:
-    """A selection that gives at most ``most`` cases of a split, except to training."""
+class BoundedSelection(Selection):
+    """Another selection, which now gives at most ``most`` cases of a split, except to training."""
 
     def __init__(self, selection: Selection, most: int | None) -> None:
-        self.training_cases = selection.training_cases
-        self._selection = selection
+        self._whole = selection
         self._most = most
 
     def cases(self, role: str) -> Sequence[Case]:
-        cases = self._selection.cases(role)
+        cases = self._whole.cases(role)
         return spread(cases, self._most or len(cases))
 
+    def training_cases(self) -> Sequence[Case]:
+        return self._whole.training_cases()
+
     def digest(self, *roles: str) -> str:
-        """Differs when a case, its split or the size of one of its files does."""
+        """Differs when a case, its split or one of its files does."""
 
         def described(case: Case) -> tuple[object, ...]:
-            files = [source for source in (*case.images, *case.labels) if hasattr(source, "stat")]
-            return case.case_id, case.patient_id, case.classes, [file.stat().st_size for file in files if file.exists()]
+            sources = (*case.images, *case.labels, *filter(None, [case.prediction]))
+            paths = [path for source in sources for path in ([source] if isinstance(source, Path) else source.files)]
+            return ascii(case), [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
 
         chosen = (self.training_cases() if role == "train" else self.cases(role) for role in roles)
         return short_digest([[described(case) for case in cases] for cases in chosen])

@@ -53,10 +53,12 @@ def write_table(path: Path, rows: Sequence[dict[str, Any]], split: str) -> pd.Da
 
 
 def medians(table: pd.DataFrame, column: str, *, shifted: bool = False) -> dict[str, Median]:
-    """For each method. Under shift, a seed's figure is its mean over the corruptions and severities."""
+    """For each method. Under shift, a seed's figure is its mean over the conditions that give every method one."""
     rows = table[(table["status"] == "ok") & ((table["corruption"] != CLEAN.corruption) == shifted)]
     if column not in rows:
         return {}
+    if shifted:  # where all of a method's cases fail, it has no AUROC
+        rows = rows[rows.groupby(["seed", "corruption", "severity"])[column].transform(lambda each: each.notna().all())]
     by_seed = rows.groupby(["method", "seed"], sort=False)[column].mean().dropna()
     return {str(method): _median(values.to_numpy()) for method, values in by_seed.groupby("method", sort=False)}
 

@@ -99,6 +99,7 @@ class Trials:
             if not (folder / "costs.json").exists():
                 logger.info("%s with seed %d.", method, seed)
                 given = {**settings, "stages": ["fit", "calibrate"], "seed": seed, "ckpt_dir": str(network)}
+                given |= {"sample_seed": seed} if "sample_seed" in self.base.config else {}
                 job, seconds = self._run(folder, trial.tracker, **given)
                 added = job.get("inferer").added_parameters
                 Numbers(values={"added_parameters": added, **seconds}).write(folder / "costs.json")
@@ -111,7 +112,7 @@ class Trials:
         """Also the first stage's time, unless a killed run has done a part of it."""
         is_resumed = any(folder.glob(".unfinished/*.pt"))
         job = self._open_job(output_dir=str(folder), **settings)
-        vars(job).update(selection=self.selection, tracker=tracker, pseudonyms=self.base.pseudonyms)
+        job.become_part_of(self.base, self.selection, tracker)
         self._read_once.serve(job.get("reader"))
         for section in ("train", "validate"):  # read before the clock starts
             job.get(f"{section}::dataset")

@@ -77,6 +77,6 @@ def failure_text(error: BaseException) -> str:
     if os.environ.get("UQMED_DEBUG"):
         raise error
     if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return "The memory ran out. Use --device cpu or a larger machine, or train with a lower --batch_size."
+        return "The memory ran out on this image. Use --device cpu, or a model with a lower --roi_size."
     cause = str(error).partition("\n")[0]
-    return f"The model cannot run on this image. {type(error).__name__}: {cause}"
+    return f"This image cannot be processed. {type(error).__name__}: {cause}"

@@ -3,6 +3,7 @@
 import math
 import tempfile
 import uuid
+import zlib
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -52,6 +53,7 @@ class TrainingSet(Dataset):
         self._repeat = repeat
         self._slice_axis = slice_axis + 1
         self.hashes: set[str] = set()
+        self.checksum = 0  # of the images and labels, in their order
         self._items: list[tuple[Tensor, Tensor]] = []
         self._waiting: list[tuple[Tensor, Tensor]] = []
         self._cache = _Cache(cache_gb * 2**30, cache_dir)
@@ -63,6 +65,7 @@ class TrainingSet(Dataset):
                 problems.append(f"Case {case.case_id}: {error}")
                 continue
             self.hashes.add(content)
+            self.checksum = zlib.crc32(label.contiguous().numpy().data, zlib.crc32(content.encode(), self.checksum))
             cut = self._whole if label.ndim == 1 else self._slices if spatial_dims == 2 else self._volumes
             self._items += cut(image, label)
         self._items += self._stacked()

@@ -2,15 +2,17 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
-from itertools import zip_longest
+from itertools import repeat, zip_longest
 from typing import TypeVar
 
+import numpy as np
 from ignite.engine import Engine
 from monai.engines import Evaluator
 
 from uqmed import processes
 from uqmed.calibration import Guarantee, TriageRule
-from uqmed.calibration.records import CaseRecord
+from uqmed.calibration.autoencoder import thumbnails
+from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
 from uqmed.data.wording import counted
 from uqmed.datasets.cases import CaseSet, Unreadable, failure_text
@@ -74,7 +76,7 @@ class Calibrator:
             validation, "Estimating", lambda sample, found: self._record(sample, self._kept.scaled(sample) or found)
         )
         if patients >= FEWEST_TO_ESTIMATE:
-            seen = self._each(training, "Describing the training images", self._record)
+            seen = self._each(training, "Describing the training images", self._describe, predicts=False)
             estimates = Estimates.fit(records, seen, model.task.quality_range)
             model.calibration = Calibration(scales=scales, estimates=estimates)
             records += seen
@@ -121,6 +123,14 @@ class Calibrator:
     def _record(self, sample: Sample, prediction: Prediction | None) -> CaseRecord:
         return record_of(self.model, sample, *self.model.observe(sample, prediction))
 
+    def _describe(self, sample: Sample, prediction: Prediction | None) -> CaseRecord:
+        """The shift detectors learn from features alone, so no sample is drawn."""
+        inputs = self.model.placed(sample.inputs)
+        features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
+        if not np.isfinite(features).all():
+            raise InputError("The network gave NaN or infinite values. Check the image's intensities and the weights.")
+        return CaseRecord(sample.patient_id, sample.content, Signals({}, features, thumbnails(inputs)))
+
     def _record_with_losses(self, sample: Sample, prediction: Prediction | None) -> tuple[CaseRecord, dict[str, str]]:
         """Also the kind of each bound that such a case has."""
         observation, signals = self.model.observe(sample, prediction)
@@ -136,7 +146,9 @@ class Calibrator:
             together = len(batch) > 1 and batch[-1] not in self._kept
             yield from zip_longest(batch, predict_together(self.model, batch) if together else ())
 
-    def _each(self, samples: Samples, title: str, measure: Callable[[Sample, Prediction | None], T]) -> list[T]:
+    def _each(
+        self, samples: Samples, title: str, measure: Callable[[Sample, Prediction | None], T], *, predicts: bool = True
+    ) -> list[T]:
         """What ``measure`` gives for all processes' cases. A bad file is passed over, while a bad tensor raises."""
         results: list[T] = []
         if are_files := isinstance(samples, CaseSet):
@@ -157,7 +169,7 @@ class Calibrator:
         if samples:
             Evaluator(
                 self.model.device,
-                self._predicted(samples),
+                self._predicted(samples) if predicts else zip(samples, repeat(None)),
                 epoch_length=len(samples) if isinstance(samples, Sized) else None,
                 iteration_update=step,
                 val_handlers=[Progress(title)],

@@ -35,25 +35,23 @@ class Trainable(nn.Module):
 
 def fit(model: UncertaintyModel, trainer: SupervisedTrainer | None, training: Iterable, validation: Iterable) -> None:
     """Run a trainer of the model's ``Trainable``, with the method's own steps before and after it."""
-    model.inferer.before_fit(model.network, _Pairs(model, training))
+    model.inferer.before_fit(model.network, Pairs(model, training))
     try:
         if trainer is not None:
             trainer.run()
     finally:
         model.inferer.eval()
-    model.inferer.after_fit(model.network, lambda run: model.task.fitness(run, _Pairs(model, validation)))
+    model.inferer.after_fit(model.network, lambda run: model.task.fitness(run, Pairs(model, validation)))
 
 
 def default_trainer(
     model: UncertaintyModel,
-    training: Iterable,
+    training: FrozenCache,
     validation: Iterable | None,
+    inferer: TrainingPass,
     max_epochs: int,
     learning_rate: float,
-    *,
-    patience: int | None = None,
-    views: int | None = None,
-    inferer: TrainingPass | None = None,
+    patience: int | None,
 ) -> SupervisedTrainer | None:
     """What the bundles' ``fit`` sections declare, with the method's default loss. A method without weights has none."""
     if not model.inferer.has_weights:
@@ -70,7 +68,7 @@ def default_trainer(
     if validation is not None:
         metric: dict[str, Any] = {"loss": MeanScore(loss)}
         validator = SupervisedEvaluator(
-            val_data_loader=FrozenCache(model, _Pairs(model, validation), cache_gb=0.5),
+            val_data_loader=FrozenCache(model, Pairs(model, validation), cache_gb=0.5),
             key_val_metric=metric,
             metric_cmp_fn=operator.lt,
             **shared,
@@ -78,8 +76,8 @@ def default_trainer(
         handlers += [ValidationHandler(1, validator), KeepBest(validator, patience)]
     return SupervisedTrainer(
         max_epochs=max_epochs,
-        train_data_loader=FrozenCache(model, _Pairs(model, training, random=True), views),
-        inferer=inferer or TrainingPass(),
+        train_data_loader=training,
+        inferer=inferer,
         optimizer=torch.optim.AdamW(model.inferer.parameter_groups(), learning_rate, weight_decay=0),
         loss_function=loss,
         train_handlers=[*handlers, Progress("Fitting", validator)],
@@ -87,7 +85,7 @@ def default_trainer(
     )
 
 
-class _Pairs:
+class Pairs:
     """A loader's batches as (image, label) on the model's device, cut to its windows."""
 
     def __init__(self, model: UncertaintyModel, loader: Any, *, random: bool = False) -> None:

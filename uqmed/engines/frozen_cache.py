@@ -55,7 +55,7 @@ class FrozenCache:
             with torch.random.fork_rng(devices=[]):
                 seed_epoch(self.loader, self.seed, number)
                 self._kept[number] = self._frozen_pass()
-            seed_epoch(self.loader, self.seed, self._epoch - 1)
+                seed_epoch(self.loader, self.seed, self._epoch - 1)  # should the loader itself have to serve
         return self._kept[number]
 
     def _frozen_pass(self) -> list[dict[str, Any]]:

@@ -3,13 +3,14 @@
 from uqmed.handlers.checkpoints import Resume
 from uqmed.handlers.classes import ClassResults
 from uqmed.handlers.failures import FailureDetection
+from uqmed.handlers.finished import SkipFinished
 from uqmed.handlers.guarantees import GuaranteeCheck
 from uqmed.handlers.maps import MapWriter
 from uqmed.handlers.metrics import UncertaintyMetrics
 from uqmed.handlers.mlflow import MLFlowHandler
 from uqmed.handlers.progress import Progress
 from uqmed.handlers.report import ReportWriter
-from uqmed.handlers.resume import SkipFinished
+from uqmed.handlers.restored import RestoredMapWriter
 from uqmed.handlers.tables import TableWriter
 from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
 
@@ -24,6 +25,7 @@ __all__ = [
     "MeanScore",
     "Progress",
     "ReportWriter",
+    "RestoredMapWriter",
     "Resume",
     "Schedule",
     "SkipFinished",

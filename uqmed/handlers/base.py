@@ -12,6 +12,7 @@ from monai.utils import convert_to_tensor
 
 from uqmed import processes
 from uqmed.calibration.shift import BatchShift
+from uqmed.datasets.cases import failure_text
 from uqmed.datasets.sample import samples_of
 from uqmed.errors import InputError
 from uqmed.files import WriteError
@@ -102,9 +103,9 @@ class CaseHandler:
                     self.add(case)
             except WriteError:
                 raise
-            except InputError as error:
+            except Exception as error:
                 case.row.clear()
-                case.row.update(error_row(case.sample.case_id, case.sample.patient_id, str(error)))
+                case.row.update(error_row(case.sample.case_id, case.sample.patient_id, failure_text(error)))
 
 
 def _assessments(engine: Engine, model: UncertaintyModel) -> list[Assessment]:

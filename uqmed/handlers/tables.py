@@ -8,6 +8,7 @@ from pathlib import Path
 
 from uqmed.files import WriteError, whole_file
 from uqmed.handlers.base import CaseHandler, Summary
+from uqmed.handlers.report import REPORT_FILE
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import FIRST_COLUMNS
 
@@ -38,6 +39,8 @@ class TableWriter(CaseHandler):
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         for row in summary.rows:
             row["message"] = self.scrub(row["message"])
+        if not summary.has_labels:
+            self._keep_evaluation()
         columns = list(dict.fromkeys([*FIRST_COLUMNS, *(name for row in summary.rows for name in row)]))
         with (
             whole_file(self.output_dir / CASES_FILE) as partial,
@@ -55,6 +58,16 @@ class TableWriter(CaseHandler):
             }
             with whole_file(self.output_dir / METRICS_FILE) as partial:
                 partial.write_text(json.dumps({"format_version": FORMAT_VERSION, **numbers}, indent=1) + "\n")
+
+    def _keep_evaluation(self) -> None:
+        """``infer`` finds the model in the folder where ``evaluate`` wrote, whose results it must not destroy."""
+        if not (table := self.output_dir / CASES_FILE).exists():
+            return
+        with table.open(encoding="utf-8", errors="replace") as file:
+            if "quality" not in file.readline().split(","):
+                return
+        for path in filter(Path.exists, (table, self.output_dir / REPORT_FILE)):
+            path.replace(path.with_stem(f"evaluation_{path.stem}"))
 
 
 def spreadsheet_cell(value: object) -> object:

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from ignite.engine import Events
 from ignite.metrics import Metric
-from ignite.metrics.metric import reinit__is_reduced, sync_all_reduce
 from monai.engines import Evaluator, IterationEvents, SupervisedTrainer
 from torch import Tensor
 
@@ -120,17 +119,16 @@ class MeanScore(Metric):
         self.score = getattr(score, "for_validation", score)
         super().__init__(output_transform=lambda output: (output["pred"], output["label"]))
 
-    @reinit__is_reduced
     def reset(self) -> None:
         self._sum: Any = 0.0
         self._cases = 0
 
-    @reinit__is_reduced
     def update(self, output: tuple[Any, Tensor]) -> None:
         prediction, label = output
         self._sum = self._sum + self.score(prediction, label).detach().double().mean() * len(label)
         self._cases += len(label)
 
-    @sync_all_reduce("_sum", "_cases")
     def compute(self) -> float:
-        return float(self._sum / self._cases)
+        # ignite's own reduction would also wait for the processes of a user's program that calls from just one.
+        sums, cases = zip(*processes.gathered((float(self._sum), self._cases)), strict=True)
+        return sum(sums) / sum(cases)

@@ -57,6 +57,7 @@ class UncertaintyInferer(nn.Module, Inferer):
         super().__init__()
         self.window = window
         self.options = options  # stored with the weights, to build the same inferer again
+        self.build_network: Callable[[], nn.Module] | None = None  # gives a copy its first weights, as in training
         self.scale = self.power = 1.0  # set by calibration
 
     @classmethod
@@ -79,6 +80,11 @@ class UncertaintyInferer(nn.Module, Inferer):
             return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(
                 self.scale, self.power
             )
+
+    @torch.no_grad()
+    def features(self, inputs: Tensor, network: nn.Module) -> Tensor:
+        """One case's ``Prediction.features``, from one pass."""
+        return self(inputs, network).features if self.is_one_pass else self._plain_pass(inputs, network, network)[1]
 
     def _windowed(self, inputs: Tensor, predictor: Callable[[Tensor], Tensor]) -> Tensor:
         return predictor(inputs) if self.window is None else self.window(inputs, predictor)

@@ -42,14 +42,20 @@ class LastLayerInferer(VVLInferer):
         *,
         layer: str = "last",
         samples: int = 5,
-        size: float | None = None,
+        sigma: float | None = None,
         use_mean: bool = False,
         activation: str | None = None,
         seed: int = 0,
         window: Inferer | None = None,
     ) -> None:
         super().__init__(
-            layers=layer, samples=samples, size=size, use_mean=use_mean, activation=activation, seed=seed, window=window
+            layers=layer,
+            samples=samples,
+            sigma=sigma,
+            use_mean=use_mean,
+            activation=activation,
+            seed=seed,
+            window=window,
         )
         del self.options["scheme"], self.options["layers"]
         self.options["layer"] = layer
@@ -69,9 +75,10 @@ class LastLayerInferer(VVLInferer):
 
     @torch.no_grad()
     def _check_samples(self, network: nn.Module, example: Tensor) -> None:
-        expected = [network(example), *(sample(example) for sample in self._weight_samples())]
+        expected = torch.cat([network(example), *(sample(example) for sample in self._weight_samples())])
+        tolerance = 1e-3 + 5e-3 * float(expected.abs().max())  # a GPU's TF32 varies with the batch's size
         try:
-            same = torch.allclose(torch.cat(list(self._sampled(example, network))), torch.cat(expected), atol=1e-3)
+            same = torch.allclose(torch.cat(list(self._sampled(example, network))), expected, atol=tolerance)
         except RuntimeError:
             same = False
         if not same:

@@ -102,9 +102,6 @@ class Prediction(Mapping[str, Any]):
             deployed: Whether ``deployed_as`` will give the output, so that any map can stand in for it until then.
         """
 
-    def resampled(self, resample: Resampler) -> Self:
-        return replace(self).resample_(resample)
-
     def resample_(self, resample: Resampler) -> Self:
         waiting = [name for name, part in self.items() if getattr(part, "ndim", 0) > 2]
         while waiting:

@@ -36,7 +36,7 @@ class VVLInferer(UncertaintyInferer):
         layers: ``"first"``, ``"last"``, ``"both"``, ``"all"``, or a list of names from ``network.named_modules()``.
         scheme: ``"frozen"`` or ``"trainable"`` backbone after training, or ``"joint"`` training from new weights.
         samples: Weight samples. The same ones serve every case and window.
-        size: σ as a share of the layer's weights. By default it is chosen on the validation set, or learnt where
+        sigma: σ as a share of the layer's weights. By default it is chosen on the validation set, or learnt where
             training is joint.
         use_mean: Take the masks from the mean probabilities, as the paper does, not from the frozen network.
             Schemes that train the backbone always do.
@@ -54,21 +54,21 @@ class VVLInferer(UncertaintyInferer):
         layers: str | Sequence[str] = "both",
         scheme: str = "frozen",
         samples: int = 5,
-        size: float | None = None,
+        sigma: float | None = None,
         use_mean: bool = False,
         activation: str | None = None,
         seed: int = 0,
         window: Inferer | None = None,
     ) -> None:
-        options = {"layers": layers, "scheme": scheme, "samples": samples, "size": size, "use_mean": use_mean}
+        options = {"layers": layers, "scheme": scheme, "samples": samples, "sigma": sigma, "use_mean": use_mean}
         super().__init__(window, **options, activation=activation, seed=seed)
         self.trains_backbone = choose("scheme", scheme, {"frozen": False, "trainable": True, "joint": True})
         self._layers, self.from_scratch = layers, scheme == "joint"
         self._use_mean = use_mean or self.trains_backbone
         if samples < 2:
             raise InputError(f"samples must be at least 2, got {samples}.")
-        if size is not None and size <= 0:
-            raise InputError(f"size must be positive, got {size}.")
+        if sigma is not None and sigma <= 0:
+            raise InputError(f"sigma must be positive, got {sigma}.")
 
     @classmethod
     def applies_to(cls, network: nn.Module) -> bool:
@@ -82,9 +82,9 @@ class VVLInferer(UncertaintyInferer):
         names = presets.get(self._layers, [self._layers]) if isinstance(self._layers, str) else self._layers
         if isinstance(network, OneOutput):  # users name layers as their own network does
             names = [f"network.{name}" if name in weight_layers(network.network) else name for name in names]
-        start = reinitialised(network) if self.from_scratch else network
+        start = reinitialised(network, self.build_network) if self.from_scratch else network
         self.variational = VariationalNetwork(
-            start, names, size=self.options["size"] or 0.05, train_backbone=self.trains_backbone, sparse=self._sparse
+            start, names, size=self.options["sigma"] or 0.05, train_backbone=self.trains_backbone, sparse=self._sparse
         )
         if idle := set(self.variational.layers) - {layer.name for layer in layers}:
             raise InputError(f"The layer {min(idle)!r} never runs when the network predicts. Name one that does.")
@@ -147,14 +147,14 @@ class VVLInferer(UncertaintyInferer):
     def after_fit(self, network: nn.Module, judge: Judge) -> None:
         """Take the largest σ that costs at most 0.005 of quality and does not worsen the temperature-scaled NLL."""
         self.eval().variational.use_means()
-        if self.from_scratch and self.options["size"] is None:
+        if self.from_scratch and self.options["sigma"] is None:
             return  # the weights have grown up with their σ, which a whole training has had time to learn
         baseline = judge(self.variational if self.trains_backbone else network)
         if not self.trains_backbone and not _as_good(judge(self.variational), baseline):
             logger.info("Fitting the means did not help on the validation set, so the network's own are kept.")
             self._restore_means(network)
-        if self.options["size"] is not None:
-            self.variational.resize(self.options["size"])
+        if self.options["sigma"] is not None:
+            self.variational.resize(self.options["sigma"])
             return
 
         def acceptable(size: float) -> bool:

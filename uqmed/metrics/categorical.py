@@ -27,7 +27,7 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
     """Dice and IoU are means over cases; all else is pooled over voxels.
 
     Names with ``plain_`` are of the frozen network's own probabilities, and with ``tempered_`` of those divided by
-    ``plain_temperature``. ``mean_dice`` and ``mean_iou`` are of the masks that the method's probabilities give.
+    ``plain_temperature``. ``predictive_dice`` and ``predictive_iou`` are of the method's own probabilities.
     """
 
     def __init__(self, plain_temperature: float | None = None) -> None:
@@ -100,7 +100,7 @@ def _dice_and_iou(variant: str, dice: Tensor) -> Statistics:
 def _overlap(prediction: CategoricalPrediction, reference: Tensor) -> Statistics:
     scores = categorical.dice(prediction.masks, reference)
     sums = _dice_and_iou("", scores)
-    for variant, logits in (("plain_", prediction.plain_logits), ("mean_", prediction.logits)):
+    for variant, logits in (("plain_", prediction.plain_logits), ("predictive_", prediction.logits)):
         is_deployed = logits is prediction.raw and prediction.deployed_masks is None
         dice = scores if is_deployed else categorical.dice(categorical.masks(logits, prediction.exclusive), reference)
         sums |= _dice_and_iou(variant, dice)

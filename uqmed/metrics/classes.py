@@ -75,7 +75,7 @@ class ClassMetrics(MetricSet[ClassPrediction]):
         measure = _of_classes if prediction.exclusive else _of_labels
         sums = {variant + name: value for variant, z in logits.items() for name, value in measure(z, truth).items()}
         sums.pop("tempered_accuracy", None)  # a temperature changes no answer
-        sums["mean_accuracy"] = sums["accuracy"]
+        sums["predictive_accuracy"] = sums["accuracy"]
         right = prediction.chosen[0].cpu().numpy() == truth
         sums["accuracy"] = _counted(right.all() if prediction.exclusive else right)
         if not prediction.exclusive:

@@ -88,6 +88,8 @@ class UncertaintyModel:
         load_weights(self.plain, stored.network, folder / NETWORK_FILE)
         self.note(output=stored.manifest.output)
         self.attach(torch.rand(1, *stored.manifest.input_shape, generator=torch.Generator().manual_seed(0)))
+        for kind in ("task", "method"):
+            _require_same(kind, getattr(stored.manifest, kind), getattr(self.manifest, kind), folder)
         self.inferer.load_added_state(dict(stored.uncertainty))
         self.manifest = stored.manifest
         self.calibration = stored.calibration or Calibration()
@@ -222,6 +224,16 @@ class UncertaintyModel:
 def spatial_dims(prediction: Prediction) -> int:
     """A volume of one slice counts as 2D. Classes have no extent."""
     return sum(side > 1 for side in prediction.uncertainty.shape[2:])
+
+
+def _require_same(kind: str, stored: Part, built: Part, folder: Path) -> None:
+    """Other settings would give other maps, for which the stored thresholds promise nothing."""
+    then, now = ({kind: part.name, **part.options} for part in (stored, built))
+    for name in (name for name in then if then[name] != now.get(name, then[name])):
+        raise InputError(
+            f"The model in {folder} was fitted with the {name} {then[name]!r}, not {now[name]!r}. "
+            "Use that, or fit and calibrate again."
+        )
 
 
 def _plain(options: Mapping[str, Any]) -> dict[str, Any]:

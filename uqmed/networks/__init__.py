@@ -2,6 +2,7 @@
 
 from uqmed.networks.caps import PaperCap, SmallCap
 from uqmed.networks.outputs import StoredOutput
+from uqmed.networks.restoration import RestorationNet
 from uqmed.networks.variational import VariationalNetwork
 
-__all__ = ["PaperCap", "SmallCap", "StoredOutput", "VariationalNetwork"]
+__all__ = ["PaperCap", "RestorationNet", "SmallCap", "StoredOutput", "VariationalNetwork"]

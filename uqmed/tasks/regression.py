@@ -47,7 +47,10 @@ class Regression(Task[ContinuousPrediction]):
         self, *, foreground_level: float | None = 0.08, data_range: float | None = None, interval_power: float = 0.8
     ) -> None:
         super().__init__(foreground_level=foreground_level, data_range=data_range, interval_power=interval_power)
-        self._metrics = ContinuousMetrics(foreground_level, data_range)
+        self._metrics = self._make_metrics()
+
+    def _make_metrics(self) -> ContinuousMetrics:
+        return ContinuousMetrics(self.options["foreground_level"], self.options["data_range"])
 
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
         require_same_shape(output.shape, label.shape)

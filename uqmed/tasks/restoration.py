@@ -1,7 +1,5 @@
 """Regression from a degraded image to the clean one."""
 
-from typing import Any
-
 from torch import Tensor
 
 from uqmed.inferers.predictions import ContinuousPrediction
@@ -20,9 +18,10 @@ class Restoration(Regression):
     The known voxels are copied without error, so an interval could cover most of the image and none of the holes.
     """
 
-    def __init__(self, **options: Any) -> None:
-        super().__init__(**options)
-        self._metrics = _HoleMetrics(self.options["foreground_level"], self.options["data_range"])
+    name = "restoration"
+
+    def _make_metrics(self) -> ContinuousMetrics:
+        return _HoleMetrics(self.options["foreground_level"], self.options["data_range"])
 
 
 class _HoleMetrics(ContinuousMetrics):

@@ -18,7 +18,7 @@ from uqmed.workflow.failures import stopped_with_a_message
 logger = logging.getLogger(__name__)
 
 # What train.yaml and inference.yaml both declare, and must declare alike.
-_SHARED_ITEMS = ("network_def", "preprocessing", "window")
+_SHARED_ITEMS = ("network_def", "preprocessing", "window", "task", "methods", "reader")
 _NO_EFFECT = ("job", "device", "num_workers", "cache_gb")
 
 
@@ -39,6 +39,11 @@ class Config:
 
     def get(self, item: str) -> Any:
         return self.workflow.parser.get_parsed_content(item)
+
+    def build_anew(self, item: str) -> Any:
+        """Another instance of an item that has a ``_target_``."""
+        self.get(item)
+        return self.workflow.parser.ref_resolver.get_item(item).instantiate()  # type: ignore[union-attr]
 
     def set(self, **values: Any) -> None:
         """Change settings. Whatever was built from the config is built anew."""
@@ -98,7 +103,8 @@ class Config:
             "note",
         )
         items = {name: item for name, item in self.config.items() if name not in elsewhere}
-        return __version__ + json.dumps(items, sort_keys=True, default=repr)
+        wrapped = sorted(self.configs.parent.glob("original/configs/*.*"))
+        return short_digest(__version__, items, [path.read_bytes() for path in wrapped])
 
     def recipe(self, *sections: str) -> str:
         """A digest of some sections and of all that they refer to, without what cannot change their result."""

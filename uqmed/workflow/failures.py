@@ -6,7 +6,6 @@ from contextlib import contextmanager
 
 import torch
 
-from uqmed.datasets.cases import failure_text
 from uqmed.errors import first_cause, input_error_in
 
 _CONFIG_FAILURES = ("Failed to instantiate", "Failed to evaluate", "Cannot locate", "can not find expected ID")
@@ -30,7 +29,10 @@ def _message(error: BaseException) -> str | None:
         return str(known)
     cause = first_cause(error)
     if isinstance(cause, MemoryError | torch.OutOfMemoryError):
-        return failure_text(cause)
+        return (
+            "The memory ran out. Lower --batch_size, or the size that the network sees (--patch_size, --image_size or "
+            "its windows). Without a GPU, lower --cache_gb too."
+        )
     if any(words in str(error) for words in _CONFIG_FAILURES):
         item = str(error).splitlines()[0][:120]
         return f"The config cannot be built. {item}\n{type(cause).__name__}: {cause!s:.300}\nUQMED_DEBUG=1 shows where."

@@ -109,13 +109,17 @@ class Job(Config):
     def _learns(self) -> bool:
         return "train" in self.stages or "fit" in self.stages
 
+    def become_part_of(self, whole: "Job", selection: Selection, tracker: Tracker) -> None:
+        """For ``run_stages`` within a larger job, which has chosen the cases and opened the MLflow run."""
+        self.selection, self.tracker, self.pseudonyms = selection, tracker, whole.pseudonyms
+
     def checkpoint(self, stage: str) -> Path | None:
-        """The file that ``Resume`` keeps for a stage with these settings, images and first weights."""
+        """The file that ``Resume`` keeps for a stage with these settings, data and first weights."""
         if not self._has_data:
             return None
         start = digest(self.models.current.network) if self.models.current else None
-        images = [sorted(self.get(f"{section}::dataset").hashes) for section in ("train", "validate")]
-        return self.unfinished.folder / f"{stage}-{short_digest(self.recipe(stage), start, images)}.pt"
+        data = [self.get(f"{section}::dataset").checksum for section in ("train", "validate")]
+        return self.unfinished.checkpoint(f"{stage}-{short_digest(self.recipe(stage), start, data)}")
 
     @cached_property
     def unfinished(self) -> Unfinished:

@@ -58,7 +58,8 @@ def fit(job: "Job") -> None:
     load_weights(model.plain, earlier.network, job.models.place)
     training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
     # From another seed than the network's, so that a copy of it starts from other weights.
-    seed_epoch(training, job.get("seed"), 0)
+    torch.cuda.manual_seed_all(seed_epoch(training, job.get("seed"), 0))
+    model.inferer.build_network = lambda: job.build_anew("network_def")
     model.attach(image_and_label(next(iter(validation)))[0])
     trainer = job.get("fit::trainer") if model.inferer.has_weights else None
     with _channels_last(model.inferer) if model.inferer.trains_backbone else nullcontext():
@@ -132,6 +133,7 @@ def _seen(job: "Job", earlier: Manifest) -> list[str]:
 def settle_auto_settings(job: "Job") -> None:
     if names := [name for name in job.get("network_settings") if job.config[name] == "auto"]:
         survey = Survey(job.training_cases, job.limits, job.config)
-        found = {name: getattr(survey, name) for name in names}
+        own = job.config.get("auto", ())  # where a config knows better than the survey
+        found = {name: job.get(f"auto::{name}") if name in own else getattr(survey, name) for name in names}
         job.set(**found)
         logger.info("Taken from the data: %s.", ", ".join(f"--{name} {value}" for name, value in found.items()))

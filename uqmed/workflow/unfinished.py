@@ -1,9 +1,8 @@
 """What a job leaves in its output folder until it has finished, so that the same command can go on with it."""
 
 import logging
-import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from filelock import FileLock, Timeout
@@ -20,6 +19,11 @@ class Unfinished:
     def __init__(self, output_dir: Path, recipe: str) -> None:
         self.folder = output_dir / ".unfinished"
         self._recipe = recipe
+        self._own = {self.folder / "claim"}
+
+    def checkpoint(self, name: str) -> Path:
+        self._own.add(path := self.folder / f"{name}.pt")
+        return path
 
     def claim(self, weights: str) -> None:
         """Note that the weights with this digest are only a step of this job, which may therefore replace them."""
@@ -30,13 +34,17 @@ class Unfinished:
         return (self.folder / "claim").exists() and (self.folder / "claim").read_text() == f"{self._recipe} {weights}"
 
     def clear(self) -> None:
-        shutil.rmtree(self.folder, ignore_errors=True)
+        """A killed job with other settings keeps its checkpoints."""
+        for path in (*self._own, *self.folder.glob(".partial-*")):
+            path.unlink(missing_ok=True)
+        with suppress(OSError):
+            self.folder.rmdir()
 
 
 @contextmanager
 def alone_in(output_dir: Path) -> Iterator[None]:
     """Wait until no other job writes to the folder. The system frees the lock of a job that is killed."""
-    lock = FileLock(output_dir / ".job.lock")
+    lock, is_new = FileLock(path := output_dir / ".job.lock"), not output_dir.exists()
     try:
         if processes.is_first():
             lock.acquire(timeout=0)
@@ -49,4 +57,8 @@ def alone_in(output_dir: Path) -> Iterator[None]:
         processes.wait_for_all()
         yield
     finally:
+        if is_new and lock.is_locked and list(output_dir.iterdir()) == [path]:  # the job was refused before any work
+            with suppress(OSError):
+                path.unlink()
+                output_dir.rmdir()
         lock.release()

@@ -214,7 +214,7 @@ def _write_bundle(folder: Path, found: dict[str, Any], metadata: dict[str, Any])
         (folder / name).parent.mkdir(exist_ok=True)
         text = templates.get_template(Path(name).name + ".jinja").render(found)
         (folder / name).write_text(text, encoding="utf-8")
-    for name in ("evaluate.yaml", "logging.conf"):
+    for name in ("evaluate.yaml", "multi_gpu_train.yaml", "logging.conf"):
         shutil.copyfile(_MODEL_FOR / "configs" / name, folder / "configs" / name)
     licence = next((folder / _COPY).glob("LICENSE*"), _MODEL_FOR / "LICENSE")
     shutil.copyfile(licence, folder / "LICENSE")

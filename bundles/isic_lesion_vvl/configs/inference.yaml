@@ -28,6 +28,7 @@ method: vvl
 layers: both
 scheme: frozen
 samples: 5
+sample_seed: 0
 sigma: null
 use_mean: false
 
@@ -47,7 +48,7 @@ network_def:
   num_res_units: 2
   norm: batch
   act: relu
-method_settings: [method, layers, scheme, samples, sigma, use_mean]
+method_settings: [method, layers, scheme, samples, sigma, use_mean, sample_seed]
 task: {_target_: uqmed.tasks.Segmentation}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 methods:
@@ -56,15 +57,16 @@ methods:
     layers: "@layers"
     scheme: "@scheme"
     samples: "@samples"
-    size: "@sigma"
+    seed: "@sample_seed"
+    sigma: "@sigma"
     use_mean: "@use_mean"
     window: "@window"
-  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", window: "@window"}
+  last_layer: {_target_: uqmed.inferers.LastLayerInferer, samples: "@samples", seed: "@sample_seed", sigma: "@sigma", use_mean: "@use_mean", window: "@window"}
   # The paper's baselines
   plain: {_target_: uqmed.inferers.PlainInferer, window: "@window"}
   ensemble: {_target_: uqmed.inferers.EnsembleInferer, window: "@window"}
-  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", window: "@window"}
-  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", window: "@window"}
+  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", window: "@window"}
+  sparse_vi: {_target_: uqmed.inferers.SparseInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}

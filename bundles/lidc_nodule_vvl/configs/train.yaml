@@ -12,6 +12,7 @@ fit_epochs: 1
 batch_size: 16
 learning_rate: 0.005
 fit_learning_rate: 0.001
+weight_decay: 0.01
 val_interval: 2
 patience: null                  # stop after this many epochs without a better validation; null: never
 fit_split: train                # or val, where the network has overfitted its training patients
@@ -27,6 +28,7 @@ method: vvl                     # or last_layer, which takes one pass of the net
 layers: both                    # first, last, both, or a list of names
 scheme: frozen                  # the backbone after training: frozen or trainable; or joint, from new weights
 samples: 5
+sample_seed: 0                  # of what a method draws when it predicts
 sigma: null                     # as a share of the layers' weights; null: chosen on val
 use_mean: false                 # the masks of the mean probabilities, in place of the network's own
 
@@ -76,7 +78,7 @@ network_def:
   strides: $[1] + [2] * (len(@filters) - 1)
   upsample_kernel_size: $[2] * (len(@filters) - 1)
   norm_name: batch
-method_settings: [smallest_slice, method, layers, scheme, samples, sigma, use_mean]
+method_settings: [smallest_slice, method, layers, scheme, samples, sigma, use_mean, sample_seed]
 task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 methods:
@@ -85,15 +87,16 @@ methods:
     layers: "@layers"
     scheme: "@scheme"
     samples: "@samples"
-    size: "@sigma"
+    seed: "@sample_seed"
+    sigma: "@sigma"
     use_mean: "@use_mean"
     window: "@window"
-  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", window: "@window"}
+  last_layer: {_target_: uqmed.inferers.LastLayerInferer, samples: "@samples", seed: "@sample_seed", sigma: "@sigma", use_mean: "@use_mean", window: "@window"}
   # The paper's baselines
   plain: {_target_: uqmed.inferers.PlainInferer, window: "@window"}
   ensemble: {_target_: uqmed.inferers.EnsembleInferer, window: "@window"}
-  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", window: "@window"}
-  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", window: "@window"}
+  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", window: "@window"}
+  sparse_vi: {_target_: uqmed.inferers.SparseInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -148,7 +151,7 @@ train:
     pin_memory: $@device != "cpu"
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false, batch: true, lambda_ce: 3}
-  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
+  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
     - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator", patience: "@patience"}
@@ -197,6 +200,7 @@ fit:
   # A method that trains a network from new weights takes the settings of train.
   epochs: $@max_epochs if @inferer.from_scratch else min(@fit_epochs, @max_epochs)
   rate: $@learning_rate if @inferer.from_scratch else @fit_learning_rate
+  decay: $@weight_decay if @inferer.from_scratch else 0
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
   dataloader:
     _target_: DataLoader
@@ -206,7 +210,7 @@ fit:
     num_workers: "@num_workers"
     pin_memory: $@device != "cpu"
   loss: $@inferer.default_loss(@train::loss if @inferer.trains_backbone else @task.likelihood)
-  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 0}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: "@fit::decay"}
   evaluator:
     _target_: SupervisedEvaluator
     device: "@device"

@@ -33,6 +33,7 @@ method: vvl
 layers: both
 scheme: frozen
 samples: 5
+sample_seed: 0
 sigma: null
 use_mean: false
 
@@ -44,7 +45,7 @@ run: [$@job.run()]
 network_settings:
   [class_names, multi_label, in_channels, spatial_dims, image_side, eight_bit, width, stem_kernel, stem_stride, stem_pooling]
 # Until the data has been read, auto stands for DermaMNIST's values.
-names: {_target_: uqmed.workflow.names.class_names, setting: "@class_names"}
+names: {_target_: uqmed.workflow.class_names, setting: "@class_names"}
 channels: $3 if @in_channels == "auto" else @in_channels
 dims: $2 if @spatial_dims == "auto" else @spatial_dims
 side: $28 if @image_side == "auto" else @image_side
@@ -59,7 +60,7 @@ network_def:
   conv1_t_size: "@stem_kernel"
   conv1_t_stride: "@stem_stride"
   no_max_pool: $not @stem_pooling
-method_settings: [method, layers, scheme, samples, sigma, use_mean]
+method_settings: [method, layers, scheme, samples, sigma, use_mean, sample_seed]
 activation: $"sigmoid" if @multi_label is True else None
 task: {_target_: uqmed.tasks.Classification, class_names: "@names", activation: "@activation"}
 window: null                    # a classifier sees the whole image
@@ -69,16 +70,17 @@ methods:
     layers: "@layers"
     scheme: "@scheme"
     samples: "@samples"
-    size: "@sigma"
+    seed: "@sample_seed"
+    sigma: "@sigma"
     use_mean: "@use_mean"
     activation: "@activation"
     window: "@window"
-  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", activation: "@activation", window: "@window"}
+  last_layer: {_target_: uqmed.inferers.LastLayerInferer, samples: "@samples", seed: "@sample_seed", sigma: "@sigma", use_mean: "@use_mean", activation: "@activation", window: "@window"}
   # The paper's baselines
   plain: {_target_: uqmed.inferers.PlainInferer, activation: "@activation", window: "@window"}
   ensemble: {_target_: uqmed.inferers.EnsembleInferer, activation: "@activation", window: "@window"}
-  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", activation: "@activation", window: "@window"}
-  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", activation: "@activation", window: "@window"}
+  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", activation: "@activation", window: "@window"}
+  sparse_vi: {_target_: uqmed.inferers.SparseInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", activation: "@activation", window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}

@@ -12,6 +12,7 @@ fit_epochs: 1
 batch_size: 32
 learning_rate: 0.003
 fit_learning_rate: 0.001
+weight_decay: 0.1
 val_interval: 2
 patience: null                  # stop after this many epochs without a better validation; null: never
 fit_split: train                # or val, where the network has overfitted its training patients
@@ -33,6 +34,7 @@ method: vvl                     # or last_layer, which takes one pass of the net
 layers: both                    # first, last, both, or a list of names
 scheme: frozen                  # the backbone after training: frozen or trainable; or joint, from new weights
 samples: 5
+sample_seed: 0                  # of what a method draws when it predicts
 sigma: null                     # as a share of the layers' weights; null: chosen on val
 use_mean: false                 # the classes of the mean probabilities, in place of the network's own
 
@@ -73,7 +75,7 @@ run: [$@job.run()]
 network_settings:
   [class_names, multi_label, in_channels, spatial_dims, image_side, eight_bit, width, stem_kernel, stem_stride, stem_pooling]
 # Until the data has been read, auto stands for DermaMNIST's values.
-names: {_target_: uqmed.workflow.names.class_names, setting: "@class_names"}
+names: {_target_: uqmed.workflow.class_names, setting: "@class_names"}
 channels: $3 if @in_channels == "auto" else @in_channels
 dims: $2 if @spatial_dims == "auto" else @spatial_dims
 side: $28 if @image_side == "auto" else @image_side
@@ -88,7 +90,7 @@ network_def:
   conv1_t_size: "@stem_kernel"
   conv1_t_stride: "@stem_stride"
   no_max_pool: $not @stem_pooling
-method_settings: [method, layers, scheme, samples, sigma, use_mean]
+method_settings: [method, layers, scheme, samples, sigma, use_mean, sample_seed]
 activation: $"sigmoid" if @multi_label is True else None
 task: {_target_: uqmed.tasks.Classification, class_names: "@names", activation: "@activation"}
 window: null                    # a classifier sees the whole image
@@ -98,16 +100,17 @@ methods:
     layers: "@layers"
     scheme: "@scheme"
     samples: "@samples"
-    size: "@sigma"
+    seed: "@sample_seed"
+    sigma: "@sigma"
     use_mean: "@use_mean"
     activation: "@activation"
     window: "@window"
-  last_layer: {_target_: uqmed.inferers.LastLayerInferer, size: "@sigma", use_mean: "@use_mean", activation: "@activation", window: "@window"}
+  last_layer: {_target_: uqmed.inferers.LastLayerInferer, samples: "@samples", seed: "@sample_seed", sigma: "@sigma", use_mean: "@use_mean", activation: "@activation", window: "@window"}
   # The paper's baselines
   plain: {_target_: uqmed.inferers.PlainInferer, activation: "@activation", window: "@window"}
   ensemble: {_target_: uqmed.inferers.EnsembleInferer, activation: "@activation", window: "@window"}
-  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, samples: "@samples", size: "@sigma", activation: "@activation", window: "@window"}
-  sparse_vi: {_target_: uqmed.inferers.SparseInferer, samples: "@samples", size: "@sigma", activation: "@activation", window: "@window"}
+  mean_field: {_target_: uqmed.inferers.MeanFieldInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", activation: "@activation", window: "@window"}
+  sparse_vi: {_target_: uqmed.inferers.SparseInferer, seed: "@sample_seed", samples: "@samples", sigma: "@sigma", activation: "@activation", window: "@window"}
 inferer: $@methods[@method]
 network: $@network_def.to(@device)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -152,7 +155,7 @@ train:
     pin_memory: $@device != "cpu"
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: $@task.likelihood
-  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.1}
+  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
     - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator", patience: "@patience"}
@@ -202,6 +205,7 @@ fit:
   # A method that trains a network from new weights takes the settings of train.
   epochs: $@max_epochs if @inferer.from_scratch else min(@fit_epochs, @max_epochs)
   rate: $@learning_rate if @inferer.from_scratch else @fit_learning_rate
+  decay: $@weight_decay if @inferer.from_scratch else 0
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
   dataloader:
     _target_: DataLoader
@@ -211,7 +215,7 @@ fit:
     num_workers: "@num_workers"
     pin_memory: $@device != "cpu"
   loss: $@inferer.default_loss(@train::loss if @inferer.trains_backbone else @task.likelihood)
-  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 0}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: "@fit::decay"}
   evaluator:
     _target_: SupervisedEvaluator
     device: "@device"

@@ -28,6 +28,7 @@ pixdim: auto
 method: bayescap
 cap: small
 use_features: true
+sample_seed: 0
 
 job: {_target_: uqmed.workflow.current_job}
 initialize: [$@job.check()]
@@ -44,18 +45,18 @@ network_def:
   blocks_down: [1, 2, 2]
   blocks_up: [1, 1]
   norm: batch
-method_settings: [method, cap, use_features]
+method_settings: [method, cap, use_features, sample_seed]
 task: {_target_: uqmed.tasks.Regression, data_range: 1.0}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
   # The paper's baselines
-  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, window: "@window"}
-  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, window: "@window"}
-  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, window: "@window"}
-  tta_all: {_target_: uqmed.inferers.FullTTAInferer, window: "@window"}
-  dropout: {_target_: uqmed.inferers.DropoutInferer, window: "@window"}
-  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, window: "@window"}
+  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_all: {_target_: uqmed.inferers.FullTTAInferer, seed: "@sample_seed", window: "@window"}
+  dropout: {_target_: uqmed.inferers.DropoutInferer, seed: "@sample_seed", window: "@window"}
+  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, seed: "@sample_seed", window: "@window"}
   scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
   scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
 inferer: $@methods[@method]

@@ -14,6 +14,7 @@ batch_size: 8
 patch_size: 64                  # larger images are trained on in patches
 learning_rate: 0.005
 fit_learning_rate: 0.005
+weight_decay: 0.01
 identity_weight: 10000.0        # BayesCap's λ
 final_identity_weight: null     # λ at the end of fit; null: constant
 error_focus: 1.5                # weights each voxel by its σ to this power
@@ -31,6 +32,7 @@ pixdim: auto                    # mm that scans are resampled to; auto: the trai
 method: bayescap
 cap: small                      # or paper
 use_features: true              # whether the cap also reads the network's last features
+sample_seed: 0                  # of what a method draws when it predicts
 
 # What calibrate promises
 alpha: 0.1                      # the loss that the bounds allow
@@ -77,18 +79,18 @@ network_def:
   blocks_down: [1, 2, 2]
   blocks_up: [1, 1]
   norm: batch
-method_settings: [method, cap, use_features]
+method_settings: [method, cap, use_features, sample_seed]
 task: {_target_: uqmed.tasks.Regression, data_range: 1.0}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
   # The paper's baselines
-  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, window: "@window"}
-  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, window: "@window"}
-  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, window: "@window"}
-  tta_all: {_target_: uqmed.inferers.FullTTAInferer, window: "@window"}
-  dropout: {_target_: uqmed.inferers.DropoutInferer, window: "@window"}
-  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, window: "@window"}
+  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_all: {_target_: uqmed.inferers.FullTTAInferer, seed: "@sample_seed", window: "@window"}
+  dropout: {_target_: uqmed.inferers.DropoutInferer, seed: "@sample_seed", window: "@window"}
+  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, seed: "@sample_seed", window: "@window"}
   scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
   scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
 inferer: $@methods[@method]
@@ -142,7 +144,7 @@ train:
     pin_memory: $@device != "cpu"
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: {_target_: torch.nn.L1Loss}
-  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
+  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
     - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator", patience: "@patience"}
@@ -193,6 +195,7 @@ fit:
   # A method that trains a network from new weights takes the settings of train.
   epochs: $@max_epochs if @inferer.from_scratch else min(@fit_epochs, @max_epochs)
   rate: $@learning_rate if @inferer.from_scratch else @fit_learning_rate
+  decay: $@weight_decay if @inferer.from_scratch else 0
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
   dataloader:
     _target_: DataLoader
@@ -202,7 +205,7 @@ fit:
     num_workers: "@num_workers"
     pin_memory: $@device != "cpu"
   loss: {_target_: uqmed.losses.BayesCapLoss, identity_weight: "@identity_weight", final_identity_weight: "@final_identity_weight", error_focus: "@error_focus"}
-  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 0}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: "@fit::decay"}
   evaluator:
     _target_: SupervisedEvaluator
     device: "@device"

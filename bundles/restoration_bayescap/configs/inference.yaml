@@ -29,10 +29,12 @@ hole_share: 0.15
 crop_size: 0
 spatial_dims: 2
 roi_size: 64
+in_channels: auto
 width: 16
 method: bayescap
 cap: small
 use_features: true
+sample_seed: 0
 
 job: {_target_: uqmed.workflow.current_job}
 initialize: [$@job.check()]
@@ -49,32 +51,26 @@ degradations:
   motion_blur: {_target_: uqmed.transforms.MotionBlurd, length: "@blur_length", source: label, spatial_dims: "@spatial_dims"}
   inpainting: {_target_: uqmed.transforms.Holesd, width: "@hole_width", share: "@hole_share", source: label, spatial_dims: "@spatial_dims"}
   pairs: null
-degrader: {_target_: uqmed.errors.choose, setting: degradation, value: $@degradation or "pairs", options: "@degradations"}
-# Counted in the data, unless --in_channels gives a number.
-in_channels:
-  _target_: uqmed.datasets.degraded.count_channels
-  cases: $@job.training_cases
-  degradation: "@degrader"
-  simulate: "@simulate"
-  limits: "@limits"
+degrader: $@degradations[@degradation or "pairs"]
+channels: $1 if @in_channels == "auto" else @in_channels
 network_def:
-  _target_: uqmed.networks.restoration.RestorationNet
+  _target_: uqmed.networks.RestorationNet
   spatial_dims: "@spatial_dims"
-  channels: "@in_channels"
+  channels: "@channels"
   width: "@width"
   masked: $@degradation == "inpainting"
-method_settings: [method, cap, use_features]
-task: {_target_: uqmed.tasks.restoration.Restoration}
+method_settings: [method, cap, use_features, sample_seed]
+task: {_target_: uqmed.tasks.Restoration}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
   # The paper's baselines
-  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, window: "@window"}
-  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, window: "@window"}
-  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, window: "@window"}
-  tta_all: {_target_: uqmed.inferers.FullTTAInferer, window: "@window"}
-  dropout: {_target_: uqmed.inferers.DropoutInferer, window: "@window"}
-  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, window: "@window"}
+  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_all: {_target_: uqmed.inferers.FullTTAInferer, seed: "@sample_seed", window: "@window"}
+  dropout: {_target_: uqmed.inferers.DropoutInferer, seed: "@sample_seed", window: "@window"}
+  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, seed: "@sample_seed", window: "@window"}
   scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
   scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
 inferer: $@methods[@method]
@@ -86,18 +82,18 @@ preprocessing:
   transforms:
     - {_target_: uqmed.transforms.SliceLastd, keys: image}
 reader:
-  _target_: uqmed.datasets.degraded.DegradedReader
+  _target_: uqmed.datasets.DegradedReader
   preprocessing: "@preprocessing"
   degradation: "@degrader"
   simulate: "@simulate"
-  channels: "@in_channels"
+  channels: "@channels"
   crop_size: "@crop_size"
   limits: "@limits"
 
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
 report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts | @reader.facts, notes: $@job.all_notes}
 handlers:
-  - {_target_: uqmed.handlers.restored.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom"}
+  - {_target_: uqmed.handlers.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom"}
   - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
   - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
   - "@report"

@@ -25,6 +25,7 @@ batch_size: 8
 patch_size: 48                  # larger images are trained on in patches
 learning_rate: 0.003
 fit_learning_rate: 0.005
+weight_decay: 0.01
 identity_weight: 10000.0        # BayesCap's λ
 final_identity_weight: null     # λ at the end of fit; null: constant
 error_focus: 1.5                # weights each voxel by its σ to this power
@@ -36,10 +37,12 @@ schedule: cosine                # of the learning rates; or steps, or constant
 # The model. These are stored with the weights, so later stages need not repeat them.
 spatial_dims: 2                 # 2: the slices along the file's third axis; 3: volumes, in windows of roi_size
 roi_size: 64
+in_channels: auto
 width: 16                       # of the network at half resolution
 method: bayescap
 cap: small                      # or paper
 use_features: true              # whether the cap also reads the network's last features
+sample_seed: 0                  # of what a method draws when it predicts
 
 # What calibrate promises
 alpha: 0.1                      # the loss that the bounds allow
@@ -86,32 +89,28 @@ degradations:
   motion_blur: {_target_: uqmed.transforms.MotionBlurd, length: "@blur_length", source: label, spatial_dims: "@spatial_dims"}
   inpainting: {_target_: uqmed.transforms.Holesd, width: "@hole_width", share: "@hole_share", source: label, spatial_dims: "@spatial_dims"}
   pairs: null
-degrader: {_target_: uqmed.errors.choose, setting: degradation, value: $@degradation or "pairs", options: "@degradations"}
-# Counted in the data, unless --in_channels gives a number.
-in_channels:
-  _target_: uqmed.datasets.degraded.count_channels
-  cases: $@job.training_cases
-  degradation: "@degrader"
-  simulate: "@simulate"
-  limits: "@limits"
+degrader: $@degradations[@degradation or "pairs"]
+channels: $1 if @in_channels == "auto" else @in_channels
+auto:
+  in_channels: {_target_: uqmed.datasets.count_channels, cases: $@job.training_cases, degradation: "@degrader", simulate: "@simulate", limits: "@limits"}
 network_def:
-  _target_: uqmed.networks.restoration.RestorationNet
+  _target_: uqmed.networks.RestorationNet
   spatial_dims: "@spatial_dims"
-  channels: "@in_channels"
+  channels: "@channels"
   width: "@width"
   masked: $@degradation == "inpainting"
-method_settings: [method, cap, use_features]
-task: {_target_: uqmed.tasks.restoration.Restoration}
+method_settings: [method, cap, use_features, sample_seed]
+task: {_target_: uqmed.tasks.Restoration}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
   # The paper's baselines
-  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, window: "@window"}
-  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, window: "@window"}
-  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, window: "@window"}
-  tta_all: {_target_: uqmed.inferers.FullTTAInferer, window: "@window"}
-  dropout: {_target_: uqmed.inferers.DropoutInferer, window: "@window"}
-  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, window: "@window"}
+  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, seed: "@sample_seed", window: "@window"}
+  tta_all: {_target_: uqmed.inferers.FullTTAInferer, seed: "@sample_seed", window: "@window"}
+  dropout: {_target_: uqmed.inferers.DropoutInferer, seed: "@sample_seed", window: "@window"}
+  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, seed: "@sample_seed", window: "@window"}
   scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
   scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
 inferer: $@methods[@method]
@@ -123,11 +122,11 @@ preprocessing:
   transforms:
     - {_target_: uqmed.transforms.SliceLastd, keys: image}
 reader:
-  _target_: uqmed.datasets.degraded.DegradedReader
+  _target_: uqmed.datasets.DegradedReader
   preprocessing: "@preprocessing"
   degradation: "@degrader"
   simulate: "@simulate"
-  channels: "@in_channels"
+  channels: "@channels"
   crop_size: "@crop_size"
   limits: "@limits"
 
@@ -141,7 +140,7 @@ train:
       - {_target_: Compose, transforms: ["@degrader"], _disabled_: $not @simulate}
   dataset:
     _target_: uqmed.datasets.TrainingSet
-    data: {_target_: uqmed.workflow.survey.spread, cases: $@job.training_cases, most: "@max_training_cases"}
+    data: {_target_: uqmed.workflow.spread, cases: $@job.training_cases, most: "@max_training_cases"}
     reader: "@reader"
     transform: "@train::preprocessing"
     spatial_dims: "@spatial_dims"
@@ -156,7 +155,7 @@ train:
     pin_memory: $@device != "cpu"
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: {_target_: torch.nn.L1Loss}
-  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 0.01}
+  optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
     - {_target_: uqmed.handlers.KeepBest, validator: "@validate::evaluator", patience: "@patience"}
@@ -207,6 +206,7 @@ fit:
   # A method that trains a network from new weights takes the settings of train.
   epochs: $@max_epochs if @inferer.from_scratch else min(@fit_epochs, @max_epochs)
   rate: $@learning_rate if @inferer.from_scratch else @fit_learning_rate
+  decay: $@weight_decay if @inferer.from_scratch else 0
   network: {_target_: uqmed.engines.Trainable, model: "@model"}
   dataloader:
     _target_: DataLoader
@@ -216,7 +216,7 @@ fit:
     num_workers: "@num_workers"
     pin_memory: $@device != "cpu"
   loss: {_target_: uqmed.losses.BayesCapLoss, identity_weight: "@identity_weight", final_identity_weight: "@final_identity_weight", error_focus: "@error_focus"}
-  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 0}
+  optimizer: {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: "@fit::decay"}
   evaluator:
     _target_: SupervisedEvaluator
     device: "@device"
@@ -263,7 +263,7 @@ calibrate:
 evaluate:
   dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader"}
   handlers:
-    - {_target_: uqmed.handlers.restored.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, _disabled_: $not @save_images}
+    - {_target_: uqmed.handlers.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, _disabled_: $not @save_images}
     - {_target_: uqmed.handlers.UncertaintyMetrics, model: "@model"}
     - {_target_: uqmed.handlers.FailureDetection, model: "@model"}
     - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}

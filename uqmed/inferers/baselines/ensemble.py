@@ -35,7 +35,9 @@ class EnsembleInferer(UncertaintyInferer):
 
     def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
         self._require(layers)
-        self.others = nn.ModuleList(reinitialised(network) for _ in range(self.options["members"] - 1))
+        self.others = nn.ModuleList(
+            reinitialised(network, self.build_network) for _ in range(self.options["members"] - 1)
+        )
 
     def training_output(self, inputs: Tensor, network: nn.Module) -> Tensor:
         return torch.stack([without_side_outputs(member)(inputs) for member in self.others])

@@ -37,7 +37,7 @@ class ScratchGeneralizedInferer(UncertaintyInferer):
         self._require(source)
         assert source is not None
         self._source = source.name
-        self.copy = reinitialised(network)
+        self.copy = reinitialised(network, self.build_network)
         self.head = Conv["conv", example.ndim - 2](source.input_shape[1], 2 * channels, 3, padding=1)
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)

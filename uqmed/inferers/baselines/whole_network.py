@@ -28,7 +28,7 @@ class MeanFieldInferer(VVLInferer):
         self,
         *,
         samples: int = 5,
-        size: float | None = None,
+        sigma: float | None = None,
         activation: str | None = None,
         seed: int = 0,
         window: Inferer | None = None,
@@ -37,7 +37,7 @@ class MeanFieldInferer(VVLInferer):
             layers="all",
             scheme=self._scheme,
             samples=samples,
-            size=size,
+            sigma=sigma,
             activation=activation,
             seed=seed,
             window=window,
@@ -49,7 +49,7 @@ class SparseInferer(MeanFieldInferer):
     """The weights with the largest gradients become Gaussian, and training goes on (Abboud et al., MICCAI 2024).
 
     Args:
-        share: Of all weights. The other arguments are ``VVLInferer``'s.
+        variational_share: Of all weights. The other arguments are ``VVLInferer``'s.
     """
 
     name = "sparse_vi"
@@ -59,17 +59,17 @@ class SparseInferer(MeanFieldInferer):
     def __init__(
         self,
         *,
-        share: float = 0.01,
+        variational_share: float = 0.01,
         samples: int = 5,
-        size: float | None = None,
+        sigma: float | None = None,
         activation: str | None = None,
         seed: int = 0,
         window: Inferer | None = None,
     ) -> None:
-        super().__init__(samples=samples, size=size, activation=activation, seed=seed, window=window)
-        if not 0 < share <= 1:
-            raise InputError(f"share must lie above 0 and at most at 1, got {share}.")
-        self.options["share"] = share
+        super().__init__(samples=samples, sigma=sigma, activation=activation, seed=seed, window=window)
+        if not 0 < variational_share <= 1:
+            raise InputError(f"variational_share must lie above 0 and at most at 1, got {variational_share}.")
+        self.options["variational_share"] = variational_share
 
     def before_fit(self, network: nn.Module, batches: Batches) -> None:
         self.eval().variational.use_means()
@@ -82,4 +82,4 @@ class SparseInferer(MeanFieldInferer):
             gradients = torch.autograd.grad(loss, means, materialize_grads=True)
             for total, gradient in zip(importance, gradients, strict=True):
                 total += gradient.square()
-        self.variational.keep_variational(importance, self.options["share"])
+        self.variational.keep_variational(importance, self.options["variational_share"])
