@@ -153,7 +153,7 @@ def labelled_table(folder, *labels, last_row=""):
 
 @pytest.mark.parametrize(
     ("labels", "names"),
-    [(("0E+00", "1.0E+01", "2.000000000000000000e+00", "2"), ("0", "2", "10")), (("é", "e\u0301", "f"), ("f", "é"))],
+    [(("0E+00", "1.0E+01", "2.000000000000000000e+00", "２"), ("0", "2", "10")), (("é", "e\u0301", "f"), ("f", "é"))],
 )
 def test_a_class_is_the_same_however_a_program_wrote_it(tmp_path, labels, names):
     assert find_cases(labelled_table(tmp_path, *labels), labelled=True).cases[0].class_list.names == names

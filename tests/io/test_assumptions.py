@@ -5,9 +5,11 @@ import shutil
 import warnings
 from pathlib import Path
 
+import nibabel
 import numpy as np
 import pydicom
 import pytest
+import SimpleITK as sitk
 import tifffile
 from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate
@@ -25,7 +27,7 @@ from tests.io.makers import (
 from tests.io.test_structures import box
 from tests.io.test_volumes import write_nrrd_text
 from uqmed.errors import InputError
-from uqmed.io import Scan, find_images, mask_values, read_image, read_mask
+from uqmed.io import Scan, find_images, mask_values, read_image, read_mask, write_map
 from uqmed.io.dicom.datasets import discreetly
 from uqmed.io.dicom_out import write_segmentation
 
@@ -56,6 +58,24 @@ def test_nrrd_spaces_with_time_are_not_mirrored(tmp_path, space, signs):
 def test_each_nrrd_axis_has_its_own_unit(tmp_path, fields):
     scan = read_image(write_nrrd_text(tmp_path / "a.nrrd", "dimension: 3", "sizes: 7 6 5", *fields))
     assert np.allclose(np.diag(scan.affine), (-10, -2, 3e-6, 1), atol=0)
+
+
+@pytest.mark.parametrize("kind", [nibabel.Nifti1Image, nibabel.Nifti2Image])
+def test_the_rounded_quaternion_of_a_half_turn(tmp_path, kind):
+    image = kind(VOLUME, None)
+    image.header["qform_code"], image.header["quatern_c"], image.header["quatern_d"] = 1, 0.707107, 0.707107
+    image.to_filename(tmp_path / "a.nii")
+    assert np.allclose(read_image(tmp_path / "a.nii").affine[:3, :3], [[-1, 0, 0], [0, 0, 1], [0, 1, 0]], atol=1e-5)
+
+
+def test_a_map_overlays_an_image_without_orientation_in_any_viewer(tmp_path):
+    image = nibabel.Nifti1Image(VOLUME, None)
+    image.header.set_zooms((1, 2, 3))
+    image.to_filename(source := tmp_path / "a.nii")
+    scan = read_image(source)
+    written = write_map(tmp_path / "map", scan.array, scan)
+    assert np.array_equal(nibabel.load(written).affine, nibabel.load(source).affine)
+    assert sitk.ReadImage(written).IsSameImageGeometryAs(sitk.ReadImage(source))
 
 
 @pytest.mark.parametrize("samples", [2, 3, 5])

@@ -37,6 +37,8 @@ def stands_for_a_gap(cell: str) -> bool:
 
 def _class_name(text: str) -> str:
     """A spreadsheet's ``2.0`` and NumPy's ``2.000e+00`` are the class 2."""
+    if text.isdecimal():  # a Japanese keyboard's ２
+        return "".join(str(int(digit)) for digit in text)
     if re.fullmatch(r"[0-9](\.[0-9]+)?[eE]\+0[0-2]", text) and float(text).is_integer():
         return str(int(float(text)))
     return re.sub(r"^([0-9]+)\.0+$", r"\1", composed(text))

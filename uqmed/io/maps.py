@@ -20,7 +20,9 @@ def write_map(stem: Path, array: np.ndarray, like: Scan) -> Path:
         raise ValueError(f"Expected a map of shape (channel, {like.shape}), got {array.shape}.")
     array = _in_file_type(array)
     if not like.is_picture:
-        return _write(stem, ".nii.gz", lambda path: write_nifti(path, array, like.affine))
+        return _write(
+            stem, ".nii.gz", lambda path: write_nifti(path, array, like.affine, has_orientation=like.has_orientation)
+        )
     if array.dtype == np.uint8 and len(array) == 1:
         return _write(stem, ".png", lambda path: write_label_png(path, array[0]))
     from uqmed.io.tiff import write_tiff

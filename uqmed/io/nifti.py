@@ -2,6 +2,7 @@
 
 import gzip
 import logging
+import math
 from collections.abc import Iterator
 from itertools import chain, product
 from pathlib import Path
@@ -40,7 +41,8 @@ def read_nifti(path: Path, limits: Limits) -> Scan:
     if array.dtype.names:
         array = structured_to_unstructured(array)[..., :3]
     space = (*shape, 1, 1)[:3]
-    return Scan(np.moveaxis(array.reshape(*space, -1), -1, 0), _affine(path, header, space))
+    array, is_stated = np.moveaxis(array.reshape(*space, -1), -1, 0), bool(header["sform_code"] or header["qform_code"])
+    return Scan(array, _affine(path, header, space), has_orientation=is_stated)
 
 
 def nifti_files(path: Path) -> list[Path]:
@@ -50,7 +52,7 @@ def nifti_files(path: Path) -> list[Path]:
     return [path]
 
 
-def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray) -> None:
+def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray, *, has_orientation: bool = True) -> None:
     data = array[0] if len(array) == 1 else np.moveaxis(array, 0, -1)
     kind = nibabel.Nifti1Image if max(data.shape) <= LONGEST_NIFTI1_AXIS else nibabel.Nifti2Image
     image = kind(data, affine, dtype=data.dtype)
@@ -59,6 +61,8 @@ def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray) -> None:
     image.set_sform(affine, code="scanner")
     # A qform cannot hold shear, and a viewer that trusted it would misplace the map.
     image.set_qform(affine, code="unknown" if is_sheared else "scanner")
+    if not has_orientation:  # each viewer has its own guess, and must make the same for the map as for its image
+        image.header["sform_code"] = image.header["qform_code"] = 0
     image.header.set_xyzt_units("mm")
     if path.suffix != ".gz":
         image.to_filename(path)
@@ -94,6 +98,12 @@ def _parse_header(path: Path, start: bytes) -> nibabel.Nifti1Header:
     if not is_pair:
         header.set_data_offset(max(header.get_data_offset(), kind.single_vox_offset))
     header["pixdim"][0] = -1 if header["pixdim"][0] < 0 else 1  # many writers leave the handedness at 0
+    # Rounding takes the quaternion of a half turn beyond length 1. The reference library scales it, and nibabel fails.
+    parts = ("quatern_b", "quatern_c", "quatern_d")
+    if 1 < (length := math.hypot(*(header[part] for part in parts))) < 1.001:
+        for part in parts:
+            header[part] = float(header[part]) / length
+        header.quaternion_threshold = nibabel.Nifti1Header.quaternion_threshold  # NIfTI-2's allows no rounding at all
     return header
 
 

@@ -31,6 +31,7 @@ class Scan:
     affine: np.ndarray
     dicom: DicomSeries | None = None
     has_spacing: bool = True  # false where the affine gives only the axes' directions
+    has_orientation: bool = True  # false where the file states none, and the affine is a guess
 
     @property
     def shape(self) -> tuple[int, ...]:

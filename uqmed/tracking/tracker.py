@@ -144,7 +144,7 @@ class Tracker:
 
     def _start(self) -> None:
         try:
-            parent = self._parent and self._parent._run
+            parent = self._parent._run if self._parent else None
             self._run = Run(
                 self._store, self._output_dir, experiment=self._experiment, name=self._run_name, parent=parent
             )

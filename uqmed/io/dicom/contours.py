@@ -39,7 +39,8 @@ def fill_contours(path: Path, structure: Structure, like: Scan) -> np.ndarray:
                 f"{path} has contours outside its image, or between its slices. "
                 "Pair it with the series that it was drawn on."
             )
-        areas[height].append(np.ravel_multi_index(polygon(*in_plane.T, shape=planes.shape[1:]), planes.shape[1:]))
+        rows, columns = polygon(in_plane[:, 0], in_plane[:, 1], shape=planes.shape[1:])
+        areas[height].append(rows * planes.shape[2] + columns)
     steps = np.diff(sorted(areas))
     if len(steps) > 2 and steps.min() == steps.max() > 1:
         raise InputError(
