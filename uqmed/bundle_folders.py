@@ -1,5 +1,6 @@
 """Where the bundles are."""
 
+import os
 from pathlib import Path
 
 from uqmed.errors import InputError
@@ -16,6 +17,6 @@ def bundle_names() -> list[str]:
 def find_bundle(name: str) -> Path:
     """A bundle by its folder, or by its name."""
     for folder in (Path(name).expanduser(), BUNDLES / name):
-        if (folder / "configs" / "train.yaml").is_file():
+        if os.path.isfile(folder / "configs" / "train.yaml"):  # noqa: PTH113 (pathlib raises on a long name)
             return folder.absolute()
     raise InputError(f"{name!r} is no uqmed bundle. Give a bundle's folder, or one of: {', '.join(bundle_names())}.")

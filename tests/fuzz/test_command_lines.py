@@ -96,8 +96,6 @@ def test_commands(tmp_path, monkeypatch, command):
             "compare": [bundle, "--dataset_dir", ".", *options(rng, [*names, *[*Plan.model_fields] * 5])],
             "check": [rng.choice(TEXTS), *(options(rng, ["max_voxels"]) if rng.random() < 0.3 else ())],
         }[command]
-        if command != "check" and (len(bundle) > 255 or ("--overlay" in str(words) and max(map(len, words)) > 255)):
-            return  # too long for a file's name
         try:
             main([command, *words])
         except SystemExit as stop:

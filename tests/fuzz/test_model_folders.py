@@ -13,7 +13,7 @@ import uqmed
 from tests.fuzz.mutations import damaged_json, fuzz
 from uqmed.bundle_folders import BUNDLES
 from uqmed.calibration.state import Calibration
-from uqmed.errors import InputError, input_error_in
+from uqmed.errors import InputError
 
 IMAGE = np.random.default_rng(0).random((16, 16, 1), np.float32)
 
@@ -57,10 +57,7 @@ def test_manifest_of_a_bundle(tmp_path):
     def attempt(rng):
         part = damaged_json(rng, {"settings": content["settings"]})
         (folder / "uqmed.json").write_bytes(json.dumps(content).encode()[:-1] + b", " + part[1:])
-        try:
-            uqmed.Pipeline(folder, device="cpu")(IMAGE)
-        except RuntimeError as error:  # MONAI's, around what a config's item raises
-            raise input_error_in(error) or error from None
+        uqmed.Pipeline(folder, device="cpu")(IMAGE)
 
     fuzz(6, attempt)
 

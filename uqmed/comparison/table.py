@@ -55,7 +55,7 @@ def write_table(path: Path, rows: Sequence[dict[str, Any]], split: str) -> pd.Da
 def medians(table: pd.DataFrame, column: str, *, shifted: bool = False) -> dict[str, Median]:
     """For each method. Under shift, a seed's figure is its mean over the conditions that give every method one."""
     rows = table[(table["status"] == "ok") & ((table["corruption"] != CLEAN.corruption) == shifted)]
-    if column not in rows:
+    if column not in rows or rows.empty:
         return {}
     if shifted:  # where all of a method's cases fail, it has no AUROC
         rows = rows[rows.groupby(["seed", "corruption", "severity"])[column].transform(lambda each: each.notna().all())]

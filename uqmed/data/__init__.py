@@ -5,15 +5,3 @@ from uqmed.data.find import find_cases
 from uqmed.data.load import LoadedCase, content_hash, load_case
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.splits import assign_splits
-
-__all__ = [
-    "SPLITS",
-    "Case",
-    "Cohort",
-    "LoadedCase",
-    "Pseudonyms",
-    "assign_splits",
-    "content_hash",
-    "find_cases",
-    "load_case",
-]

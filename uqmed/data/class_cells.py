@@ -49,6 +49,6 @@ def _names_a_file(label: str, image: str, folder: Path, *, is_shared: bool) -> b
     # os.path, since pathlib raises on a name that is too long.
     if is_plain(path) or path.suffix.lower() in (".dcm", ".xml") or os.path.isfile(path):  # noqa: PTH113
         return True
-    if is_shared or path_in(folder, image).is_relative_to(path):  # a class may have a folder of its name
+    if is_shared or path in path_in(folder, image).parents:  # a class may have a folder of its name
         return False
     return os.path.isdir(path) or bool(re.search(r"[/\\]", label))  # noqa: PTH112

@@ -33,8 +33,6 @@ METHODS: dict[str, type[UncertaintyInferer]] = {
 __all__ = [
     "AffineTTAInferer",
     "BayesCapInferer",
-    "CategoricalPrediction",
-    "ContinuousPrediction",
     "CorruptionTTAInferer",
     "DropoutInferer",
     "DropoutTTAInferer",
@@ -45,11 +43,9 @@ __all__ = [
     "MeanFieldInferer",
     "NoiseTTAInferer",
     "PlainInferer",
-    "Prediction",
     "ScratchGaussianInferer",
     "ScratchGeneralizedInferer",
     "SparseInferer",
-    "UncertaintyInferer",
     "VVLInferer",
     "Windows",
 ]

@@ -7,20 +7,3 @@ from uqmed.io.maps import write_map
 from uqmed.io.masks import mask_values, read_mask
 from uqmed.io.patches import paste
 from uqmed.io.scan import DicomSeries, Limits, Scan, Source
-
-__all__ = [
-    "DicomSeries",
-    "FoundImages",
-    "Limits",
-    "Scan",
-    "Source",
-    "covered",
-    "find_images",
-    "mask_values",
-    "paste",
-    "read_image",
-    "read_mask",
-    "resample_like",
-    "source_files",
-    "write_map",
-]

@@ -3,4 +3,4 @@
 from uqmed.losses.bayescap import BayesCapLoss
 from uqmed.losses.elbo import ELBOLoss
 
-__all__ = ["BayesCapLoss", "ELBOLoss"]
+__all__ = ["BayesCapLoss"]

@@ -3,4 +3,4 @@
 from uqmed.model.model import UncertaintyModel
 from uqmed.model.result import Result
 
-__all__ = ["Result", "UncertaintyModel"]
+__all__ = ["UncertaintyModel"]

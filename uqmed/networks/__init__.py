@@ -5,4 +5,4 @@ from uqmed.networks.outputs import StoredOutput
 from uqmed.networks.restoration import RestorationNet
 from uqmed.networks.variational import VariationalNetwork
 
-__all__ = ["PaperCap", "RestorationNet", "SmallCap", "StoredOutput", "VariationalNetwork"]
+__all__ = ["RestorationNet", "StoredOutput"]

@@ -1,5 +1,3 @@
 """A model inside someone's own program, from image to images."""
 
 from uqmed.pipeline.pipeline import CaseResult, Pipeline
-
-__all__ = ["CaseResult", "Pipeline"]

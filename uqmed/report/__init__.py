@@ -4,5 +4,3 @@ from uqmed.report.content import Findings, Promise
 from uqmed.report.page import write_report
 from uqmed.report.plots import write_figures
 from uqmed.report.previews import Previews
-
-__all__ = ["Findings", "Previews", "Promise", "write_figures", "write_report"]

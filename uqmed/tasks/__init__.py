@@ -8,4 +8,4 @@ from uqmed.tasks.segmentation import Segmentation
 
 TASKS: dict[str, type[Task]] = {task.name: task for task in (Regression, Segmentation, Classification, Restoration)}
 
-__all__ = ["Classification", "Regression", "Restoration", "Segmentation", "Task"]
+__all__ = ["Classification", "Regression", "Restoration", "Segmentation"]

@@ -128,6 +128,8 @@ class Config:
         self.set(**taken | settings.checked_values(taken, self._defaults))
         if self.config.get("pixdim") == "auto" and "train" not in self.stages:
             self.set(pixdim=None)
+
+    def warn_of_idle_settings(self) -> None:
         if "calibrate" not in self.stages:
             for name in self.config.get("calibration_settings", ()):
                 if self.config[name] != self._defaults[name]:

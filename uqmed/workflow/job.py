@@ -74,6 +74,7 @@ class Job(Config):
             with alone_in(self.output_dir):
                 logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
                 self.take_stored_settings()
+                self.warn_of_idle_settings()
                 with self.scrubbed_log():
                     with processes.first_before_others():  # it saves the split and the pseudonyms
                         for note in self.selection.notes:

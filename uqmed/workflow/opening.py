@@ -1,6 +1,7 @@
 """Opening a bundle from Python."""
 
 import logging
+import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
@@ -18,7 +19,7 @@ def open_workflow(bundle: str, stage: str, overlays: Sequence[str] = (), /, **se
     configs = find_bundle(bundle) / "configs"
     files = [configs / ("inference.yaml" if stage == "infer" else "train.yaml")]
     for overlay in overlays:
-        found = [path for path in (Path(overlay), configs / overlay, configs / f"{overlay}.yaml") if path.is_file()]
+        found = list(filter(os.path.isfile, (Path(overlay), configs / overlay, configs / f"{overlay}.yaml")))
         if not found:
             raise InputError(f"The overlay {overlay!r} is no file, and is not in {configs}.")
         files.append(found[0])

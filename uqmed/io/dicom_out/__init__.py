@@ -3,5 +3,3 @@
 from uqmed.io.dicom_out.parametric_map import write_parametric_map
 from uqmed.io.dicom_out.segmentation import write_segmentation
 from uqmed.io.dicom_out.synthetic_mr import write_synthetic_mr
-
-__all__ = ["write_parametric_map", "write_segmentation", "write_synthetic_mr"]
