@@ -1,0 +1,111 @@
+"""Stores what today's uqmed writes, for every later one to open. All data is simulated.
+
+python -m tests.promises.freeze tests/promises/v2
+"""
+
+import json
+import os
+import shutil
+import sys
+import tempfile
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import torch
+
+import uqmed
+from tests.cohorts import blob, blob_batches, save, write_table
+from tests.promises.models import network_for, outputs
+from tests.wrapping.bundles import FORMS, write_bundle
+from uqmed.bundle_folders import BUNDLES
+from uqmed.cli import main
+from uqmed.inferers import METHODS
+from uqmed.tasks import TASKS
+
+_WITH_TRIAGE = ("bayescap", "vvl", "last_layer", "error_cap")  # each such calibration takes 40 kB
+_UNET = "--filters [4,8,8] --image_size [16,16] --learning_rate 0.03 --sigma 0.1"
+_RUNS = {
+    "mri_t1_t2_bayescap": ("pairs", "--width 2 --patch_size 16"),
+    "restoration_bayescap": ("pairs", "--width 2 --patch_size 16 --steps_per_epoch 8 --degradation motion_blur"),
+    "lidc_nodule_vvl": ("masks", _UNET),
+    "isic_lesion_vvl": ("masks", _UNET),
+    "medmnist_vvl": ("classes", "--width 2 --sigma 0.1"),
+    "stored_predictions": ("masks", ""),
+    "wrapped": ("masks", ""),
+}
+
+
+def freeze_python(folder):
+    images = blob_batches(2, seed=9)[0]["image"]
+    expected = {"images": images.numpy()}
+    for task in ("regression", "segmentation", "classification"):
+        train, validation, calibration = (_batches(task, seed) for seed in range(3))
+        for method in _methods_of(task):
+            torch.manual_seed(0)
+            model = uqmed.attach(network_for(task), task=task, method=method, example=images)
+            model.fit(train, validation=validation if method in _WITH_TRIAGE else None, max_epochs=2)
+            model.calibrate(calibration, alpha=0.2).save(folder / f"{task}-{method}")
+            expected |= {f"{task}-{method}/{name}": value for name, value in outputs(model.predict(images)).items()}
+    np.savez_compressed(folder / "expected.npz", **expected)
+
+
+def _methods_of(task):
+    if task == "classification":
+        return ["vvl", "last_layer", "plain"]
+    return [name for name, method in METHODS.items() if issubclass(method.returns, TASKS[task].predicts)]
+
+
+def _batches(task, seed):
+    labelled = {
+        "regression": lambda mask: mask.float(),
+        "segmentation": lambda mask: mask,
+        "classification": lambda mask: (mask.flatten(1).sum(1) > 45).long(),
+    }[task]
+    return [(batch["image"], labelled(batch["label"])) for batch in blob_batches(24, seed=seed)]
+
+
+def freeze_bundles(folder):
+    """The data and the copies of the configs are zipped, so that no search and replace can reach them."""
+    os.chdir(tempfile.mkdtemp())
+    _write_data(Path("inputs"))
+    main(["wrap", str(write_bundle(Path("theirs").absolute(), FORMS["pictures"])), "inputs/wrapped"])
+    shutil.copytree(BUNDLES / "stored_predictions/models", "inputs/stored_predictions/models")  # it cannot train one
+    commands = {}
+    for bundle, (data, options) in _RUNS.items():
+        if bundle != "wrapped":
+            shutil.copytree(BUNDLES / bundle / "configs", f"inputs/{bundle}/configs")
+        commands[bundle] = ["--dataset_dir", f"inputs/{data}", "--alpha", "0.2", "--max_epochs", "3", *options.split()]
+        main(["run", f"inputs/{bundle}", "all", "--output_dir", bundle, *commands[bundle]])
+        shutil.copytree(f"{bundle}/models", folder / bundle / "models", ignore=shutil.ignore_patterns(".*"))
+        for name in ("cases.csv", "metrics.json", "splits.json"):
+            shutil.copy(f"{bundle}/{name}", folder / bundle)
+    compare = ["compare", "isic_lesion_vvl", "--output_dir", "compared", "--methods", "plain", "--seeds", "1"]
+    main([*compare, "--corruptions", "none", *commands["isic_lesion_vvl"]])
+    shutil.copy("compared/comparison.csv", folder)
+    (folder / "options.json").write_text(json.dumps(commands, indent=1) + "\n")
+    shutil.make_archive(str(folder / "inputs"), "zip", base_dir="inputs")
+
+
+def _write_data(folder):
+    rng, rows = np.random.default_rng(0), []
+    for number in range(60):
+        image, mask = blob((20, 20), rng)
+        files = {"image": 60 * image + 90, "mask": 255 * mask, "target": 150 * mask + 50, "guess": 255 * (image > 0.5)}
+        names = {name: f"../files/{name}{number}.png" for name in files}
+        for name, values in files.items():
+            save(folder / "files" / f"{name}{number}.png", values.clip(0, 255).astype(np.uint8))
+        rows.append(names | {"case_id": f"c{number}", "size": "large" if mask.sum() > 70 else "small"})
+    table = pd.DataFrame(rows)
+    for data, label in {"pairs": "target", "masks": "mask", "classes": "size"}.items():
+        columns = {"case_id": "case_id", "image": "image", "label": label} | (
+            {"prediction": "guess"} if data == "masks" else {}
+        )
+        write_table(folder / data, {name: table[column] for name, column in columns.items()})
+
+
+if __name__ == "__main__":
+    target = Path(sys.argv[1]).absolute()
+    target.mkdir()
+    freeze_python(target / "python")
+    freeze_bundles(target / "bundles")
