@@ -8,6 +8,7 @@ from sklearn.metrics import average_precision_score
 from tests.cohorts import metrics, table, write_pictures
 from uqmed.cli import main
 from uqmed.comparison.scoring import Tally
+from uqmed.comparison.table import like_for_like, medians
 from uqmed.inferers import EnsembleInferer
 from uqmed.workflow.job import Job
 
@@ -58,7 +59,7 @@ def test_there_is_a_row_for_each_method_seed_and_condition(finished):
     assert rows.groupby("method")["added_parameters"].max().gt(0).to_dict() == {"plain": False, "vvl_last_frozen": True}
     assert rows["nll"].nunique() == len(rows)
     page = (folder / "comparison.html").read_text()
-    assert "saturation is left out" in page and page.count("data:image/png") == 2 and "://" not in page
+    assert "Left out: Saturation" in page and page.count("data:image/png") == 2 and "://" not in page
 
 
 def test_a_row_says_what_evaluate_says_of_that_run(finished, compare, run, tmp_path):
@@ -90,6 +91,18 @@ def test_finished_runs_are_reused_and_changed_ones_are_not(finished, compare, st
     assert stages == []
     compare(output, "--methods", "plain", "--seeds", "1", "--corruptions", "none", "--alpha", "0.3")
     assert stages == ["fit"]
+
+
+def test_fewer_cases_under_shift_get_a_clean_row_of_their_own(finished, compare, tmp_path):
+    output = shutil.copytree(finished[0], tmp_path / "copy")
+    # Scaling each picture undoes a loss of contrast, so that row differs from the clean one by its cases alone.
+    options = ("--corruptions", "contrast", "--severities", "1", "--shift_cases", "2")
+    rows = compare(output, "--methods", "plain", "--seeds", "1", *options)
+    assert rows["corruption"].tolist() == ["none", "control", "contrast"]
+    clean, control, shifted = rows["nll"]
+    assert control == pytest.approx(shifted, rel=1e-3) and control != pytest.approx(clean, rel=1e-3)
+    assert medians(rows, "nll", shifted=True)["plain"].value == shifted
+    assert medians(like_for_like(rows), "nll")["plain"].value == control
 
 
 def test_a_killed_comparison_goes_on(finished, compare, stages, tmp_path, monkeypatch):

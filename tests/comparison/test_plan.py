@@ -42,14 +42,14 @@ def test_the_papers_protocol_has_its_nine_variants_four_baselines_and_all_shifts
     variants = plan.variants(config(bundle))
     assert len({(each["layers"], each["scheme"]) for each in variants.values() if each["method"] == "vvl"}) == 9
     assert {"plain", "ensemble", "mean_field", "sparse_vi"} < variants.keys()
-    assert [len(plan.conditions(seed)) for seed in plan.seeds] == [36] * 5
+    assert [len(plan.conditions(seed, 10)) for seed in plan.seeds] == [36] * 5
 
 
 def test_by_default_no_network_is_retrained_and_one_seed_is_shifted():
     plan = Plan.of({})
     assert list(plan.variants(config("isic_lesion_vvl"))) == ["vvl", "last_layer", "plain"]
     assert not any("scratch" in name for name in plan.variants(config("mri_t1_t2_bayescap")))
-    assert (len(plan.conditions(0)), plan.conditions(1)) == (22, [CLEAN])
+    assert (len(plan.conditions(0, 10)), plan.conditions(1, 10)) == (22, [CLEAN])
 
 
 def test_the_interval_of_a_median_is_the_exact_bootstraps():

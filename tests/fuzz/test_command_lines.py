@@ -62,7 +62,7 @@ def test_settings():
 def test_plans():
     def attempt(rng):
         plan = Plan.of({rng.choice([*Plan.model_fields]): rng.choice(TEXTS) for _ in range(rng.choice((1, 2)))})
-        assert plan.variants(CONFIGS["isic_lesion_vvl"]) and plan.conditions(plan.seeds[0])
+        assert plan.variants(CONFIGS["isic_lesion_vvl"]) and plan.conditions(plan.seeds[0], 10)
         assert len(set(plan.seeds)) == len(plan.seeds) and max(plan.seeds) < 2**32, "seeds"
 
     fuzz(200, attempt)

@@ -102,7 +102,8 @@ class Comparison:
             for method, settings in variants.items():
                 made.append(trials.fitted(method, settings, seed))
                 runs.push(made[-1].opened)
-            conditions = [each for each in self.plan.conditions(seed) if self._score(made, each, trials.selection)]
+            planned = self.plan.conditions(seed, len(trials.selection.cases(self._split)))
+            conditions = [each for each in planned if self._score(made, each, trials.selection)]
             for trial in made:
                 if not trial.failure:
                     _log(trial)
@@ -117,7 +118,7 @@ class Comparison:
         try:
             self._measure({trial: path for trial, path in files.items() if not path.exists()}, condition, cases)
         except NotApplicable as reason:
-            self._notes[condition.corruption] = f"{condition.corruption} is left out. {reason}"
+            self._notes[condition.corruption] = f"Left out: {reason}"
             return False
         for trial, path in files.items():
             if not trial.failure:
@@ -144,7 +145,7 @@ class Comparison:
 
     def _samples(self, cases: Sequence[Case], condition: Condition) -> Iterator[Sample]:
         reader = self.base.get("reader")
-        corruption = None if condition == CLEAN else CORRUPTIONS[condition.corruption](condition.severity)
+        corruption = CORRUPTIONS[condition.corruption](condition.severity) if condition.severity else None
         for case in tracked(cases, "Scoring" if corruption is None else "Scoring {} {}".format(*condition)):
             try:
                 yield reader.corrupted(case, corruption) if corruption else reader.sample(case, labelled=True)

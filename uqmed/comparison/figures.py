@@ -9,10 +9,11 @@ from matplotlib import colormaps
 from matplotlib.figure import Figure
 
 from uqmed.comparison.plan import CLEAN
-from uqmed.comparison.table import medians
+from uqmed.comparison.table import like_for_like, medians
 
 _CLEAN_STYLE = {"color": "#0072B2", "marker": "o", "label": "Clean"}
 _SHIFTED_STYLE = {"color": "#D55E00", "marker": "s", "markerfacecolor": "white", "label": "Shifted"}
+_CONTROL_STYLE = {"color": "#6b7280", "marker": "|", "label": "Clean, for the seeds and cases that were shifted"}
 _DASHES, _MARKERS = ("-", "--", ":"), "os^Dv"
 
 
@@ -21,28 +22,29 @@ def clean_and_shifted(table: pd.DataFrame, columns: Mapping[str, str]) -> bytes:
     methods = list(medians(table, "quality"))
     figure = Figure((2 + 2.6 * len(columns), 1.3 + 0.32 * len(methods)), dpi=150, layout="constrained")
     panels = figure.subplots(1, len(columns), sharey=True, squeeze=False)[0]
+    series = [(table, False, _CLEAN_STYLE, -0.14), (table, True, _SHIFTED_STYLE, 0.14)]
+    if not (alike := like_for_like(table)).equals(table):
+        series.append((alike, False, _CONTROL_STYLE, 0.14))
     for axes, (column, title) in zip(panels, columns.items(), strict=True):
-        for shifted, style, offset in ((False, _CLEAN_STYLE, -0.14), (True, _SHIFTED_STYLE, 0.14)):
-            if found := medians(table, column, shifted=shifted):
+        for rows, shifted, style, offset in series:
+            if found := medians(rows, column, shifted=shifted):
                 value, low, high = np.array(list(found.values())).T
                 places = [methods.index(method) + offset for method in found]
                 reach = np.abs([value - low, high - value])
                 axes.errorbar(value, places, xerr=reach, linestyle="", markersize=5, capsize=2, **style)
         axes.set_title(title, fontsize=10)
+        axes.locator_params("x", nbins=3)
         axes.grid(color="#e6e9ec")
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].set_yticks(range(len(methods)), [_as_text(method) for method in methods])
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
-    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=2, frameon=False)
+    figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
     return _png(figure)
 
 
 def by_severity(table: pd.DataFrame, columns: Mapping[str, str]) -> bytes:
     """A row for each metric and a panel for each corruption, from the seeds that were run under shift."""
-    good = table[table["status"] == "ok"]
-    good = good[good["seed"].isin(good.loc[good["severity"] > 0, "seed"])]
-    if good["cases"].nunique() > 1:  # the clean figure is of other cases, so no curve may start from it
-        good = good[good["severity"] > 0]
+    good = like_for_like(table[table["status"] == "ok"])
     corruptions = [name for name in good["corruption"].unique() if name != CLEAN.corruption]
     methods = good["method"].unique()
     size = (max(0.8 + 1.8 * len(corruptions), 8), 0.7 + 0.25 * np.ceil(len(methods) / 4) + 1.9 * len(columns))

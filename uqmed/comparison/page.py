@@ -124,7 +124,7 @@ def _figures(table: pd.DataFrame, has_shift: bool) -> dict[str, str]:
 
 
 def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 1000 else f"{value:.3g}"
+    return f"{value:,.0f}" if abs(value) >= 99.95 or value.is_integer() else f"{value:#.3g}"
 
 
 def _best(values: Mapping[str, Median], better: int) -> str | None:

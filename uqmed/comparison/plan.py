@@ -20,6 +20,7 @@ class Condition(NamedTuple):
 
 
 CLEAN = Condition("none", 0)
+CONTROL = Condition("control", 0)  # no corruption either, on those cases alone that the corruptions get
 _MOST_SEEDS = 100
 
 
@@ -70,10 +71,11 @@ class Plan(BaseModel):
             choose("corruption", name, dict.fromkeys([*CORRUPTIONS, "all", "none"]))
         return plan
 
-    def conditions(self, seed: int) -> list[Condition]:
+    def conditions(self, seed: int, cases: int) -> list[Condition]:
         names = list(CORRUPTIONS) if "all" in self.corruptions else [n for n in self.corruptions if n != "none"]
-        shifted = product(names, self.severities) if seed in self.seeds[: self.shift_seeds] else ()
-        return [CLEAN, *(Condition(*pair) for pair in shifted)]
+        shifted = list(product(names, self.severities)) if seed in self.seeds[: self.shift_seeds] else []
+        needs_control = shifted and (self.shift_cases or cases) < cases
+        return [CLEAN, *([CONTROL] if needs_control else []), *(Condition(*pair) for pair in shifted)]
 
     def variants(self, config: Mapping[str, Any]) -> Variants:
         known = known_variants(config)

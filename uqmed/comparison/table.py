@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
-from uqmed.comparison.plan import CLEAN, Condition
+from uqmed.comparison.plan import CLEAN, CONTROL, Condition
 from uqmed.comparison.trials import Trial
 from uqmed.files import WriteError, whole_file
 from uqmed.handlers.tables import spreadsheet_cell
@@ -54,13 +54,22 @@ def write_table(path: Path, rows: Sequence[dict[str, Any]], split: str) -> pd.Da
 
 def medians(table: pd.DataFrame, column: str, *, shifted: bool = False) -> dict[str, Median]:
     """For each method. Under shift, a seed's figure is its mean over the conditions that give every method one."""
-    rows = table[(table["status"] == "ok") & ((table["corruption"] != CLEAN.corruption) == shifted)]
+    chosen = table["severity"] > 0 if shifted else table["corruption"] == CLEAN.corruption
+    rows = table[chosen & (table["status"] == "ok")]
     if column not in rows or rows.empty:
         return {}
     if shifted:  # where all of a method's cases fail, it has no AUROC
         rows = rows[rows.groupby(["seed", "corruption", "severity"])[column].transform(lambda each: each.notna().all())]
     by_seed = rows.groupby(["method", "seed"], sort=False)[column].mean().dropna()
     return {str(method): _median(values.to_numpy()) for method, values in by_seed.groupby("method", sort=False)}
+
+
+def like_for_like(table: pd.DataFrame) -> pd.DataFrame:
+    """The shifted rows, with clean ones of the same seeds and cases."""
+    rows = table[table["seed"].isin(table.loc[table["severity"] > 0, "seed"])]
+    if CONTROL.corruption not in set(rows["corruption"]):
+        return rows
+    return rows[rows["corruption"] != CLEAN.corruption].replace({"corruption": {CONTROL.corruption: CLEAN.corruption}})
 
 
 def _median(values: np.ndarray) -> Median:

@@ -124,12 +124,9 @@ class Saturationd(Corruption):
 
     def corrupt(self, image: Tensor, size: np.ndarray) -> Tensor:
         if len(image) == 1 or bool((image == image[:1]).all()):
-            raise NotApplicable("Saturation does not apply to a grey image. Choose another corruption.")
+            raise NotApplicable("Saturation does not apply to a grey image.")
         if not _is_colour(image):
-            raise NotApplicable(
-                f"Saturation does not apply to {len(image)} modalities, only to colour pictures. "
-                "Choose another corruption."
-            )
+            raise NotApplicable(f"Saturation does not apply to {len(image)} modalities, only to colour pictures.")
         return torch.lerp(image.mean(0, keepdim=True), image, self.strength)
 
 
