@@ -6,33 +6,117 @@ import shlex
 import subprocess
 import sys
 from pathlib import Path
+from unittest.mock import patch
 
 import numpy as np
+import pandas as pd
 import pytest
+import torch
 from torch import nn
 
 from tests.cohorts import blob_batches, metrics, table
+from uqmed.bundle_folders import bundle_names
 from uqmed.cli import main
+from uqmed.cli.main import _parser
 
 ROOT = Path(__file__).parent.parent
+PAGES = [
+    ROOT / "README.md",
+    ROOT / "CONTRIBUTING.md",
+    *sorted(ROOT.glob("docs/*.md")),
+    *sorted(ROOT.glob("bundles/*/docs/*.md")),
+]
 
 
 def blocks(page, language):
     return re.findall(rf"```{language}\n(.*?)```", (ROOT / "docs" / page).read_text(encoding="utf-8"), re.DOTALL)
 
 
-def test_the_python_examples_run(tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    loaders = {
-        f"{name}_loader": blob_batches(12, seed=seed)
+def examples(page, **names):
+    for block in blocks(page, "python"):
+        exec(block, names)
+    return names
+
+
+def loaders(label=lambda mask: mask):
+    return {
+        f"{name}_loader": [batch | {"label": label(batch["label"])} for batch in blob_batches(12, seed=seed)]
         for seed, name in enumerate(("train", "val", "calibration", "test"))
     }
-    names = {"network": nn.Conv2d(1, 2, 3, padding=1), "images": loaders["test_loader"][0]["image"], **loaders}
-    names["volume"] = np.random.default_rng(0).random((16, 16, 3))
-    for block in blocks("own_model.md", "python"):
-        exec(block, names)
+
+
+@pytest.fixture
+def images(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("uqmed.calibration.autoencoder._STEPS", 1)
+    return blob_batches(4, seed=9)[0]["image"]
+
+
+def test_every_page_with_python_has_a_test_below():
+    pages = {page.name for page in PAGES if blocks(page, "python")}
+    assert pages == {"README.md", "own_model.md", "classification.md", "corruptions.md", "mlflow.md"}
+
+
+def test_the_readmes_example_runs(images):
+    names = examples(ROOT / "README.md", network=nn.Conv2d(1, 2, 3, padding=1), images=images, **loaders())
+    assert len(names["result"].decision) == len(names["result"].upper) == len(images)
+
+
+def test_the_examples_for_your_own_model_run(images):
+    volume = np.random.default_rng(0).random((16, 16, 3))
+    names = examples("own_model.md", network=nn.Conv2d(1, 2, 3, padding=1), images=images, volume=volume, **loaders())
     assert names["result"].upper.shape == (16, 16, 3)
-    assert len(table(tmp_path / "results")) == 12
+    assert len(table(Path("results"))) == 12
+
+
+def test_the_example_of_classification_runs(images):
+    network = nn.Sequential(nn.Conv2d(1, 3, 3), nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(3, 3))
+    labelled = loaders(lambda mask: mask.flatten(1).sum(1).long() % 3)
+    result = examples("classification.md", network=network, images=images, **labelled)["result"]
+    assert set(result.classes[0]) <= set(result.class_sets[0]) <= {"nevus", "melanoma", "other"}
+
+
+def test_the_example_of_a_corruption_runs(images):
+    shifted = examples("corruptions.md", image=images[0], mask=(images[0] > 0.5).long())["shifted"]
+    assert shifted["label"].shape == images[0].shape and not torch.equal(shifted["image"], images[0])
+
+
+def test_the_example_of_tracking_runs(images, capsys, monkeypatch):
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
+    examples("mlflow.md")
+    assert Path("run/mlflow.db").exists() and "mlflow ui" in capsys.readouterr().out
+
+
+def commands():
+    """Those in blocks and in the text, but for synopses."""
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    found = re.findall(
+        r"(?:^|`|&& |-m )uqmed ((?:run|compare) \S+ [^`#&\n]*--[^`#&\n]+|(?:wrap|export|new|check) [^`#&\n]+)",
+        text,
+        re.M,
+    )
+    return sorted(
+        {" ".join(command.split()) for command in found if not re.search(r"[|…]|^(run|compare) BUNDLE", command)}
+    )
+
+
+@pytest.mark.parametrize("command", commands())
+def test_a_command_parses_and_its_settings_exist(command, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    words = shlex.split(command)
+    if words[0] not in ("run", "compare"):
+        assert _parser().parse_args(words).command == words[0]
+    elif words[1] not in bundle_names():  # one that wrap makes, as the tutorial does
+        assert _parser().parse_known_args(words)[0].command == words[0]
+    else:
+        no_rows = pd.DataFrame(columns=["method", "status"])
+        with (
+            patch("uqmed.workflow.job.Job.run") as job,
+            patch("uqmed.workflow.job.Job.join_processes"),
+            patch("uqmed.comparison.compare.Comparison.run", return_value=no_rows) as comparison,
+        ):
+            assert main(words) == 0
+        assert job.called or comparison.called
 
 
 def test_the_tutorial_wraps_a_plain_monai_bundle(real_data, run, tmp_path, monkeypatch):
@@ -71,11 +155,12 @@ def test_help_imports_no_heavy_library():
     assert "demo" in done.stdout and done.stdout.endswith("set()\n")
 
 
-@pytest.mark.parametrize(
-    "page",
-    [ROOT / "README.md", *ROOT.glob("docs/*.md"), *ROOT.glob("bundles/*/docs/*.md")],
-    ids=lambda page: str(page.relative_to(ROOT)),
-)
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: str(page.relative_to(ROOT)))
 def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!http)([^)#]+)", page.read_text(encoding="utf-8"))
-    assert [target for target in targets if not (page.parent / target).exists()] == []
+    prose = re.sub("```.*?```", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    for name, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)", prose):
+        target = page.parent / name if name else page
+        assert target.exists(), name
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", target.read_text(encoding="utf-8").lower(), re.M)
+            assert anchor in [re.sub(r"[^\w -]", "", heading).replace(" ", "-") for heading in headings], name
