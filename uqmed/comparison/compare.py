@@ -69,7 +69,7 @@ class Comparison:
                 write_page(page, table, facts, [*base.all_notes, *self._notes.values()])
                 base.tracker.log_file(base.output_dir / "comparison.csv", private=True)
                 base.tracker.log_file(page, private=True)
-        for line in (headline(table), *self._notes.values(), f"Page: {page}", f"MLflow: {base.tracker.ui_command}"):
+        for line in (headline(table), *self._notes.values(), f"Page: {page}", closing.mlflow_line(base.tracker)):
             logger.info(line)
         return table
 

@@ -7,8 +7,14 @@ from pathlib import Path
 from uqmed.calibration.triage import Triage, quality_text
 from uqmed.data.wording import counted
 from uqmed.report import Findings, Promise
+from uqmed.tracking import Tracker
 
 _PROBLEMS_SHOWN = 10
+
+
+def mlflow_line(tracker: Tracker) -> str:
+    # The UI opens in a view for language models, which shows no runs.
+    return f'MLflow, in its view "Model training": {tracker.ui_command}'
 
 
 def calibration_lines(promises: Sequence[Promise], triage: Triage | None, quality_name: str) -> list[str]:

@@ -83,7 +83,7 @@ class Job(Config):
                         self.run_stages()
             processes.leave()
             # These name the output folder as the user has to type it.
-            for line in [*self.closing_lines, *filter(None, [self.get("note")]), f"MLflow: {self.tracker.ui_command}"]:
+            for line in [*self.closing_lines, *filter(None, [self.get("note")]), closing.mlflow_line(self.tracker)]:
                 logger.info(line)
             if self.problems and processes.is_first():
                 raise InputError(closing.problem_text(self.problems))
