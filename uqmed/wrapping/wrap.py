@@ -188,7 +188,7 @@ def _take_weights(network: nn.Module, source: Path, folder: Path, config: str, g
             )
         load_weights(network, read_weights(path, *keys), path)
     ModelFolder(network.state_dict(), Manifest()).write(folder / "models")
-    return "the weights in its TorchScript file" if is_scripted else f"the weights in {path.name}"
+    return f"the weights in {path.name}" if path and not is_scripted else "the weights in its TorchScript file"
 
 
 def _stands_alone(item: Any) -> bool:
