@@ -47,7 +47,7 @@ def test_the_written_maps_give_the_reported_figures(mri_run):
 def test_mlflow_holds_the_settings_curves_metrics_and_report(run, mri_run):
     client = MlflowClient(run.store)
     runs = client.search_runs([client.get_experiment_by_name("uqmed").experiment_id])
-    (found,) = [one for one in runs if one.data.params["output_dir"] == str(mri_run)]
+    (found,) = [one for one in runs if one.data.params.get("output_dir") == str(mri_run)]
     assert found.info.status == "FINISHED"
     assert {"seed": "0", "max_epochs": "2", "alpha": "0.1"}.items() <= found.data.params.items()
     assert metrics(mri_run).items() <= found.data.metrics.items()
