@@ -10,6 +10,10 @@ class InputError(ValueError):
     """Something that the user passed cannot be used. The message names the cause and the cure."""
 
 
+class UnscorableError(InputError):
+    """The case's files are sound, and yet the model has no answer for it."""
+
+
 def choose(setting: str, value: str, options: Mapping[str, T]) -> T:
     if value not in options:
         raise InputError(f"Unknown {setting} {value!r}. Choose from: {', '.join(options)}.")

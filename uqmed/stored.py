@@ -40,11 +40,11 @@ class Record(BaseModel):
 
 
 class Settings(Record):
-    """A record that users fill in, so that a bad value gives an ``InputError``."""
+    """A record that users fill in, so that a bad value gives an ``InputError``. ``None`` leaves a setting open."""
 
     def __init__(self, **values: Any) -> None:
         try:
-            super().__init__(**values)
+            super().__init__(**{name: value for name, value in values.items() if value is not None})
         except ValidationError as error:
             raise InputError(_first_problem(error)) from None
 

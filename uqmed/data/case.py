@@ -1,6 +1,6 @@
 """What a data folder holds, before any image is read."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 from uqmed.io.scan import Source
@@ -25,6 +25,8 @@ class Case:
     images: tuple[Source, ...]  # one per modality
     labels: tuple[Source, ...] = ()  # one per rater
     split: str | None = None
+    # Who the patient is in any run, where the data says. It may be DICOM's PatientID, so it is never written.
+    person: str | None = field(default=None, repr=False)
     site: str | None = None
     group: str | None = None  # the object that several cases show, as the slices of one nodule do
     prediction: Path | None = None

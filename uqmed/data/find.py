@@ -12,7 +12,7 @@ from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_in_two_splits, with_blank_splits_filled
 from uqmed.errors import InputError
-from uqmed.io.scan import Limits
+from uqmed.io.scan import DicomSeries, Limits
 
 _PROBLEMS_SHOWN = 5
 
@@ -52,7 +52,7 @@ def survey(search: Search) -> Cohort:
             "a Decathlon or nnU-Net folder, or IXI, ISIC, LIDC or MedMNIST as downloaded, or a folder of "
             "pictures for each class."
         )
-    cases = [_with_storable_ids(case) for case in cases]
+    cases = [_with_person(_with_storable_ids(case)) for case in cases]
     if not cases and not search.problems:
         reasons = "".join(f" {note}" for note in search.notes if note.startswith("Left out"))
         search.problems.append(
@@ -65,6 +65,15 @@ def survey(search: Search) -> Cohort:
     ]
     search.problems += patients_in_two_splits(cases)
     return Cohort(with_blank_splits_filled(cases), layout.NAME, tuple(search.skipped), tuple(search.notes))
+
+
+def _with_person(case: Case) -> Case:
+    """A pseudonym means nothing in another run, and a file's name need not be a patient's."""
+    if case.person:
+        return case
+    if isinstance(series := case.images[0], DicomSeries):
+        return replace(case, person=series.patient_id.strip() or None)
+    return case if case.patient_id == case.case_id else replace(case, person=case.patient_id)
 
 
 def _with_storable_ids(case: Case) -> Case:

@@ -46,6 +46,8 @@ class ClassReader(CaseReader):
         return Sample(
             case_id=case.case_id,
             patient_id=case.patient_id,
+            person=case.person,
+            doubts=loaded.grid.doubts,
             content=content_hash(loaded.image),
             inputs=self._network_input(scan)[None],
             image=torch.from_numpy(scan.array)[None],

@@ -154,6 +154,8 @@ class DegradedReader(CaseReader):
         return ScaledSample(
             case_id=case.case_id,
             patient_id=case.patient_id,
+            person=case.person,
+            doubts=loaded.grid.doubts,
             content=content,
             inputs=prepared.as_tensor()[None],
             image=image[None],

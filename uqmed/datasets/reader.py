@@ -14,7 +14,7 @@ from uqmed.categorical import consensus
 from uqmed.data import Case, LoadedCase, content_hash, load_case
 from uqmed.datasets.regions import Regions, as_labels
 from uqmed.datasets.sample import Deployer, Sample
-from uqmed.errors import InputError, first_cause, input_error_in
+from uqmed.errors import InputError, UnscorableError, first_cause, input_error_in
 from uqmed.inferers.predictions import Resampler
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
@@ -80,6 +80,8 @@ class CaseReader:
         return Sample(
             case_id=case.case_id,
             patient_id=case.patient_id,
+            person=case.person,
+            doubts=loaded.grid.doubts,
             content=content_hash(scan),
             inputs=inputs.as_tensor()[None],
             image=torch.from_numpy(scan.array)[None],
@@ -130,7 +132,7 @@ class CaseReader:
                 "Give the object's position in the columns x_mm, y_mm and z_mm of a dataset.csv."
             )
         if scan.array.min() == scan.array.max():
-            raise InputError("The image is blank: all its values are equal. Check the export.")
+            raise UnscorableError("The image is blank: all its values are equal. Check the export.")
         # A copy, since some transforms work in place.
         values = torch.tensor(scan.array[..., None] if scan.is_picture else scan.array)
         image = MetaTensor(values, affine=torch.from_numpy(own_grid(scan).affine))

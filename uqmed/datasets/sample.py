@@ -28,6 +28,8 @@ class Sample:
 
     case_id: str
     patient_id: str
+    person: str | None = None  # as in ``Case``
+    doubts: tuple[str, ...] = ()  # about its files, as in ``Scan``
     content: str  # a hash of the image
     inputs: Tensor
     image: Tensor

@@ -32,6 +32,7 @@ class Scan:
     dicom: DicomSeries | None = None
     has_spacing: bool = True  # false where the affine gives only the axes' directions
     has_orientation: bool = True  # false where the file states none, and the affine is a guess
+    doubts: tuple[str, ...] = ()  # sentences on what was guessed in reading it, which send its case to review
 
     @property
     def shape(self) -> tuple[int, ...]:

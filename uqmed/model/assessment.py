@@ -32,7 +32,9 @@ def assess(model: UncertaintyModel, sample: Sample, prediction: Prediction | Non
     distances, p_values = model.shift(signals)
     scan = sample.scan
     volume = scan.voxel_volume if scan else 1.0
-    result = model.decide(observation.prediction, signals, p_values, site=sample.site, voxel_volume=volume)
+    result = model.decide(
+        observation.prediction, signals, p_values, site=sample.site, voxel_volume=volume, doubts=sample.doubts
+    )
     numbers = {
         "uncertainty": result.case_uncertainty,
         "expected_quality": result.expected_quality,

@@ -179,10 +179,11 @@ class UncertaintyModel:
         *,
         site: str | None = None,
         voxel_volume: Sequence[float] | float = 1.0,
+        doubts: Sequence[str] = (),
     ) -> Result:
         estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
         expected = None if estimates is None else estimates.quality.expect(signals.scores)
-        shift_p, caveat = p_values.get(OURS), self._caveat(prediction, site)
+        shift_p, caveat = p_values.get(OURS), " ".join([*doubts, self._caveat(prediction, site)]).strip()
         triage, name = thresholds and thresholds.triage, self.task.quality_name
         decisions, reasons = [], []
         for index in range(len(signals.uncertainty)):

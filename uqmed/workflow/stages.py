@@ -120,7 +120,10 @@ def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
 @contextmanager
 def _channels_last(network: nn.Module) -> Iterator[None]:
     """Faster to train in. Predictions keep the usual layout, as another changes their last bits."""
-    if all(weight.ndim < 5 for weight in network.parameters()):
+    # In this layout, the backward pass of a narrow strided 1×1 convolution aborts the process on some processors.
+    layers = (layer for layer in network.modules() if isinstance(layer, nn.Conv2d | nn.ConvTranspose2d))
+    is_safe = not any(min(layer.kernel_size) == 1 and max(layer.stride) > 1 for layer in layers)
+    if is_safe and all(weight.ndim < 5 for weight in network.parameters()):
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     yield
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]

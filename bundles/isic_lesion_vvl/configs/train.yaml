@@ -31,14 +31,15 @@ sample_seed: 0                  # of what a method draws when it predicts
 sigma: null                     # as a share of the layers' weights; null: chosen on val
 use_mean: false                 # the masks of the mean probabilities, in place of the network's own
 
-# What calibrate promises
-alpha: 0.1                      # the loss that the bounds allow
-form: mean                      # or high_probability (1 - delta), or patient_share (share)
-delta: 0.1
-share: 0.9
-per_site: false                 # whether each site gets thresholds of its own
-failure_threshold: null         # a Dice at or below this is a failure; null: val's 20th percentile
-failure_rate: 0.1               # allowed among accepted cases
+# What calibrate promises. null keeps what the model was calibrated with, and at first takes the value named here.
+alpha: null                     # the loss that the bounds allow; 0.1
+form: null                      # mean; or high_probability (1 - delta), or patient_share (share)
+delta: null                     # 0.1
+share: null                     # 0.9
+per_site: null                  # whether each site gets thresholds of its own; false
+failure_threshold: null         # a Dice below this is a failure; 0.7
+escape_rate: null               # the share of cases that may be both failures and accepted; 0.05
+failure_rate: null              # in its place: the share of failures among accepted cases, certified
 
 # Running
 device: auto                    # cuda where there is one, else cpu
@@ -241,7 +242,7 @@ fit:
     non_blocking: true
     decollate: false
 
-calibration_settings: [alpha, form, delta, share, per_site, failure_threshold, failure_rate]
+calibration_settings: [alpha, form, delta, share, per_site, failure_threshold, escape_rate, failure_rate]
 calibrate:
   calibrator:
     _target_: uqmed.engines.Calibrator
@@ -249,7 +250,7 @@ calibrate:
     guarantee:
       {_target_: uqmed.calibration.Guarantee, alpha: "@alpha", form: "@form", delta: "@delta", share: "@share", per_site: "@per_site"}
     triage:
-      {_target_: uqmed.calibration.TriageRule, failure_threshold: "@failure_threshold", failure_rate: "@failure_rate", delta: "@delta"}
+      {_target_: uqmed.calibration.TriageRule, failure_threshold: "@failure_threshold", escape_rate: "@escape_rate", failure_rate: "@failure_rate", delta: "@delta"}
 
 evaluate:
   dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader"}

@@ -112,6 +112,7 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
     return Case(
         case_id=row.cells.get("case_id", ""),
         patient_id=row.cells.get("patient_id", ""),
+        person=row.cells.get("patient_id") or None,
         images=images,
         labels=labels,
         split=split_named(row.cells.get("split", "")),
