@@ -34,8 +34,8 @@ class Model(UncertaintyModel):
     """A frozen copy of a network with uncertainty. ``attach`` and ``load`` make one.
 
     Batches are ``{"image", "label"}``, optionally with ``"patient_id"`` and ``"site"``, or ``(image, label)``.
-    Without ``patient_id`` each image counts as a patient, which voids the guarantees if a patient has several.
-    A model folder names nobody, so after ``load`` it is up to you not to calibrate on patients that were fitted on.
+    Without ``patient_id`` each image counts as a patient, so give it if a patient has several. Patients that the model
+    was fitted on are left out of calibration, also after ``load``.
     """
 
     def fit(
@@ -84,24 +84,29 @@ class Model(UncertaintyModel):
         self,
         loader: Iterable,
         *,
-        alpha: float = 0.1,
-        form: Form = "mean",
-        delta: float = 0.1,
-        share: float = 0.9,
-        per_site: bool = False,
+        alpha: float | None = None,
+        form: Form | None = None,
+        delta: float | None = None,
+        share: float | None = None,
+        per_site: bool | None = None,
         failure_threshold: float | None = None,
-        failure_rate: float = 0.1,
+        escape_rate: float | None = None,
+        failure_rate: float | None = None,
         validation: Iterable | None = None,
+        source: str = "",
     ) -> Self:
         """Set the bounds and triage, on patients that nothing was fitted on.
 
-        ``Guarantee`` and ``TriageRule`` explain the settings. Scales and estimates come from ``validation``, else
-        they stay as they are. Where there are none yet, 3 in 8 of forty patients or more are set aside for them.
+        ``Guarantee`` and ``TriageRule`` explain the settings. One that is not given stays as it was calibrated before.
+        Scales and estimates come from ``validation``, else they stay as they are. Where there are none yet, 3 in
+        8 of forty patients or more are set aside for them. ``source`` is a name for the data, which each promise then gives.
         """
         calibrator = Calibrator(
             self,
             Guarantee(alpha=alpha, form=form, delta=delta, share=share, per_site=per_site),
-            TriageRule(failure_threshold=failure_threshold, failure_rate=failure_rate, delta=delta),
+            TriageRule(
+                failure_threshold=failure_threshold, escape_rate=escape_rate, failure_rate=failure_rate, delta=delta
+            ),
         )
         batches = _rereadable(loader, "calibration")
         calibration = _Samples(batches)
@@ -113,7 +118,7 @@ class Model(UncertaintyModel):
             if aside := set(np.random.default_rng(0).permutation(patients)[: sizes.get("val", 0)]):
                 calibrator.estimate(_Samples(batches, patients=aside))
                 calibration = _Samples(batches, patients=set(patients) - aside)
-        calibrator.set_thresholds(calibration)
+        calibrator.set_thresholds(calibration, source)
         return self
 
     @torch.no_grad()
@@ -134,8 +139,8 @@ class Model(UncertaintyModel):
         volume: Any = 1.0 if spacing is None else np.prod(spacing)
         if spacing is None and isinstance(images, MetaTensor) and inputs.ndim == 5:
             volume = np.abs(np.linalg.det(images.affine.cpu().numpy()))
-        prediction, signals = self.scored(inputs, all_detectors=False)
-        return self.decide(prediction, signals, self.shift(signals)[1], site=site, voxel_volume=volume)
+        prediction, signals = self.scored(inputs, inputs, all_detectors=False)
+        return self.decide(prediction, signals, site=site, voxel_volume=volume)
 
     def to(self, device: str | torch.device) -> Self:
         self.network.to(device)

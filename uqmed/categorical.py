@@ -93,14 +93,18 @@ def totals(maps: Tensor) -> Tensor:
 
 
 def dice(first: Tensor, second: Tensor) -> Tensor:
-    """Of each case and structure. Two empty masks score 1."""
-    sizes = totals(first) + totals(second)
-    return torch.where(sizes > 0, 2 * totals(first & second) / sizes, 1.0)
+    """Of each case and structure. One that is in neither mask has none, and gives NaN."""
+    return 2 * totals(first & second) / (totals(first) + totals(second))
 
 
 def iou(first: Tensor, second: Tensor) -> Tensor:
     score = dice(first, second)
     return score / (2 - score)
+
+
+def of_case(scores: Tensor) -> Tensor:
+    """The mean of the structures that have a score. Masks that rightly agree on nothing score 1."""
+    return scores.nanmean(1).nan_to_num(1.0)
 
 
 def reference_masks(label: Tensor, logits_shape: torch.Size, exclusive: bool, *, check: bool = True) -> Tensor:

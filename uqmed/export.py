@@ -1,24 +1,23 @@
 """A one-pass method with its calibration as an ONNX file."""
 
 import json
+import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from uqmed import __version__
-from uqmed.calibration.quality import CONFIDENCE, REACH
-from uqmed.calibration.records import case_weights
-from uqmed.calibration.shift import OURS, SHIFT_LEVEL
+from uqmed.calibration.appearance import appearance
+from uqmed.calibration.shift import FEATURES, is_shifted
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.inferers.classes import ClassPrediction
 from uqmed.model import UncertaintyModel
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def export_onnx(
@@ -27,6 +26,7 @@ def export_onnx(
     """Write a graph from one preprocessed image of ``size`` to its maps, bounds and decision, and name its outputs.
 
     The graph is one window of the network: reading, preprocessing, sliding windows and postprocessing stay outside.
+    Where those changed the calibration cases' results, the bounds would promise nothing for it, and are left out.
     """
     if not model.inferer.is_one_pass:
         raise InputError(
@@ -62,8 +62,8 @@ def export_onnx(
         "task": model.task.name,
         "task_options": model.task.options,
         "method": model.inferer.name,
-        "guarantee": thresholds and thresholds.guarantee.model_dump(),
-        "triage": thresholds and thresholds.triage and thresholds.triage.model_dump(),
+        "guarantee": thresholds.guarantee.model_dump() if thresholds and graph.bounds else None,
+        "triage": (thresholds and thresholds.triage and graph.can_accept and thresholds.triage.model_dump()) or None,
     }
     program.model.metadata_props["uqmed"] = json.dumps(facts)
     for node in program.model.graph.all_nodes():
@@ -77,12 +77,19 @@ class _Graph(nn.Module):
     def __init__(self, model: UncertaintyModel, site: str | None) -> None:
         super().__init__()
         self.network, self.inferer, self.task = model.network, model.inferer, model.task
-        estimates, thresholds = model.calibration.estimates, model.calibration.thresholds
+        self.estimates, self.thresholds = model.calibration.estimates, model.calibration.thresholds
+        thresholds = self.thresholds
         if thresholds and thresholds.site_bounds and not thresholds.site_bounds.get(site or ""):
             sites = ", ".join(name for name, bounds in thresholds.site_bounds.items() if bounds)
             raise InputError(f"The model is calibrated per site. Name one that has bounds: {sites}.")
-        self.bounds = thresholds.for_site(site) if thresholds else {}
-        self.triage = _Triage(model) if estimates and thresholds and thresholds.triage else None
+        is_from_python = not model.manifest.bundle  # and so was calibrated on the very tensors that the graph takes
+        is_own = is_from_python and model.inferer.window is None
+        if thresholds and thresholds.is_networks_own is not None:
+            is_own = thresholds.is_networks_own
+        self.bounds = thresholds.for_site(site) if thresholds and (is_own or not self.task.gives_maps) else {}
+        # The check for shift looks at an image before its preprocessing, which a bundle's graph never sees.
+        self.can_accept = is_from_python and is_own
+        self.sees_appearance = is_from_python
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
         prediction = self.task.postprocessed(self.inferer(image, self.network))
@@ -92,45 +99,14 @@ class _Graph(nn.Module):
         maps |= bounds.volumes
         if isinstance(prediction, ClassPrediction):
             maps["probability"] = prediction.probability
-        if self.triage is not None:
-            maps |= self.triage(self.task.scores(prediction, image), prediction.features)
-        return maps
-
-
-class _Triage(nn.Module):
-    """``QualityModel.expect``, ``ShiftReference.p_values`` and ``Triage.objections`` in operations that ONNX has."""
-
-    def __init__(self, model: UncertaintyModel) -> None:
-        super().__init__()
-        estimates, thresholds = model.calibration.estimates, model.calibration.thresholds
-        assert estimates and thresholds and thresholds.shift and thresholds.triage
-        quality, detectors, shift = estimates.quality, estimates.detectors, thresholds.shift
-        self.names, self.curvature, self.mean = quality.names, quality.curvature, quality.mean
-        self.limits, self.patients = (quality.low, quality.high), max(shift.patients) + 1
-        self.accept_from = np.inf if thresholds.triage.accept_from is None else thresholds.triage.accept_from
-        arrays = {
-            **{name: getattr(quality, name) for name in ("centre", "spread", "cases", "weights")},
-            "feature_centre": detectors.centre,
-            "whitening": (detectors.factor / detectors.spread).T,
-            "distances": shift.distances[OURS],
-            "case_weights": case_weights(np.array(shift.patients)),
-        }
-        self.numbers = nn.ParameterDict(
-            {name: torch.tensor(array, device=model.device) for name, array in arrays.items()}
-        )
-        self.requires_grad_(False)
-
-    def forward(self, scores: dict[str, Tensor], features: Tensor) -> dict[str, Tensor]:
-        numbers = self.numbers
-        case = torch.stack([scores[name].double() for name in self.names], dim=1)
-        case = ((case - numbers["centre"]) / numbers["spread"]).clamp(-REACH, REACH)
-        kernel = case @ numbers["cases"].T / len(self.names)
-        if self.curvature:
-            kernel = kernel + (-self.curvature * (case - numbers["cases"]).square().sum(1)).exp()
-        fitted = (self.mean + (kernel * numbers["weights"]).sum(1)).float()
-        expected = (fitted + scores.get(CONFIDENCE, 0.0)).clamp(*self.limits)
-        distance = ((features.double() - numbers["feature_centre"]) @ numbers["whitening"]).square().sum(1).sqrt()
-        beyond = ((numbers["distances"] >= distance[:, None]) * numbers["case_weights"]).sum(1)
-        shift_p = (1 + beyond) / (self.patients + 1)
-        accept = (expected >= self.accept_from) & (shift_p > SHIFT_LEVEL + 1e-8)
-        return {"expected_quality": expected, "shift_p": shift_p.float(), "accept": accept}
+        if not (self.estimates and self.thresholds and (shift := self.thresholds.shift)):
+            return maps
+        expected = self.estimates.quality.expect(self.task.scores(prediction, image))
+        distances = {FEATURES: self.estimates.detectors.features.distance(prediction.features)}
+        if self.sees_appearance:
+            shift_p = shift.p_value(shift.score(shift.with_appearance(distances, appearance(image))))
+        else:
+            shift_p = shift.p_value(distances[FEATURES], FEATURES)
+        threshold = self.thresholds.triage.accept_from if self.thresholds.triage and self.can_accept else None
+        accept = (expected >= (math.inf if threshold is None else threshold)) & ~is_shifted(shift_p)
+        return maps | {"expected_quality": expected.float(), "shift_p": shift_p.float(), "accept": accept}

@@ -48,12 +48,21 @@ class Settings(Record):
         except ValidationError as error:
             raise InputError(_first_problem(error)) from None
 
+    def after(self, earlier: Self | None) -> Self:
+        """With ``earlier``'s value for each setting that was left open."""
+        return self if earlier is None else earlier.model_copy(update=self.model_dump(exclude_unset=True))
+
 
 class StoredFile(Record):
     """A record with a file of its own, which carries a format version."""
 
     newest_version: ClassVar[int] = 1
     format_version: int = 1
+
+    @classmethod
+    def upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:
+        """A file of an older format as the newest."""
+        return content
 
     def write(self, path: Path) -> None:
         with whole_file(path) as partial:
@@ -65,8 +74,9 @@ class StoredFile(Record):
             content = json.loads(path.read_text(encoding="utf-8-sig"))
             version = content["format_version"]
             if not version > cls.newest_version:
-                return cls.model_validate(content)
-        except (OSError, ValueError, TypeError, KeyError, OverflowError, RecursionError) as error:
+                newest = content if version == cls.newest_version else cls.upgraded(content)
+                return cls.model_validate(newest | {"format_version": cls.newest_version})
+        except (OSError, ValueError, TypeError, KeyError, AttributeError, OverflowError, RecursionError) as error:
             cause = _first_problem(error) if isinstance(error, ValidationError) else repr(error)
             raise InputError(
                 f"{path} is damaged or was not written by uqmed: {cause} Restore it from a copy."

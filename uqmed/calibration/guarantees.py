@@ -8,6 +8,7 @@ import numpy as np
 from pydantic import Field
 from scipy import special, stats
 
+from uqmed.calibration.records import case_weights
 from uqmed.stored import Settings
 
 Form = Literal["mean", "high_probability", "patient_share"]
@@ -77,6 +78,14 @@ class Guarantee(Settings):
             "high_probability": f"With {percent(1 - self.delta)} confidence: on average over new patients, {claim}.",
             "patient_share": f"For {percent(self.share)} of new patients, {claim}.",
         }[self.form]
+
+
+def conformal_threshold(scores: np.ndarray, patients: np.ndarray, alpha: float) -> float:
+    """The smallest t such that a new patient's expected share of scores above t is at most ``alpha``, or ∞."""
+    order = np.argsort(-scores)
+    allowed = alpha * (len(set(patients)) + 1) - 1 + _SLACK
+    above = int(np.searchsorted(np.cumsum(case_weights(patients)[order]), allowed, side="right"))
+    return math.inf if allowed < 0 else float(np.append(scores[order], -np.inf)[above])
 
 
 def hoeffding_bentkus(mean: np.ndarray, count: int, level: float) -> np.ndarray:

@@ -5,12 +5,13 @@ from itertools import product
 from typing import Self
 
 import numpy as np
+import torch
 from pydantic import NonNegativeFloat, model_validator
 from scipy import linalg
-from scipy.spatial.distance import cdist
 from sklearn.model_selection import GroupKFold
+from torch import Tensor
 
-from uqmed.calibration.records import patient_means
+from uqmed.calibration.records import doubles, patient_means
 from uqmed.errors import InputError
 from uqmed.stored import Array, Record, require_shapes
 
@@ -65,7 +66,7 @@ class QualityModel(Record):
                 known = _thinned(known)
                 offset = rest[known].mean()
                 weights = _solve(cases[known], rest[known] - offset, curvature, ridge)
-                estimates[unknown] = offset + _kernel(cases[unknown], cases[known], curvature) @ weights
+                estimates[unknown] = offset + _kernel(cases[unknown], cases[known], curvature).numpy() @ weights
             return (prior + estimates).clip(*limits)
 
         trials = {setting: held_out(*setting) for setting in product(_CURVATURES, _RIDGES)}
@@ -92,14 +93,13 @@ class QualityModel(Record):
         """Whether a case is either right or wrong, so that its expected quality is the chance of being right."""
         return CONFIDENCE in self.names
 
-    def expect(self, scores: Mapping[str, np.ndarray]) -> np.ndarray:
+    def expect(self, scores: Mapping[str, Tensor | np.ndarray]) -> Tensor:
         if unknown := [name for name in self.names if name not in scores]:
             raise InputError(f"The calibration needs the score {unknown[0]!r}, which the model lacks. Calibrate again.")
-        cases = ((np.column_stack([scores[name] for name in self.names]) - self.centre) / self.spread).clip(
-            -REACH, REACH
-        )
-        fitted = self.mean + _kernel(cases, self.cases, self.curvature) @ self.weights
-        return (scores.get(CONFIDENCE, 0.0) + fitted).clip(self.low, self.high)
+        table = torch.stack([doubles(scores[name]) for name in self.names], dim=1)
+        cases = ((table - doubles(self.centre)) / doubles(self.spread)).clamp(-REACH, REACH)
+        fitted = self.mean + _kernel(cases, self.cases, self.curvature) @ doubles(self.weights)
+        return (doubles(scores.get(CONFIDENCE, 0.0)) + fitted).clamp(self.low, self.high)
 
 
 def _clearly_better(errors: np.ndarray, others: np.ndarray, patients: np.ndarray) -> bool:
@@ -112,10 +112,14 @@ def _thinned(indices: np.ndarray) -> np.ndarray:
     return indices[np.linspace(0, len(indices) - 1, min(len(indices), _MAX_CASES)).round().astype(int)]
 
 
-def _kernel(first: np.ndarray, second: np.ndarray, curvature: float) -> np.ndarray:
-    linear = first @ second.T / first.shape[1]
-    return linear + np.exp(-curvature * cdist(first, second, "sqeuclidean")) if curvature else linear
+def _kernel(cases: Tensor | np.ndarray, others: np.ndarray, curvature: float) -> Tensor:
+    first, second = doubles(cases), doubles(others)
+    products = first @ second.T
+    if not curvature:
+        return products / first.shape[1]
+    squared_distances = first.square().sum(1)[:, None] + second.square().sum(1) - 2 * products
+    return products / first.shape[1] + (-curvature * squared_distances).exp()
 
 
 def _solve(cases: np.ndarray, targets: np.ndarray, curvature: float, ridge: float) -> np.ndarray:
-    return linalg.solve(_kernel(cases, cases, curvature) + ridge * np.eye(len(cases)), targets, assume_a="pos")
+    return linalg.solve(_kernel(cases, cases, curvature).numpy() + ridge * np.eye(len(cases)), targets, assume_a="pos")

@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
+import torch
+from torch import Tensor
 
 
 @dataclass(frozen=True)
@@ -13,6 +15,7 @@ class Signals:
 
     scores: dict[str, np.ndarray]  # the first is the case's uncertainty
     features: np.ndarray
+    appearance: np.ndarray
     thumbnails: np.ndarray | None  # for the detectors that ours is compared with, if they are wanted
 
     @property
@@ -24,6 +27,7 @@ class Signals:
         return cls(
             {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores},
             np.concatenate([batch.features for batch in batches]),
+            np.concatenate([batch.appearance for batch in batches]),
             np.concatenate([batch.thumbnails for batch in batches if batch.thumbnails is not None]),
         )
 
@@ -31,16 +35,17 @@ class Signals:
 @dataclass(frozen=True)
 class CaseRecord:
     patient_id: str
-    content: str  # a hash of the image
-    signals: Signals
+    signals: Signals | None  # None where the model could not score the case, which then counts as the worst
     spatial_dims: int = 2
     site: str | None = None
     quality: float = np.nan
     losses: dict[str, np.ndarray] = field(default_factory=dict)  # of each bound, at each of its thresholds
+    truth: str = ""  # a classifier's right answer
+    is_networks_own: bool = False  # no window, resampling or postprocessing lay between the network and the result
 
 
 def signals_of(records: Sequence[CaseRecord]) -> Signals:
-    return Signals.join([record.signals for record in records])
+    return Signals.join([record.signals for record in records if record.signals])
 
 
 def patient_numbers(records: Sequence[CaseRecord]) -> np.ndarray:
@@ -62,11 +67,16 @@ def case_weights(patients: np.ndarray) -> np.ndarray:
     return 1 / counts[index]
 
 
-def sums_from(thresholds: np.ndarray, values: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """For each threshold, the sum of the weights of the values that reach it, without a table of all pairs."""
-    order = np.argsort(values)
-    tails = np.append(np.cumsum(weights[order][::-1])[::-1], 0.0)
-    return tails[np.searchsorted(values[order], thresholds)]
+def require_numbered(patients: list[int]) -> int:
+    """The number of cases, whose patients must be 0, 1, 2, …, as the highest number is taken for their count."""
+    if not patients or set(patients) != set(range(len(set(patients)))):
+        raise ValueError("patients must be numbered 0, 1, 2, …")
+    return len(patients)
+
+
+def doubles(values: Tensor | np.ndarray | float) -> Tensor:
+    """Triage computes with PyTorch on the CPU, so that an exported graph runs the very same code."""
+    return (values if isinstance(values, Tensor) else torch.from_numpy(np.array(values))).to("cpu", torch.float64)
 
 
 def patient_losses(records: Sequence[CaseRecord]) -> dict[str, np.ndarray]:

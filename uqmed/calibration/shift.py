@@ -5,57 +5,82 @@ from functools import cached_property
 from typing import Self
 
 import numpy as np
+import torch
+from pydantic import PositiveFloat, model_validator
 from scipy import linalg, stats
 from sklearn.covariance import ledoit_wolf
+from torch import Tensor
 
 from uqmed.calibration.autoencoder import Encoder
-from uqmed.calibration.records import Signals, case_weights, patient_means, sums_from
-from uqmed.stored import Array, Record, rounded
+from uqmed.calibration.records import Signals, case_weights, doubles, require_numbered
+from uqmed.stored import Array, Record, require_shapes
 
 SHIFT_LEVEL = 0.05
 BATCH_LEVEL = 0.01
 PATIENTS_TO_FLAG = 19  # 1 ÷ (19 + 1) is the level
-OURS = "mahalanobis"
+FEATURES, APPEARANCE = "mahalanobis", "appearance"
+
+# Distances this close count as tied. Processors round differently, and must not rank a case differently.
+_TIE = 1e-3
+_FOLDS = 20
 
 
-class Detectors(Record):
-    """Our distance, the Mahalanobis distance of standardised features, and the BayesCap paper's three."""
+class Gaussian(Record):
+    """Gives the Mahalanobis distance of standardised vectors, under a Ledoit-Wolf covariance."""
 
     centre: Array
     spread: Array
     whitening: Array  # the lower triangle of the inverse Cholesky factor, row by row
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        width = self.centre.size
+        require_shapes(self, centre=(width,), spread=(width,), whitening=(width * (width + 1) // 2,))
+        if self.spread.min() <= 0:
+            raise ValueError("spread must be positive")
+        return self
+
+    @classmethod
+    def fit(cls, vectors: np.ndarray, least_spread: float, ridge: float) -> Self:
+        centre, spread = vectors.mean(0, dtype=float), np.maximum(vectors.std(0, dtype=float), least_spread)
+        covariance = ledoit_wolf((vectors - centre) / spread)[0] + ridge * np.eye(len(centre))
+        whitening = linalg.inv(linalg.cholesky(covariance, lower=True))[np.tril_indices(len(centre))]
+        return cls(centre=centre, spread=spread, whitening=whitening)
+
+    def distance(self, vectors: Tensor | np.ndarray) -> Tensor:
+        return ((doubles(vectors) - doubles(self.centre)) @ doubles(self._matrix)).square().sum(1).sqrt()
+
+    @cached_property
+    def _matrix(self) -> np.ndarray:
+        factor = np.zeros((len(self.centre),) * 2)
+        factor[np.tril_indices(len(self.centre))] = self.whitening
+        return (factor / self.spread).T
+
+
+class Detectors(Record):
+    """The distance of the network's features, and the BayesCap paper's three detectors."""
+
+    features: Gaussian
     encoder: Encoder
     code_centre: Array
 
     @classmethod
     def fit(cls, signals: Signals) -> Self:
         assert signals.thumbnails is not None
-        features = signals.features.astype(float)
-        centre = features.mean(0)
         # A channel that never varied would otherwise turn rounding noise into distance.
-        spread = np.maximum(features.std(0), 1e-4 * np.abs(features).mean() + 1e-12)
-        covariance = ledoit_wolf((features - centre) / spread)[0] + 1e-3 * np.eye(len(centre))
-        whitening = linalg.inv(linalg.cholesky(covariance, lower=True))[np.tril_indices(len(centre))]
+        features = Gaussian.fit(signals.features, 1e-3 * float(np.abs(signals.features).mean()) + 1e-12, 1e-3)
         encoder = Encoder.fit(signals.thumbnails)
-        code_centre = encoder.encode(signals.thumbnails).mean(0)
-        return cls(centre=centre, spread=spread, whitening=whitening, encoder=encoder, code_centre=code_centre)
+        return cls(features=features, encoder=encoder, code_centre=encoder.encode(signals.thumbnails).mean(0))
 
-    def distances(self, signals: Signals) -> dict[str, np.ndarray]:
-        offsets = signals.features - self.centre
-        ours = {OURS: np.linalg.norm(offsets / self.spread @ self.factor.T, axis=1)}
+    def distances(self, signals: Signals) -> dict[str, Tensor]:
+        ours = {FEATURES: self.features.distance(signals.features)}
         if signals.thumbnails is None:
             return ours
         return ours | {
-            "uncertainty": signals.uncertainty,
-            "features": np.linalg.norm(offsets, axis=1),
-            "autoencoder": np.linalg.norm(self.encoder.encode(signals.thumbnails) - self.code_centre, axis=1),
+            "uncertainty": doubles(signals.uncertainty),
+            "features": doubles(signals.features - self.features.centre).norm(dim=1),
+            "autoencoder": doubles(self.encoder.encode(signals.thumbnails) - self.code_centre).norm(dim=1),
         }
-
-    @cached_property
-    def factor(self) -> np.ndarray:
-        factor = np.zeros((len(self.centre),) * 2)
-        factor[np.tril_indices(len(self.centre))] = self.whitening
-        return factor
 
 
 @dataclass(frozen=True)
@@ -66,29 +91,96 @@ class BatchShift:
     far: int
     expected: float
     p_value: float
+    is_harder: bool = False  # the p-value comes from lower expected qualities, and not from the far patients
 
 
 class ShiftReference(Record):
-    """The distances of the calibration cases, against which new ones are ranked."""
+    """The calibration cases, against which new ones are ranked. Format 1 has their distances alone."""
 
     patients: list[int]
     distances: dict[str, Array]
+    expected: Array | None = None  # quality
+    appearance: Gaussian | None = None
+    # For each distance that the score combines, the median and the deviation of its logarithm.
+    scales: dict[str, tuple[float, PositiveFloat]] = {}  # noqa: RUF012 (pydantic copies it)
 
-    def p_values(self, distances: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
-        """Conformal p-values in which each calibration patient weighs the same."""
-        # Rounded as the stored ones are, or a case would lie beyond the calibration cases that it ties with.
-        beyond = {name: sums_from(rounded(new), self.distances[name], self._weights) for name, new in distances.items()}
-        return {name: ((1 + weight) / (max(self.patients) + 2)).clip(max=1) for name, weight in beyond.items()}
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        shape, used = (require_numbered(self.patients),), {FEATURES, *([APPEARANCE] if self.appearance else [])}
+        arrays = (*self.distances.values(), *([] if self.expected is None else [self.expected]))
+        if any(array.shape != shape for array in arrays) or not self.scales.keys() <= used <= self.distances.keys():
+            raise ValueError("shift needs a distance from each detector for each case")
+        return self
+
+    @classmethod
+    def fit(cls, distances: dict[str, Tensor], looks: np.ndarray, expected: np.ndarray, patients: np.ndarray) -> Self:
+        """Appearance is learnt here, so that a new site's scans are usual. Each is judged without its own patient."""
+
+        def learnt(cases: np.ndarray) -> Gaussian:
+            return Gaussian.fit(cases if len(cases) > 1 else np.vstack([looks, looks]), 0.02, 0.05)
+
+        found = {name: values.numpy() for name, values in distances.items()} | {APPEARANCE: np.empty(len(looks))}
+        for fold in np.unique(folds := patients % _FOLDS):
+            found[APPEARANCE][folds == fold] = learnt(looks[folds != fold]).distance(looks[folds == fold]).numpy()
+        logs = {name: _log(doubles(found[name])).numpy() for name in (FEATURES, APPEARANCE)}
+        scales = {name: (np.median(values), max(values.std(), 0.1)) for name, values in logs.items()}
+        return cls(
+            patients=patients.tolist(), distances=found, expected=expected, appearance=learnt(looks), scales=scales
+        )
+
+    def with_appearance(self, distances: dict[str, Tensor], looks: Tensor | np.ndarray) -> dict[str, Tensor]:
+        return distances if self.appearance is None else distances | {APPEARANCE: self.appearance.distance(looks)}
+
+    def score(self, distances: dict[str, Tensor]) -> Tensor:
+        """One number for both distances, so that false alarms do not add up. It rises with either, most with the odder."""
+        parts = [((_log(distances[name]) - mid) / (2 * scale)).exp() for name, (mid, scale) in self.scales.items()]
+        return torch.stack(parts).sum(0) if parts else distances[FEATURES]
+
+    def p_value(self, values: Tensor, detector: str | None = None) -> Tensor:
+        """Conformal, with each calibration patient weighing the same: of the score, or of one detector's distances."""
+        reference = doubles(self._scores if detector is None else self.distances[detector])
+        beyond = (reference >= (values - _TIE * values.abs())[:, None]).double() @ doubles(self._weights)
+        return ((1 + beyond) / (self.patient_count + 1)).clamp(max=1)
+
+    @property
+    def patient_count(self) -> int:
+        return max(self.patients) + 1
+
+    @cached_property
+    def _scores(self) -> np.ndarray:
+        return self.score({name: doubles(values) for name, values in self.distances.items()}).numpy()
 
     @cached_property
     def _weights(self) -> np.ndarray:
         return case_weights(np.array(self.patients))
 
-    def test_batch(self, distances: np.ndarray, patients: np.ndarray) -> BatchShift:
-        """All patients of a batch are ranked against one calibration set, so the count of far ones is beta-binomial."""
-        reference = np.sort(rounded(patient_means(self.distances[OURS], np.array(self.patients))))
-        batch = rounded(patient_means(rounded(distances), patients))
-        rank = max(int(SHIFT_LEVEL * (len(reference) + 1)), 1)
-        far = int((batch > reference[-rank]).sum())
-        null = stats.betabinom(len(batch), rank, len(reference) + 1 - rank)
-        return BatchShift(len(batch), far, float(null.mean()), float(null.pmf(np.arange(far, len(batch) + 1)).sum()))
+    def test_batch(self, scores: np.ndarray, expected: np.ndarray, patients: np.ndarray) -> BatchShift:
+        """Whether too many patients are far, or their expected quality is lower.
+
+        One case stands for each patient, as a mean over more cases varies less. All are ranked against one calibration
+        set, so the count of far ones is beta-binomial.
+        """
+        known, new = _one_each(np.array(self.patients)), _one_each(patients)
+        rank = max(int(SHIFT_LEVEL * (len(known) + 1)), 1)
+        far = int((scores[new] * (1 - _TIE) > np.sort(self._scores[known])[-rank]).sum())
+        null = stats.betabinom(len(new), rank, len(known) + 1 - rank)
+        p_values = [float(null.pmf(np.arange(far, len(new) + 1)).sum())]
+        if self.expected is not None:
+            qualities = expected[new] + _TIE * np.abs(expected[new]), self.expected[known]
+            p_values.append(float(stats.mannwhitneyu(*qualities, alternative="less").pvalue))
+        p_value = min(len(p_values) * min(p_values), 1.0)
+        return BatchShift(len(new), far, float(null.mean()), p_value, is_harder=min(p_values) < p_values[0])
+
+
+def is_shifted(p_values: Tensor | np.ndarray | float) -> Tensor:
+    """Also at the level itself, to whichever side a sum of weights has rounded."""
+    return doubles(p_values) <= SHIFT_LEVEL + 1e-7
+
+
+def _log(distances: Tensor) -> Tensor:
+    return (distances + 0.1).log()
+
+
+def _one_each(patients: np.ndarray) -> np.ndarray:
+    order = np.random.default_rng(0).permutation(len(patients))
+    return order[np.unique(patients[order], return_index=True)[1]]

@@ -1,7 +1,8 @@
 """All that calibration finds, as it is stored in ``calibration.json``."""
 
+from collections import Counter
 from collections.abc import Mapping, Sequence
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 import numpy as np
 import torch
@@ -10,14 +11,21 @@ from pydantic import Field, PositiveInt, model_validator
 from uqmed.calibration.autoencoder import thumbnails
 from uqmed.calibration.guarantees import Guarantee
 from uqmed.calibration.quality import QualityModel
-from uqmed.calibration.records import CaseRecord, patient_losses, patient_numbers, signals_of
-from uqmed.calibration.shift import OURS, PATIENTS_TO_FLAG, Detectors, ShiftReference
+from uqmed.calibration.records import (
+    CaseRecord,
+    patient_losses,
+    patient_means,
+    patient_numbers,
+    require_numbered,
+    signals_of,
+)
+from uqmed.calibration.shift import PATIENTS_TO_FLAG, Detectors, ShiftReference
 from uqmed.calibration.triage import Outcomes, Triage, TriageRule
+from uqmed.errors import InputError
 from uqmed.stored import LARGEST, Array, Record, StoredFile, require_shapes
 
 FEWEST_TO_ESTIMATE = 3
 _ALPHAS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
-_DETECTORS = (OURS, "uncertainty", "features", "autoencoder")
 _FACTORS = ("interval", "volume")  # the bounds whose threshold multiplies a width
 
 
@@ -26,23 +34,19 @@ class Estimates(Record):
 
     quality: QualityModel
     detectors: Detectors
-    # The validation cases, from which triage takes its default failure and its first threshold.
+    # The validation cases, from which triage takes the thresholds that it tries.
     held_out: Array
     true_quality: Array
     patients: list[int]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
-        require_shapes(self, held_out=(_case_count(self.patients),), true_quality=(len(self.patients),))
-        detectors, width = self.detectors, self.detectors.centre.size
+        require_shapes(self, held_out=(require_numbered(self.patients),), true_quality=(len(self.patients),))
         try:
-            code = detectors.encoder.model_copy().encode(thumbnails(torch.zeros(1, 1, 2, 2, dtype=torch.float32)))[0]
+            code = self.detectors.encoder.model_copy().encode(thumbnails(torch.zeros(1, 1, 2, 2, dtype=torch.float32)))
         except RuntimeError:
             raise ValueError("the encoder's weights do not fit it") from None
-        triangle = width * (width + 1) // 2
-        require_shapes(detectors, centre=(width,), spread=(width,), whitening=(triangle,), code_centre=code.shape)
-        if detectors.spread.min() <= 0:
-            raise ValueError("the detectors' spread must be positive")
+        require_shapes(self.detectors, code_centre=code[0].shape)
         return self
 
     @classmethod
@@ -74,18 +78,16 @@ class Thresholds(Record):
     bounds: dict[str, Bound]
     site_bounds: dict[str, dict[str, Bound]]
     shift: ShiftReference | None
-    triage: Triage | None
+    triage: Triage | None  # None in format 1, whose threshold had no guarantee
     warnings: list[str]
+    source: str = ""  # the name of the calibration data
+    is_networks_own: bool | None = None  # as in ``CaseRecord``, of all cases; format 1 does not say
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         for bounds in (self.bounds, *self.site_bounds.values()):
             if any(name.startswith(_FACTORS) and bound.threshold < 0 for name, bound in bounds.items()):
                 raise ValueError("a negative threshold would put a lower bound above its upper bound")
-        if self.shift is not None:
-            shape, distances = (_case_count(self.shift.patients),), self.shift.distances
-            if not set(_DETECTORS) <= distances.keys() or any(found.shape != shape for found in distances.values()):
-                raise ValueError("shift needs a distance from each detector for each case")
         return self
 
     @classmethod
@@ -96,50 +98,41 @@ class Thresholds(Record):
         estimates: Estimates | None,
         guarantee: Guarantee,
         rule: TriageRule,
+        source: str = "",
     ) -> Self:
         """``grids`` holds, for each bound, the thresholds that the records' losses belong to."""
-        patients, warnings = patient_numbers(records), list[str]()
+        scored, warnings = [record for record in records if record.signals], list[str]()
         sites = sorted({record.site for record in records if record.site}) if guarantee.per_site else []
         if guarantee.per_site and not sites:
-            warnings.append("Calibration per site was asked for, but no calibration case names a site.")
+            raise InputError("No calibration case names a site. Add the column site, or pass --per_site false.")
         bounds = _fit_bounds(records, grids, guarantee, warnings, "")
         site_bounds = {
             site: _fit_bounds([r for r in records if r.site == site], grids, guarantee, warnings, f" at site {site}")
             for site in sites
         }
-        shift = triage = None
-        if estimates is None:
-            warnings.append(
-                f"With fewer than {FEWEST_TO_ESTIMATE} validation patients there is no expected quality and no "
-                "warning of shift, so every case goes to review."
-            )
-        else:
-            signals = signals_of(records)
-            shift = ShiftReference(patients=patients.tolist(), distances=estimates.detectors.distances(signals))
-            triage = Triage.fit(
-                rule,
-                Outcomes(estimates.held_out, estimates.true_quality, np.array(estimates.patients)),
-                Outcomes(estimates.quality.expect(signals.scores), np.array([r.quality for r in records]), patients),
-                right_or_wrong=estimates.quality.is_chance,
-            )
-            if triage.right_or_wrong and rule.failure_threshold is not None:
-                warnings.append("failure_threshold has no effect, as a failure is a wrong answer.")
-            if patients.max() + 1 < PATIENTS_TO_FLAG:
-                warnings.append(
-                    f"No case can be flagged for shift: that needs {PATIENTS_TO_FLAG} calibration patients, "
-                    f"and there are {patients.max() + 1}."
-                )
+        shift, triage = _fit_triage(records, estimates, rule)
         return cls(
             guarantee=guarantee,
-            patients=patients.max() + 1,
+            patients=patient_numbers(records).max() + 1,
             cases=len(records),
-            spatial_dims=sorted({record.spatial_dims for record in records}),
+            spatial_dims=sorted({record.spatial_dims for record in scored}),
             bounds=bounds,
             site_bounds=site_bounds,
             shift=shift,
             triage=triage,
             warnings=warnings,
+            source=source,
+            is_networks_own=all(record.is_networks_own for record in scored),
         )
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        return self.guarantee.model_dump() | (self.triage.rule.model_dump(exclude={"delta"}) if self.triage else {})
+
+    @property
+    def origin(self) -> str:
+        """Whom the promises rest on, in words."""
+        return f"{self.patients:,} patient{'s' * (self.patients != 1)}" + (f" of {self.source}" if self.source else "")
 
     def for_site(self, site: str | None) -> dict[str, float]:
         """A named site gets its own thresholds or none, as the pooled guarantee need not hold within it."""
@@ -148,17 +141,53 @@ class Thresholds(Record):
 
 
 class Calibration(StoredFile):
+    newest_version = 2
+    format_version: int = 2
     weights: str = ""  # a digest of the weights that this belongs to
     scales: dict[str, Annotated[float, Field(gt=0, le=LARGEST)]] = {}  # noqa: RUF012 (pydantic copies it)
     estimates: Estimates | None = None
     thresholds: Thresholds | None = None
 
+    @classmethod
+    def upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:
+        if estimates := content.get("estimates"):
+            detectors = estimates["detectors"]
+            detectors["features"] = {name: detectors.pop(name) for name in ("centre", "spread", "whitening")}
+        if thresholds := content.get("thresholds"):
+            thresholds["triage"] = None
+        return content
 
-def _case_count(patients: list[int]) -> int:
-    """Shift p-values take the highest number for the count of patients."""
-    if not patients or set(patients) != set(range(len(set(patients)))):
-        raise ValueError("patients must be numbered 0, 1, 2, …")
-    return len(patients)
+
+def _fit_triage(
+    records: Sequence[CaseRecord], estimates: Estimates | None, rule: TriageRule
+) -> tuple[ShiftReference | None, Triage]:
+    if estimates is None:
+        refusal = f"The model had fewer than {FEWEST_TO_ESTIMATE} validation patients to learn a case's quality from."
+        return None, Triage(rule=rule, refusal=refusal)
+    is_scored, signals = np.array([bool(record.signals) for record in records]), signals_of(records)
+    scored = [record for record in records if record.signals]
+    # The worst that a case can do to triage is to fail with the highest of expectations.
+    expected, patients = np.full(len(records), np.inf), patient_numbers(records)
+    expected[is_scored] = estimates.quality.expect(signals.scores).numpy()
+    quality = np.where(is_scored, [record.quality for record in records], -np.inf)
+    distances = estimates.detectors.distances(signals)
+    shift = ShiftReference.fit(distances, signals.appearance, expected[is_scored], patient_numbers(scored))
+    refusal = ""
+    if shift.patient_count < PATIENTS_TO_FLAG:
+        refusal = f"The check for shift needs {PATIENTS_TO_FLAG} calibration patients, and had {shift.patient_count}."
+    elif estimates.quality.is_chance and not _beats_the_commonest_answer(scored):
+        refusal = "The model was not clearly better than always giving the commonest answer, so it accepts no case."
+    validation = Outcomes(estimates.held_out, estimates.true_quality, np.array(estimates.patients))
+    calibration = Outcomes(expected, quality, patients)
+    return shift, Triage.fit(rule, validation, calibration, right_or_wrong=estimates.quality.is_chance, refusal=refusal)
+
+
+def _beats_the_commonest_answer(records: Sequence[CaseRecord]) -> bool:
+    """By two standard errors over patients."""
+    ((commonest, _),) = Counter(record.truth for record in records).most_common(1)
+    gains = np.array([record.quality - (record.truth == commonest) for record in records])
+    gains = patient_means(gains, patient_numbers(records))
+    return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))
 
 
 def _fit_bounds(
@@ -171,14 +200,15 @@ def _fit_bounds(
     bounds, losses, needed = {}, patient_losses(records), guarantee.patients_needed
     for name, grid in grids.items():
         count = len(losses.get(name, ()))
+        effect = "always holds its class" if name.startswith(("set_", "labels_")) else "is left out"
         if count < needed:
             warnings.append(
-                f"The bound '{name}'{where} is left out: at alpha {guarantee.alpha:g} it needs at least {needed} "
+                f"The bound '{name}'{where} {effect}: at alpha {guarantee.alpha:g} it needs at least {needed} "
                 f"calibration patients (about {2 * needed + 2} to be tight), and there are {count}."
             )
         elif (index := guarantee.first_safe(losses[name])) is None:
             warnings.append(
-                f"The bound '{name}'{where} is left out: on these {count} calibration patients, no threshold keeps "
+                f"The bound '{name}'{where} {effect}: on these {count} calibration patients, no threshold keeps "
                 f"the loss to alpha {guarantee.alpha:g}. Raise alpha or add patients."
             )
         else:

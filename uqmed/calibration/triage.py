@@ -1,30 +1,54 @@
 """Which cases need a person."""
 
+import math
 from typing import NamedTuple, Self
 
 import numpy as np
-from pydantic import Field
+from pydantic import Field, model_validator
 from scipy import stats
 
-from uqmed.calibration.guarantees import hoeffding_bentkus
-from uqmed.calibration.records import case_weights, sums_from
-from uqmed.calibration.shift import SHIFT_LEVEL
+from uqmed.calibration.guarantees import conformal_threshold, percent
+from uqmed.calibration.records import case_weights, patient_means
+from uqmed.errors import InputError
 from uqmed.stored import Record, Settings
+
+# A threshold keeps this distance from the case that set it, which another processor may score a last bit higher.
+_TIE = 1e-4
+_BETS = np.array([0.25, 0.5, 0.75, 0.95, 1.0])
+_CANDIDATES = 26
 
 
 class TriageRule(Settings):
     """What counts as a failure, and how many may be accepted.
 
     Args:
-        failure_threshold: A quality (Dice, or PSNR in dB) at or below this is a failure. By default it is the 20th
-            percentile of the validation set. In classification a failure is always a wrong answer.
-        failure_rate: The share of failures that is allowed among accepted cases.
-        delta: The chance that a certified threshold does not keep to that rate.
+        failure_threshold: A quality (Dice, or PSNR in dB) below this is a failure. By default it is the task's level.
+            In classification a failure is always a wrong answer.
+        escape_rate: The share of a patient's cases that may be both failures and accepted, on average.
+        failure_rate: In its place, the share of failures among the accepted cases. It takes more patients.
+        delta: The chance that a threshold for ``failure_rate`` does not keep to it.
+
+    Example:
+        >>> TriageRule(failure_threshold=0.8, escape_rate=0.02)
     """
 
     failure_threshold: float | None = None
-    failure_rate: float = Field(default=0.1, gt=0, lt=1)
+    escape_rate: float = Field(default=0.05, gt=0, lt=1)
+    failure_rate: float | None = Field(default=None, gt=0, lt=1)
     delta: float = Field(default=0.1, gt=0, lt=1)
+
+    def after(self, earlier: Self | None) -> Self:
+        """To ask for an escape rate is to give up an earlier rate among the accepted."""
+        if {"escape_rate", "failure_rate"} <= self.model_fields_set:
+            raise InputError("escape_rate and failure_rate are two rules for one threshold. Give one of them.")
+        rule = super().after(earlier)
+        return rule.model_copy(update={"failure_rate": None}) if "escape_rate" in self.model_fields_set else rule
+
+    @property
+    def patients_needed(self) -> int:
+        if self.failure_rate is None:
+            return math.ceil(min(1 / self.escape_rate, 1e18) - 1 - 1e-9)
+        return math.ceil(min(math.log(self.delta) / math.log1p(-self.failure_rate), 1e18))
 
 
 class Outcomes(NamedTuple):
@@ -36,100 +60,110 @@ class Outcomes(NamedTuple):
 
 
 class Triage(Record):
-    """Cases are accepted from an expected quality of ``accept_from``; with ``None``, no case is."""
+    """Cases are accepted from an expected quality of ``accept_from``. Without one, ``refusal`` says why none is."""
 
-    failure_threshold: float
-    failure_rate: float
-    delta: float
-    accept_from: float | None
-    certified: bool
-    accepted_share: float  # these two on the calibration patients
-    observed_rate: tuple[float, float, float] | None  # with its 95% interval
+    rule: TriageRule
     right_or_wrong: bool = False  # the quality is 1 or 0
+    accept_from: float | None = None
+    refusal: str = ""
+    failed_share: float | None = None  # of a calibration patient's cases, before triage
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if not self.refusal if self.accept_from is None else self.rule.failure_threshold is None:
+            raise ValueError("triage needs either a threshold with its failure level, or a refusal")
+        return self
 
     @classmethod
     def fit(
-        cls, rule: TriageRule, validation: Outcomes, calibration: Outcomes, *, right_or_wrong: bool = False
+        cls, rule: TriageRule, validation: Outcomes, calibration: Outcomes, *, right_or_wrong: bool, refusal: str = ""
     ) -> Self:
-        """Learn-then-Test, in a fixed sequence from the threshold that looks safest on the validation set."""
-        failure = _default_failure(validation.quality) if rule.failure_threshold is None else rule.failure_threshold
-        failure = 0.0 if right_or_wrong else failure
-        candidates = np.unique(np.quantile(validation.expected, np.linspace(0, 1, 101)))[::-1]
-        # Of equally safe starts, the strictest, so that the sequence can only widen.
-        sequence = candidates[np.argmin(_risk(candidates, validation, failure, rule.failure_rate)) :]
-        risk = _risk(sequence, calibration, failure, rule.failure_rate)
-        passed = np.logical_and.accumulate(
-            hoeffding_bentkus(risk, len(set(calibration.patients)), rule.failure_rate) <= rule.delta
-        )
-        if passed.any():
-            meeting = sequence[passed]
+        """``refusal`` is an objection to the model that is known already."""
+        if (level := rule.failure_threshold) is None:
+            refusal = "No quality is set below which a case has failed. Calibrate with --failure_threshold."
+            return cls(rule=rule, refusal=refusal)
+        failed, patients = calibration.quality < level, len(set(calibration.patients))
+        failed_share = float(np.average(failed, weights=case_weights(calibration.patients)))
+        threshold = math.inf
+        if patients < rule.patients_needed:
+            refusal = f"Triage needs {rule.patients_needed} calibration patients, and had {patients}."
+        elif failed_share > 0.5:
+            refusal = f"The model failed on {failed_share:.0%} of its calibration cases, so it accepts none."
+        elif rule.failure_rate is None:
+            scores = np.where(failed & (calibration.expected >= level), calibration.expected, -np.inf)
+            escaping = conformal_threshold(scores, calibration.patients, rule.escape_rate)
+            threshold = max(escaping + _TIE * max(abs(level), 1), level)
         else:
-            seen = np.unique(calibration.expected)
-            meeting = seen[_risk(seen, calibration, failure, rule.failure_rate) <= rule.failure_rate + 1e-12]
-        accept_from = float(meeting.min()) if len(meeting) else None
-        accepted = calibration.expected >= (np.inf if accept_from is None else accept_from)
+            threshold = _certified(rule.failure_rate, rule.delta, level, validation, calibration)
+        if not refusal and threshold == math.inf:
+            refusal = "No threshold keeps the failures to the allowed rate on so few patients. Calibrate on more."
         return cls(
-            failure_threshold=failure,
-            failure_rate=rule.failure_rate,
-            delta=rule.delta,
-            accept_from=accept_from,
-            certified=bool(passed.any()),
-            accepted_share=float(np.average(accepted, weights=case_weights(calibration.patients))),
-            observed_rate=failure_rate(accepted, calibration.quality <= failure, calibration.patients),
+            rule=rule,
             right_or_wrong=right_or_wrong,
+            accept_from=None if refusal else threshold,
+            refusal=refusal,
+            failed_share=failed_share,
         )
 
     def failure_words(self, quality_name: str) -> str:
         if self.right_or_wrong:
             return "a wrong answer"
-        return f"a {quality_name} of {quality_text(self.failure_threshold)} or less"
+        return f"a {quality_name} below {self.rule.failure_threshold:g}{' dB' * (quality_name == 'PSNR')}"
 
-    def objections(self, expected: float, shift_p: float, quality_name: str) -> list[str]:
-        """Why a case needs a person. Without any, it is accepted."""
-        found = []
-        if shift_p <= SHIFT_LEVEL:
-            found.append(f"The scan is unlike the calibration data (shift p = {shift_p:.3f}).")
-        if self.accept_from is None:
-            found.append(f"No expected {quality_name} kept the calibration patients' failures to the allowed rate.")
-        elif not expected >= self.accept_from:  # NaN is no reason to accept
-            found.append(f"The expected {quality_name} of {quality_text(expected)} is below {self._threshold}.")
-        return found
-
-    def approval(self, expected: float, quality_name: str) -> str:
+    def sentence(self, quality_name: str) -> str:
+        """The promise in plain words."""
+        rule, failure = self.rule, self.failure_words(quality_name)
+        if rule.failure_rate is None:
+            return (
+                f"On average over new patients, at most {percent(rule.escape_rate)} of cases are accepted although "
+                f"they have {failure}."
+            )
         return (
-            f"The expected {quality_name} of {quality_text(expected)} meets {self._threshold}, and no shift was found."
+            f"With {percent(1 - rule.delta)} confidence, at most {percent(rule.failure_rate)} of the cases that reach "
+            f"the threshold have {failure}."
         )
 
-    @property
-    def _threshold(self) -> str:
-        return f"the {'certified' if self.certified else 'uncertified'} threshold of {quality_text(self.accept_from)}"
+    def objection(self, expected: float, quality_name: str) -> str:
+        if self.accept_from is None:
+            return self.refusal
+        if expected >= self.accept_from:  # NaN is no reason to accept
+            return ""
+        own, threshold = _told_apart(expected, self.accept_from)
+        return f"The expected {quality_name} of {own} is below the threshold of {threshold}."
+
+    def approval(self, expected: float, quality_name: str) -> str:
+        own, threshold = quality_text(expected), quality_text(self.accept_from)
+        return f"The expected {quality_name} of {own} meets the threshold of {threshold}, and no shift was found."
 
 
-def quality_text(quality: float | None) -> str:
+def quality_text(quality: float | None, more_digits: int = 0) -> str:
     """Three decimals of a Dice, and two of a PSNR."""
-    return f"{quality:.{3 if abs(quality or 0) <= 1 else 2}f}"
+    return f"{quality:.{more_digits + (3 if abs(quality or 0) < 2 else 2)}f}"
 
 
-def failure_rate(accepted: np.ndarray, failed: np.ndarray, patients: np.ndarray) -> tuple[float, float, float] | None:
-    """Among accepted cases, each patient weighing the same; with a Clopper-Pearson interval that counts patients."""
-    if not accepted.any():
-        return None
-    rate = float(np.average(failed[accepted], weights=case_weights(patients)[accepted]))
-    count = len(set(patients[accepted]))
-    bad, good = rate * count, (1 - rate) * count
-    low = stats.beta.ppf(0.025, bad, good + 1) if bad > 0 else 0.0
-    high = stats.beta.ppf(0.975, bad + 1, good) if good > 0 else 1.0
-    return rate, float(low), float(high)
+def _told_apart(first: float, second: float) -> tuple[str, str]:
+    pairs = [(quality_text(first, digits), quality_text(second, digits)) for digits in range(15)]
+    return next((pair for pair in pairs if pair[0] != pair[1]), pairs[-1])
 
 
-def _default_failure(quality: np.ndarray) -> float:
-    """The 20th percentile. Where most cases tie for the best quality, as empty masks do, only the others fail."""
-    percentile, worse = float(np.quantile(quality, 0.2)), quality[quality < quality.max()]
-    return float(worse.max()) if percentile == quality.max() and len(worse) else percentile
+def _certified(rate: float, delta: float, level: float, validation: Outcomes, calibration: Outcomes) -> float:
+    """Tests ever looser thresholds, in an order that the validation patients fix, and keeps the last that passed."""
+    is_one_each = len(set(calibration.patients)) == len(calibration.patients)
+    fewest = min(max(0.3, 28 / len(calibration.patients)), 1) if is_one_each else 0.5
+    quantiles = np.quantile(validation.expected, 1 - np.linspace(fewest, 1, _CANDIDATES))
+    candidates = np.maximum(quantiles - _TIE * max(abs(level), 1), level)
 
+    def log_wealth(cases: Outcomes) -> np.ndarray:
+        """(candidate, bet)"""
+        excess = (cases.expected[:, None] >= candidates) * (rate - (cases.quality < level))[:, None] / (1 - rate)
+        return np.log((1 + patient_means(excess, cases.patients)[..., None] * _BETS).clip(1e-300)).sum(0)
 
-def _risk(thresholds: np.ndarray, outcomes: Outcomes, failure: float, rate: float) -> np.ndarray:
-    """The patients' mean of accept × (fail − rate) + rate, which lies in [0, 1] and is at most ``rate`` when safe."""
-    weights = case_weights(outcomes.patients)
-    excess = ((outcomes.quality <= failure) - rate) * weights / weights.sum()
-    return (sums_from(thresholds, outcomes.expected, excess) + rate).clip(0, 1)
+    if is_one_each:
+        accepted = calibration.expected[:, None] >= candidates
+        passes = stats.binom.cdf(accepted[calibration.quality < level].sum(0), accepted.sum(0), rate) <= delta
+        start = 0
+    else:
+        foreseen = log_wealth(validation)
+        passes = log_wealth(calibration)[np.arange(_CANDIDATES), foreseen.argmax(1)] >= -math.log(delta)
+        start = int(foreseen.max(1).argmax())
+    return float(candidates[start:][np.logical_and.accumulate(passes[start:])].min(initial=math.inf))

@@ -49,7 +49,7 @@ _BOUNDS = {
     "loss_outer": Column("Loss of the outer mask", 0),
     "loss_set": Column("Loss of the set", 0),
     "set_size": Column("Its size", -1),
-    "shift_flagged_mahalanobis": Column("Flagged for shift", 0),
+    "shift_flagged": Column("Flagged for shift", 0),
     "triage_accepted_share": Column("Accepted", 0),
 }
 _COSTS = {

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 
-from uqmed.calibration.shift import OURS, SHIFT_LEVEL
+from uqmed.calibration.shift import is_shifted
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import predict_together
 from uqmed.inferers import Prediction
@@ -66,7 +66,8 @@ class Tally:
             triage_accepted_share=table["decision"] == "accept"
         )
         if "shift_p" in table:
-            shares[f"shift_flagged_{OURS}"] = table["shift_p"] <= SHIFT_LEVEL
+            shares["shift_flagged"] = is_shifted(table["shift_p"].to_numpy()).numpy()
+            shares["shift_flagged_mahalanobis"] = is_shifted(table["shift_p_mahalanobis"].to_numpy()).numpy()
         found |= shares.astype(float).groupby(table["patient_id"]).mean().mean().to_dict()
         found["predict_seconds"] = self._seconds / len(table)
         return {name: float(value) for name, value in found.items() if np.isfinite(value)}

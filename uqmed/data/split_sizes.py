@@ -14,7 +14,7 @@ _HELD_OUT_SHARE = 0.15
 _ENOUGH_TO_REFIT = 40
 _VAL_SHARE = 3 / 8  # 15 of 40 patients, which leaves 25 for the guarantees
 _ENOUGH_TO_CALIBRATE = 25
-_ENOUGH_FOR_SHIFT = 19
+ENOUGH_TO_ACCEPT = 19  # calibration patients, for triage and for the warning of shift
 _FEWEST_TO_FIT = 3
 
 
@@ -28,8 +28,9 @@ def sizes_without_split(new: int, known: Counter[str], purpose: Purpose) -> tupl
             f"Training needs at least {len(SPLITS)} patients, one each for train, val, calibration and test, "
             f"and the data has {total}. Add patients."
         )
-    each = _held_out(total)
-    sizes = {"train": total - 3 * each, "val": each, "calibration": each, "test": each}
+    calibration = _calibration_beside_training(total)
+    each = min(_held_out(total), max((total - calibration) // 4, 1))
+    sizes = {"train": total - calibration - 2 * each, "val": each, "calibration": calibration, "test": each}
     return sizes, ["The data gives no split, so a seeded one by patient was made."]
 
 
@@ -63,6 +64,8 @@ def carving(given: Counter[str], purpose: Purpose) -> tuple[str, dict[str, int],
 
 def _carved_from_train(train: int, lacking: list[str], purpose: Purpose) -> dict[str, int]:
     sizes = dict.fromkeys(lacking, _held_out(train))
+    if "calibration" in sizes:
+        sizes["calibration"] = _calibration_beside_training(train)
     if purpose != "train" and "calibration" in sizes:
         # No network is trained here, so the guarantees have the first claim on patients.
         claim = min(_ENOUGH_TO_CALIBRATE, int(train * (1 - _VAL_SHARE)), train - 1 - sizes.get("val", 0))
@@ -76,8 +79,8 @@ def _forty_patient_rule(total: int, purpose: Purpose) -> tuple[dict[str, int], l
         return _val_and_calibration(total), [note]
     if purpose != "fit" or total < 2:
         return {"calibration": total}, [f"With fewer than {_ENOUGH_TO_REFIT} patients, all serve calibration."]
-    # Nothing is stored that could be kept, so fitting needs some. Calibration keeps enough to warn of shift if it can.
-    val = min(_val_and_calibration(total)["val"], max(total - _ENOUGH_FOR_SHIFT, _FEWEST_TO_FIT))
+    # Nothing is stored that could be kept, so fitting needs some. Calibration keeps enough to accept a case if it can.
+    val = min(_val_and_calibration(total)["val"], max(total - ENOUGH_TO_ACCEPT, _FEWEST_TO_FIT))
     note = (
         f"There are fewer than {_ENOUGH_TO_REFIT} patients and no stored scales, so {val} serve val and the others "
         "calibration. More patients would give tighter bounds."
@@ -87,7 +90,14 @@ def _forty_patient_rule(total: int, purpose: Purpose) -> tuple[dict[str, int], l
 
 def _val_and_calibration(total: int) -> dict[str, int]:
     val = max(1, round(total * _VAL_SHARE))
+    if total >= ENOUGH_TO_ACCEPT + _FEWEST_TO_FIT:
+        val = min(val, total - ENOUGH_TO_ACCEPT)
     return {"val": val, "calibration": total - val}
+
+
+def _calibration_beside_training(total: int) -> int:
+    """Enough to accept a case, where that leaves half of the patients to the other splits."""
+    return max(_held_out(total), ENOUGH_TO_ACCEPT if total >= 2 * ENOUGH_TO_ACCEPT else 0)
 
 
 def _held_out(total: int) -> int:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Literal
@@ -10,7 +10,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from uqmed.data.case import SPLITS, Case, Cohort
-from uqmed.data.split_sizes import Purpose, carving, sizes_without_split
+from uqmed.data.split_sizes import ENOUGH_TO_ACCEPT, Purpose, carving, sizes_without_split
 from uqmed.data.text_files import read_record
 from uqmed.data.wording import counted, listed
 from uqmed.errors import InputError
@@ -54,7 +54,7 @@ def assign_splits(cohort: Cohort, *, purpose: Purpose, seed: int, saved: Path | 
     new = patients - known.keys()
     if new and not given:
         sizes, notes = sizes_without_split(len(new), Counter(known.values()), purpose)
-    chosen = known | _deal(new, sizes, Counter(known.values()), seed)
+    chosen = known | _deal_by_class(cases, new, sizes, known, seed)
 
     if known:
         notes = [*(notes if new else []), f"The split saved in {saved} is kept for {counted(len(known), 'patient')}."]
@@ -98,8 +98,36 @@ def with_blank_splits_filled(cases: Sequence[Case]) -> tuple[Case, ...]:
     )
 
 
-def _deal(patients: set[str], sizes: dict[str, int], filled: Counter[str], seed: int) -> dict[str, str]:
-    """Hand each patient to the split that is furthest from its size."""
+def _deal_by_class(
+    cases: Sequence[Case], new: set[str], sizes: Mapping[str, int], known: Mapping[str, str], seed: int
+) -> dict[str, str]:
+    """Each split gets its share of each class. Calibration gets enough of a rare one, up to a third of its patients."""
+    classes = defaultdict(set)
+    for case in cases:
+        if case.patient_id in new or case.patient_id in known:
+            classes[case.patient_id] |= set(case.classes or ())
+    counts = Counter(name for names in classes.values() for name in names)
+    strata = defaultdict(set)
+    for patient, names in classes.items():
+        strata[min(((counts[name], name) for name in names), default=(0, ""))].add(patient)
+    dealt: dict[str, str] = {}
+    filled, wanted = Counter[str](), dict.fromkeys(sizes, 0.0)
+    for (_, name), patients in sorted(strata.items()) if new else ():
+        shares = {split: size * len(patients) / len(classes) for split, size in sizes.items()}
+        if name and "calibration" in shares:
+            shares["calibration"] = max(shares["calibration"], min(ENOUGH_TO_ACCEPT, len(patients) / 3))
+            largest = max(
+                (split for split in sizes if split != "calibration"), key=sizes.__getitem__, default="calibration"
+            )
+            shares[largest] -= max(sum(shares.values()) - len(patients), 0)
+        wanted = {split: wanted[split] + shares[split] for split in sizes}
+        filled.update(known[patient] for patient in patients - new)
+        dealt |= deal(patients & new, wanted if counts else sizes, filled, seed)
+    return dealt
+
+
+def deal(patients: Iterable[str], sizes: Mapping[str, float], filled: Counter[str], seed: int) -> dict[str, str]:
+    """Hand each patient to the split that is furthest from its size, and count them in ``filled``."""
     # A hash, unlike a shuffle, gives the same order in every version of Python and NumPy.
     order = sorted(patients, key=lambda patient: hashlib.sha256(f"{seed} {patient!a}".encode()).digest())
     dealt = {}

@@ -13,7 +13,7 @@ import torch
 from uqmed.data import Case
 from uqmed.datasets.reader import CaseReader
 from uqmed.datasets.sample import Sample
-from uqmed.errors import InputError
+from uqmed.errors import InputError, UnscorableError
 
 T = TypeVar("T")
 
@@ -25,6 +25,7 @@ class Unreadable:
     case_id: str
     patient_id: str
     message: str
+    is_files_fault: bool = True  # else the files are sound, and the model cannot score them
 
 
 class CaseSet:
@@ -46,7 +47,7 @@ class CaseSet:
         try:
             return self.reader.sample(case, labelled=self.labelled)
         except Exception as error:
-            return Unreadable(case.case_id, case.patient_id, failure_text(error))
+            return Unreadable(case.case_id, case.patient_id, failure_text(error), is_files_fault(error))
 
 
 def read_ahead(readers: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
@@ -68,6 +69,10 @@ def is_large(sample: object) -> bool:
     if not isinstance(sample, Sample):
         return False
     return max(sample.inputs.numel(), math.prod(sample.grid.shape if sample.grid else sample.image.shape)) > LARGE
+
+
+def is_files_fault(error: BaseException) -> bool:
+    return isinstance(error, InputError) and not isinstance(error, UnscorableError)
 
 
 def failure_text(error: BaseException) -> str:

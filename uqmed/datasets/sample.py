@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,7 @@ from monai.data import MetaTensor
 from monai.utils import convert_to_tensor
 from torch import Tensor
 
+from uqmed.data import content_hash
 from uqmed.errors import InputError
 from uqmed.inferers.predictions import Resampler
 from uqmed.io.scan import Scan
@@ -43,6 +45,15 @@ class Sample:
     scan: Scan | None = None  # the geometry of ``image``, where it has one
     grid: Scan | None = None  # what maps are written on, where ``image`` was cut from something larger
 
+    @cached_property
+    def hashes(self) -> set[str]:
+        """Its file's, and those of the tensors that a program would pass for it, as read and as preprocessed."""
+        return set() if self.content == BLANK else {self.content, *map(bytes_hash, {self.image, self.inputs})}
+
+
+def bytes_hash(image: Tensor) -> str:
+    return hashlib.sha256(image.detach().cpu().float().contiguous().numpy().data).hexdigest()[:16]
+
 
 def image_and_label(batch: Any) -> tuple[Tensor, Tensor | None]:
     """From ``{"image": ..., "label": ...}``, ``(image, label)`` or a bare image."""
@@ -74,22 +85,23 @@ def samples_of(batch: Any) -> Iterator[Sample]:
     images, labels = image_and_label(batch)
     source = batch["image"] if isinstance(batch, Mapping) else None
     for index, image in enumerate(images.split(1)):
+        scan, values = _geometry(source, image, index), image[0].detach().cpu().float().numpy()
+        as_file = Scan(values, scan.affine if scan else np.eye(4))
         content = (
-            hashlib.sha256(image.detach().cpu().float().numpy().tobytes()).hexdigest()[:16]
-            if image.min() < image.max()
-            else BLANK
+            BLANK if image.min() == image.max() else content_hash(as_file) if image.ndim > 3 else bytes_hash(image)
         )
         case_id = _text(batch, "case_id", index) or content
         yield Sample(
             case_id=case_id,
             patient_id=_text(batch, "patient_id", index) or case_id,
+            person=_text(batch, "patient_id", index),
             content=content,
             inputs=image,
             image=image,
             label=None if labels is None else labels[index : index + 1],
             site=_text(batch, "site", index),
             group=_text(batch, "group", index),
-            scan=_geometry(source, image, index),
+            scan=scan,
         )
 
 

@@ -16,6 +16,7 @@ from torch.utils.data import Dataset
 
 from uqmed.data import Case
 from uqmed.datasets.reader import CaseReader
+from uqmed.datasets.sample import bytes_hash
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.progress import tracked
@@ -64,7 +65,7 @@ class TrainingSet(Dataset):
             except InputError as error:
                 problems.append(f"Case {case.case_id}: {error}")
                 continue
-            self.hashes.add(content)
+            self.hashes |= {content, bytes_hash(image)}
             self.checksum = zlib.crc32(label.contiguous().numpy().data, zlib.crc32(content.encode(), self.checksum))
             cut = self._whole if label.ndim == 1 else self._slices if spatial_dims == 2 else self._volumes
             self._items += cut(image, label)

@@ -2,8 +2,9 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from functools import partial
 from itertools import repeat, zip_longest
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 from ignite.engine import Engine
@@ -11,19 +12,23 @@ from monai.engines import Evaluator
 
 from uqmed import processes
 from uqmed.calibration import Guarantee, TriageRule
+from uqmed.calibration.appearance import sketch
 from uqmed.calibration.autoencoder import thumbnails
 from uqmed.calibration.records import CaseRecord, Signals
+from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
 from uqmed.data.wording import counted
-from uqmed.datasets.cases import CaseSet, Unreadable, failure_text
-from uqmed.datasets.sample import BLANK, Sample
+from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, is_files_fault
+from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import KeptPredictions, batches_of, predict_together
-from uqmed.errors import InputError
+from uqmed.errors import InputError, UnscorableError
 from uqmed.handlers.progress import Progress
 from uqmed.inferers import Prediction
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import record_of
+from uqmed.model.folder import person_mark
+from uqmed.model.model import NOT_FINITE
 
 logger = logging.getLogger(__name__)
 
@@ -34,11 +39,21 @@ Samples = Iterable[Sample | Unreadable]
 _FEWEST_TO_REPLACE = 10
 
 
+class _Case(NamedTuple):
+    record: CaseRecord
+    hashes: set[str]
+    person: str | None
+    sketch: str
+    bounds: dict[str, str]  # the kind of each that such a case has
+
+
 class Calibrator:
     """Fits scales and estimates on some patients, and then thresholds on others.
 
+    A setting that ``guarantee`` or ``triage`` leaves open stays as the model was calibrated before.
+
     Attributes:
-        problems: Why each case that was passed over could not be used.
+        problems: The cases that could not be read or scored.
         notes: What was chosen.
         voxels_a_batch: Lets small cases run together, which is faster but changes the last bits of their results.
     """
@@ -46,12 +61,20 @@ class Calibrator:
     ENOUGH_TRAINING_CASES = 600  # for the shift detector
 
     def __init__(
-        self, model: UncertaintyModel, guarantee: Guarantee | None = None, triage: TriageRule | None = None
+        self,
+        model: UncertaintyModel,
+        guarantee: Guarantee | None = None,
+        triage: TriageRule | None = None,
     ) -> None:
         self.model = model
-        self.guarantee = guarantee or Guarantee()
-        self.triage = triage or TriageRule()
-        self.problems: dict[str, str] = {}
+        earlier = model.calibration.thresholds
+        self.guarantee = (guarantee or Guarantee()).after(earlier and earlier.guarantee)
+        self.triage = (triage or TriageRule()).after(earlier.triage.rule if earlier and earlier.triage else None)
+        if model.task.labels == "class" and triage and triage.failure_threshold is not None:
+            raise InputError("A classifier's failure is a wrong answer. Leave out failure_threshold.")
+        if self.triage.failure_threshold is None:
+            self.triage = self.triage.model_copy(update={"failure_threshold": model.task.failure_level})
+        self.problems: dict[str, Unreadable] = {}
         self.notes: list[str] = []
         self.voxels_a_batch = 0
         self._kept = KeptPredictions(model)
@@ -72,15 +95,18 @@ class Calibrator:
             return
         scales = model.task.scales(total(sums for _, sums in found))
         model.calibration = Calibration(scales=scales)
-        records = self._each(
-            validation, "Estimating", lambda sample, found: self._record(sample, self._kept.scaled(sample) or found)
+        cases = self._each(
+            validation, "Estimating", lambda sample, found: self._scored(sample, self._kept.scaled(sample) or found)
         )
         if patients >= FEWEST_TO_ESTIMATE:
             seen = self._each(training, "Describing the training images", self._describe, predicts=False)
-            estimates = Estimates.fit(records, seen, model.task.quality_range)
+            estimates = Estimates.fit(
+                *([case.record for case in some] for some in (cases, seen)), model.task.quality_range
+            )
             model.calibration = Calibration(scales=scales, estimates=estimates)
-            records += seen
-        model.note_fitted(records)
+            cases += seen
+        hashes = (name for case in cases for name in case.hashes)
+        model.manifest = model.manifest.with_fitted(hashes, (case.person for case in cases))
         self._say(f"Scales and estimates were fitted on {counted(patients, 'validation patient')}.")
 
     def _keeps_stored(self, patients: int) -> bool:
@@ -88,54 +114,74 @@ class Calibrator:
             self._say("The stored scales, quality estimate and shift detector are kept.")
         return keeps
 
-    def set_thresholds(self, calibration: Samples) -> Thresholds:
-        model = self.model
-        found = self._each(calibration, "Calibrating", self._record_with_losses)
-        records = self._unseen([case for case, _ in found])
-        grids = {name: model.task.grids[kind] for name, kind in found[0][1].items()}
-        thresholds = Thresholds.fit(records, grids, model.calibration.estimates, self.guarantee, self.triage)
+    def set_thresholds(self, calibration: Samples, source: str = "") -> Thresholds:
+        """``source`` is the data's name, which each promise gives."""
+        model, before = self.model, set(self.problems)
+        cases = self._each(calibration, "Calibrating", partial(self._scored, losses=True))
+        self._require_sound(cases)
+        grids = {name: model.task.grids[kind] for name, kind in cases[0].bounds.items()}
+        cases = self._unseen(cases)
+        # To leave out the cases that the model cannot score would leave out the hardest.
+        worst = {name: np.ones(len(grid)) for name, grid in grids.items()}
+        sites = {case.case_id: case.site for case in getattr(calibration, "data", ())}
+        failed = [one for name, one in self.problems.items() if name not in before]
+        records = [case.record for case in cases]
+        records += [CaseRecord(one.patient_id, None, site=sites[one.case_id], losses=worst) for one in failed]
+        thresholds = Thresholds.fit(records, grids, model.calibration.estimates, self.guarantee, self.triage, source)
         model.calibration = model.calibration.model_copy(update={"thresholds": thresholds})
-        model.note(calibrated_on=sorted({case.content for case in records} - {BLANK}))
+        model.note(calibrated_on=sorted({name for case in cases for name in case.hashes}))
         self._say(f"Thresholds were set on {counted(thresholds.patients, 'calibration patient')}.")
+        if failed:
+            self._say(f"Counted as the worst, as the model could not score them: {counted(len(failed), 'case')}.")
         for warning in thresholds.warnings:
             logger.warning(warning)
         return thresholds
 
-    def _unseen(self, records: Sequence[CaseRecord]) -> list[CaseRecord]:
-        """A patient whom the model was fitted on would make the thresholds too tight."""
-        if not records:
-            causes = "".join(f"\nCase {case}: {cause}" for case, cause in list(self.problems.items())[:5])
-            raise InputError(f"There is no case to calibrate on.{causes}")
-        fitted = set(self.model.manifest.fitted_on)
-        seen = {case.patient_id for case in records if case.content in fitted}
-        seen |= self.model.fitted_patients & {case.patient_id for case in records}
-        kept = [case for case in records if case.patient_id not in seen]
-        if not kept:
+    def _require_sound(self, cases: Sequence[_Case]) -> None:
+        if unusable := [one for one in self.problems.values() if one.is_files_fault or not cases]:
+            causes = "".join(f"\nCase {one.case_id}: {one.message}" for one in unusable)
             raise InputError(
-                "The model was fitted on the images of every calibration patient, so they can give no guarantee. "
-                "Calibrate on patients that it has not seen."
+                f"{counted(len(unusable), 'case')} cannot be used, so nothing was calibrated. Mend or remove them.{causes}"
             )
-        if seen:
-            cases, patients = counted(len(records) - len(kept), "case"), counted(len(seen), "patient")
-            self._say(f"Left out of calibration, as the model was fitted on their images: {cases} of {patients}.")
-        return kept
+        if not cases:
+            raise InputError("There is no case to calibrate on.")
+        if runs_of_slices([case.sketch for case in cases if case.sketch]) is not None:
+            raise InputError(
+                "The calibration images name no patient, and many resemble the one before, as slices of one patient "
+                "do. Counted as patients they would make the guarantees too bold. Give each its patient_id."
+            )
 
-    def _record(self, sample: Sample, prediction: Prediction | None) -> CaseRecord:
-        return record_of(self.model, sample, *self.model.observe(sample, prediction))
+    def _unseen(self, cases: Sequence[_Case]) -> list[_Case]:
+        """A patient whom the model was fitted on would make the thresholds too tight."""
+        images, people = set(self.model.manifest.fitted_on), set(self.model.manifest.fitted_people)
+        by_image = {case.record.patient_id for case in cases if case.hashes & images}
+        by_name = {case.record.patient_id for case in cases if case.person and person_mark(case.person) in people}
+        for patients, how in ((by_image, "their images"), (by_name - by_image, "patients with their ids")):
+            if count := sum(case.record.patient_id in patients for case in cases):
+                left_out = f"{counted(count, 'case')} of {counted(len(patients), 'patient')}"
+                self._say(f"Left out of calibration, as the model was fitted on {how}: {left_out}.")
+        seen = by_image | by_name
+        if kept := [case for case in cases if case.record.patient_id not in seen]:
+            return kept
+        raise InputError(
+            "The model was fitted on every calibration patient, so they can give no guarantee. Calibrate on patients "
+            "that it has not seen." + " If other people have the same ids, give them new ones." * (seen != by_image)
+        )
 
-    def _describe(self, sample: Sample, prediction: Prediction | None) -> CaseRecord:
+    def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> _Case:
+        observation, signals = self.model.observe(sample, prediction)
+        record = record_of(self.model, sample, observation, signals, losses=losses)
+        bits = "" if sample.person else sketch(sample.image)
+        return _Case(record, sample.hashes, sample.person, bits, self.model.task.bound_names(observation.prediction))
+
+    def _describe(self, sample: Sample, prediction: Prediction | None) -> _Case:
         """The shift detectors learn from features alone, so no sample is drawn."""
         inputs = self.model.placed(sample.inputs)
         features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
         if not np.isfinite(features).all():
-            raise InputError("The network gave NaN or infinite values. Check the image's intensities and the weights.")
-        return CaseRecord(sample.patient_id, sample.content, Signals({}, features, thumbnails(inputs)))
-
-    def _record_with_losses(self, sample: Sample, prediction: Prediction | None) -> tuple[CaseRecord, dict[str, str]]:
-        """Also the kind of each bound that such a case has."""
-        observation, signals = self.model.observe(sample, prediction)
-        found = record_of(self.model, sample, observation, signals, losses=True)
-        return found, self.model.task.bound_names(observation.prediction)
+            raise UnscorableError(NOT_FINITE)
+        signals = Signals({}, features, features[:, :0], thumbnails(inputs))
+        return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
 
     def _scale_statistics(self, sample: Sample, prediction: Prediction | None) -> tuple[str, Statistics]:
         observation = self.model.observe(sample, self._kept.keep(sample, prediction))[0]
@@ -149,7 +195,7 @@ class Calibrator:
     def _each(
         self, samples: Samples, title: str, measure: Callable[[Sample, Prediction | None], T], *, predicts: bool = True
     ) -> list[T]:
-        """What ``measure`` gives for all processes' cases. A bad file is passed over, while a bad tensor raises."""
+        """What ``measure`` gives for all processes' cases. A bad file is noted, while a bad tensor raises."""
         results: list[T] = []
         if are_files := isinstance(samples, CaseSet):
             samples = CaseSet(processes.share(samples.data), samples.reader, labelled=samples.labelled)
@@ -157,14 +203,16 @@ class Calibrator:
         def step(engine: Engine, pair: tuple[Sample | Unreadable, Prediction | None]) -> None:
             sample, prediction = pair
             if isinstance(sample, Unreadable):
-                self.problems[sample.case_id] = sample.message
+                self.problems[sample.case_id] = sample
                 return
             try:
                 results.append(measure(sample, prediction))
             except Exception as error:
                 if not are_files:
                     raise
-                self.problems[sample.case_id] = failure_text(error)
+                self.problems[sample.case_id] = Unreadable(
+                    sample.case_id, sample.patient_id, failure_text(error), is_files_fault(error)
+                )
 
         if samples:
             Evaluator(

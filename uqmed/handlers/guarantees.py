@@ -7,9 +7,9 @@ from functools import partial
 import numpy as np
 import pandas as pd
 
-from uqmed.calibration.shift import BATCH_LEVEL, OURS, SHIFT_LEVEL
+from uqmed.calibration.shift import BATCH_LEVEL, ShiftReference, is_shifted
+from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import Thresholds
-from uqmed.calibration.triage import failure_rate
 from uqmed.handlers.base import CaseHandler, Summary
 from uqmed.metrics.statistics import percentile_intervals, resampled_counts
 from uqmed.model import UncertaintyModel
@@ -22,7 +22,9 @@ _Losses = dict[str, dict[str, list[np.ndarray]]]  # of each bound, patient and c
 class GuaranteeCheck(CaseHandler):
     """Gives ``loss_<bound>``, the bounds' sizes, ``triage_…`` and ``shift_…``, each as a mean over patients.
 
-    Without labels there are only the shares of accepted and flagged cases, and the test of the batch for shift.
+    It tests the batch for shift, and sends all of a shifted one to review, so attach it before the writers.
+
+    Without labels there are only the shares of accepted and flagged cases.
     """
 
     def reset(self) -> None:
@@ -52,6 +54,8 @@ class GuaranteeCheck(CaseHandler):
 
     def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
         thresholds = self.model.calibration.thresholds
+        if thresholds and thresholds.shift:
+            _test_batch(thresholds.shift, summary, metrics)
         table = summary.table()
         if table.empty:
             return
@@ -60,22 +64,38 @@ class GuaranteeCheck(CaseHandler):
         summary.intervals.update(intervals)
         for site, cases in table.groupby("site") if "site" in table else ():
             summary.sites.setdefault(str(site), {}).update(_observed(cases)[0])
-        if thresholds is None:
+        if thresholds is None or (covered := table[table["guarantee"] == "valid"]).empty:
             return
         for name, patients in self._losses.items() if self._has_new_cases else ():
             observed = np.mean([np.mean(cases, axis=0) for cases in patients.values()], axis=0)
             alphas = [alpha for alpha, _ in thresholds.bounds[name].by_alpha]
             summary.curves[f"bound_{name}"] = {"x": alphas, "y": observed.tolist()}
         # The patients who set a threshold keep to it by construction. Leaving each out in turn tells more.
-        summary.promises += promises(self.model, table if self._has_new_cases else None)
-        if thresholds.shift and "shift_distance" in table:
-            shift = thresholds.shift.test_batch(table["shift_distance"].to_numpy(), table["patient_id"].to_numpy())
-            summary.batch_shift, metrics["shift_batch_p"] = shift, shift.p_value
-            if shift.p_value <= BATCH_LEVEL:
-                summary.warnings.append(
-                    f"These scans as a whole are unlike the calibration data (p = {shift.p_value:.2g}), so the "
-                    "guarantees are void for them. Recalibrate on labelled patients from this source."
-                )
+        summary.promises += promises(self.model, covered.dropna(axis=1, how="all") if self._has_new_cases else None)
+
+
+def _test_batch(reference: ShiftReference, summary: Summary, metrics: dict[str, float]) -> None:
+    """Where the new cases as a whole are unlike the calibration data, each one's row says so."""
+    rows = [row for row in summary.good_rows if not row.get("_settled") and row.get("shift_distance") is not None]
+    if not rows:
+        return
+    patients = np.array([f"id {row['patient_id']}" for row in rows], dtype=object)
+    unnamed = [index for index, row in enumerate(rows) if "_sketch" in row]
+    if (runs := runs_of_slices([rows[index]["_sketch"] for index in unnamed])) is not None:
+        patients[unnamed] = [f"run {number}" for number in runs]
+    scores, expected = (np.array([row[name] for row in rows]) for name in ("shift_distance", "expected_quality"))
+    summary.batch_shift = shift = reference.test_batch(scores, expected, patients)
+    metrics["shift_batch_p"] = shift.p_value
+    if shift.p_value > BATCH_LEVEL:
+        return
+    cause = (
+        f"The cases of this run as a whole are {'harder than' if shift.is_harder else 'unlike'} the calibration data "
+        f"(p = {shift.p_value:.2g}), so the guarantees are void. Recalibrate on labelled patients from this source."
+    )
+    for row in rows:
+        own = row["reason"] if row["decision"] == "review" else ""
+        row.update(decision="review", guarantee="void", reason=f"{cause} {own}".strip())
+        row["message"] = f"{row['message']} {cause}".strip()
 
 
 def promises(model: UncertaintyModel, table: pd.DataFrame | None = None) -> list[Promise]:
@@ -86,8 +106,7 @@ def promises(model: UncertaintyModel, table: pd.DataFrame | None = None) -> list
 
 def _promise(model: UncertaintyModel, thresholds: Thresholds, name: str, table: pd.DataFrame | None) -> Promise:
     guarantee, bound = thresholds.guarantee, thresholds.bounds[name]
-    kind, _, structure = name.partition("_")
-    sentence = guarantee.sentence(model.task.loss_words[kind] + (f" (class {structure})" if structure else ""))
+    sentence = guarantee.sentence(model.task.bound_words(name))
     if table is None or f"loss_{name}" not in table:
         return Promise(name, sentence, bound.patients, bound.left_out_loss)
     losses = table.groupby("patient_id")[f"loss_{name}"].mean().dropna().to_numpy()
@@ -107,9 +126,11 @@ def _observed(table: pd.DataFrame) -> tuple[dict[str, float], dict[str, Interval
     }
     columns["triage_accepted_share"] = pd.Series(accepted, table.index)
     for name in table.filter(regex="^shift_p"):
-        columns["shift_flagged_" + (name.removeprefix("shift_p").lstrip("_") or OURS)] = table[name] <= SHIFT_LEVEL
+        flagged = is_shifted(table[name].to_numpy(float)).numpy()
+        columns[name.replace("shift_p", "shift_flagged")] = pd.Series(flagged, table.index)
     if "failed" in table:
         columns["triage_overall_failure_rate"] = table["failed"]
+        columns["triage_escape_rate"] = table["failed"] * accepted
 
     found, intervals = {"cases": float(len(table)), "patients": float(len(set(patients)))}, {}
     for name, values in pd.DataFrame(columns).astype(float).groupby(patients).mean().items():
@@ -117,8 +138,8 @@ def _observed(table: pd.DataFrame) -> tuple[dict[str, float], dict[str, Interval
         if interval:
             intervals[str(name)] = interval
     found |= {name: float(table[name].median()) for name in table.filter(regex="^outer_ratio")}
-    if "failed" in table and (rate := failure_rate(accepted, table["failed"].to_numpy(bool), patients)):
-        found["triage_failure_rate"], intervals["triage_failure_rate"] = rate[0], rate[1:]
+    if "failed" in table and accepted.any():
+        found["triage_failure_rate"] = float(table["failed"][accepted].mean())  # as the table's rows give it
     return found, intervals
 
 

@@ -82,4 +82,5 @@ class SampleAverage:
 
 def mean_dice(overlaps: Tensor) -> Tensor:
     both, sizes = overlaps.unbind(3)
-    return torch.where(sizes > 0, 2 * both / sizes, 1.0).mean((1, 2))
+    scores = 2 * both / sizes  # NaN for a structure that neither sample has
+    return torch.where(scores.isnan().all(1), 1.0, scores.nanmean(1)).mean(1)

@@ -28,16 +28,20 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
 
     Names with ``plain_`` are of the frozen network's own probabilities, and with ``tempered_`` of those divided by
     ``plain_temperature``. ``predictive_dice`` and ``predictive_iou`` are of the method's own probabilities.
+
+    A structure that is in neither mask has no Dice. With ``counts_empty``, a case that has no other scores 1, and
+    ``nonempty_dice`` is of the other cases.
     """
 
-    def __init__(self, plain_temperature: float | None = None) -> None:
+    def __init__(self, plain_temperature: float | None = None, *, counts_empty: bool = False) -> None:
         self.plain_temperature = plain_temperature
+        self.counts_empty = counts_empty
 
     def measure(self, observation: Observation[CategoricalPrediction]) -> Statistics:
         prediction, reference = observation.prediction, reference_masks(observation)
         near = regions.near(reference | prediction.masks)
         sums = total(self._of_block(part, reference[span], near[span]) for span, part in prediction.blocks())
-        sums |= _overlap(prediction, reference)
+        sums |= self._overlap(prediction, reference)
         if observation.raters is not None:
             sums |= _against_raters(prediction, observation.raters)
         return sums
@@ -46,7 +50,30 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
         prediction, reference = observation.prediction, reference_masks(observation)
         parts = blocks(prediction.logits, reference)
         sums = total(_voxel_statistics(logits, truth, prediction.exclusive) for logits, truth in parts)
-        return sums | _dice_and_iou("", categorical.dice(prediction.masks, reference))
+        return sums | self._dice_and_iou("", categorical.dice(prediction.masks, reference))
+
+    def _dice_and_iou(self, variant: str, dice: Tensor) -> Statistics:
+        scores = {variant + "dice": dice, variant + "iou": dice / (2 - dice)}
+        return {
+            name: _known(categorical.of_case(each) if self.counts_empty else each.nanmean(1))
+            for name, each in scores.items()
+        }
+
+    def _overlap(self, prediction: CategoricalPrediction, reference: Tensor) -> Statistics:
+        scores = categorical.dice(prediction.masks, reference)
+        sums = self._dice_and_iou("", scores)
+        for variant, logits in (("plain_", prediction.plain_logits), ("predictive_", prediction.logits)):
+            is_deployed = logits is prediction.raw and prediction.deployed_masks is None
+            masks = None if is_deployed else categorical.masks(logits, prediction.exclusive)
+            sums |= self._dice_and_iou(variant, scores if masks is None else categorical.dice(masks, reference))
+        if self.counts_empty:
+            sums["nonempty_dice"] = _known(scores.nanmean(1))
+        if scores.shape[1] > 1:
+            names = categorical.suffixes(scores.shape[1])
+            sums |= {"dice" + suffix: _known(score) for suffix, score in zip(names, scores.unbind(1), strict=True)}
+        right = prediction.masks == reference
+        right = right.all(1) if prediction.exclusive else right
+        return sums | {"accuracy": np.array([float(right.count_nonzero()), right.numel()])}
 
     def _of_block(self, prediction: CategoricalPrediction, reference: Tensor, near: Tensor) -> Statistics:
         logits = {"": prediction.logits, "plain_": prediction.plain_logits.float()}
@@ -82,6 +109,10 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
         return curves
 
 
+def _known(scores: Tensor) -> np.ndarray:
+    return counted(scores[~scores.isnan()])
+
+
 def _places(region: Tensor) -> Tensor:
     return region.flatten().nonzero()[:, 0]
 
@@ -91,26 +122,6 @@ def _voxels(maps: Tensor, places: Tensor | None) -> Tensor:
         return maps
     channels = [channel.index_select(0, places) for channel in maps[0].flatten(1)]
     return (torch.stack(channels) if len(channels) > 1 else channels[0][None])[None]
-
-
-def _dice_and_iou(variant: str, dice: Tensor) -> Statistics:
-    return {variant + "dice": counted(dice.mean()), variant + "iou": counted((dice / (2 - dice)).mean())}
-
-
-def _overlap(prediction: CategoricalPrediction, reference: Tensor) -> Statistics:
-    scores = categorical.dice(prediction.masks, reference)
-    sums = _dice_and_iou("", scores)
-    for variant, logits in (("plain_", prediction.plain_logits), ("predictive_", prediction.logits)):
-        is_deployed = logits is prediction.raw and prediction.deployed_masks is None
-        dice = scores if is_deployed else categorical.dice(categorical.masks(logits, prediction.exclusive), reference)
-        sums |= _dice_and_iou(variant, dice)
-    sums |= {
-        "dice" + suffix: counted(score)
-        for suffix, score in zip(categorical.suffixes(scores.shape[1]), scores[0], strict=True)
-    }
-    right = prediction.masks == reference
-    right = right.all(1) if prediction.exclusive else right
-    return sums | {"accuracy": np.array([float(right.count_nonzero()), right.numel()])}
 
 
 def _voxel_statistics(logits: Tensor, reference: Tensor, exclusive: bool) -> Statistics:
@@ -158,12 +169,14 @@ def _against_raters(prediction: CategoricalPrediction, raters: Tensor) -> Statis
     samples = torch.cat([prediction.structure_probability > level for level in _LEVEL_SETS])
 
     def distance(first: Tensor, second: Tensor) -> float:
-        return 1 - float(torch.stack([categorical.iou(mask[None], second).mean() for mask in first]).mean())
+        return 1 - float(
+            torch.stack([categorical.of_case(categorical.iou(mask[None], second)).mean() for mask in first]).mean()
+        )
 
     share = truths.float().mean(0, keepdim=True)
     near = _places(regions.near(truths.any(0, keepdim=True) | prediction.masks))
     disagreement, entropy = (_voxels(maps, near).mean(1)[0] for maps in (share * (1 - share), prediction.entropy))
-    pairs = [categorical.dice(first, second).mean() for first, second in combinations(truths.split(1), 2)]
+    pairs = [categorical.of_case(categorical.dice(first, second)) for first, second in combinations(truths.split(1), 2)]
     return {
         "ged": counted(2 * distance(samples, truths) - distance(samples, samples) - distance(truths, truths)),
         "rater_dice": counted(torch.stack(pairs).mean()),

@@ -21,6 +21,7 @@ class Observation(Generic[P]):
     label: Tensor | None = None
     raters: Tensor | None = None  # (1, rater, ...) label maps, where there are several
     covered: Tensor | None = None  # where the label has data, if not everywhere
+    is_networks_own: bool = True  # no window, resampling or postprocessing lay between the network and the prediction
     _derived: dict[str, Tensor] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, key: str, derive: Callable[[], Tensor]) -> Tensor:

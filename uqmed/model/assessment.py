@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+from uqmed.calibration.appearance import sketch
 from uqmed.calibration.records import CaseRecord, Signals
-from uqmed.calibration.shift import OURS
 from uqmed.datasets.sample import Sample
 from uqmed.inferers import Prediction
 from uqmed.metrics.observation import Observation
@@ -29,24 +29,22 @@ class Assessment:
 
 def assess(model: UncertaintyModel, sample: Sample, prediction: Prediction | None = None) -> Assessment:
     observation, signals = model.observe(sample, prediction)
-    distances, p_values = model.shift(signals)
     scan = sample.scan
     volume = scan.voxel_volume if scan else 1.0
-    result = model.decide(
-        observation.prediction, signals, p_values, site=sample.site, voxel_volume=volume, doubts=sample.doubts
-    )
+    result = model.decide(observation.prediction, signals, site=sample.site, voxel_volume=volume, doubts=sample.doubts)
     numbers = {
         "uncertainty": result.case_uncertainty,
         "expected_quality": result.expected_quality,
-        "shift_p": result.shift_p,
         **result.volumes,
         **signals.scores,
-        "shift_distance": distances.get(OURS),
-        **{f"shift_p_{name}": values for name, values in p_values.items() if name != OURS},
+        **result.shift,
     }
     row: Row = dict.fromkeys(FIRST_COLUMNS)
     row |= {"case_id": sample.case_id, "patient_id": sample.patient_id, "status": "ok", "message": result.caveat}
     row |= {"decision": result.decision[0], "reason": result.reason[0]}
+    row["guarantee"] = "void" if result.caveat else "valid"
+    if not sample.person and (bits := sketch(sample.image)):
+        row["_sketch"] = bits
     row |= model.task.answers(observation, result.bounds)
     row |= {name: text for name, text in (("site", sample.site), ("group", sample.group)) if text}
     if result.volumes:
@@ -54,8 +52,9 @@ def assess(model: UncertaintyModel, sample: Sample, prediction: Prediction | Non
     row |= {name: float(values[0]) for name, values in numbers.items() if values is not None}
     if sample.label is not None:
         row["quality"] = model.task.quality(observation)
-        if (thresholds := model.calibration.thresholds) and thresholds.triage:
-            row["failed"] = int(row["quality"] <= thresholds.triage.failure_threshold)
+        triage = (thresholds := model.calibration.thresholds) and thresholds.triage
+        if (level := triage.rule.failure_threshold if triage else model.task.failure_level) is not None:
+            row["failed"] = int(row["quality"] < level)
         row |= model.task.achieved(observation, result.bounds)
     return Assessment(sample, observation, result, row)
 
@@ -72,10 +71,11 @@ def record_of(
     """What calibration keeps of a case."""
     return CaseRecord(
         patient_id=sample.patient_id,
-        content=sample.content,
         signals=signals,
         spatial_dims=spatial_dims(observation.prediction),
         site=sample.site,
         quality=float("nan") if sample.label is None else model.task.quality(observation),
         losses=model.task.losses(observation) if losses else {},
+        truth=model.task.truth(observation),
+        is_networks_own=observation.is_networks_own,
     )

@@ -2,10 +2,13 @@
 
 import hashlib
 import io
+import logging
 import math
-from collections.abc import Mapping
+import shutil
+from collections.abc import Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass
+from datetime import datetime
 from inspect import signature
 from pathlib import Path
 from typing import Self
@@ -23,6 +26,8 @@ from uqmed.inferers import METHODS
 from uqmed.io.scan import Limits
 from uqmed.stored import Record, StoredFile
 from uqmed.tasks import TASKS
+
+logger = logging.getLogger(__name__)
 
 NETWORK_FILE, UNCERTAINTY_FILE = "model.pt", "uncertainty.pt"
 CALIBRATION_FILE, MANIFEST_FILE = "calibration.json", "uqmed.json"
@@ -59,6 +64,8 @@ class Part(Record):
 
 
 class Manifest(StoredFile):
+    newest_version = 2
+    format_version: int = 2
     uqmed_version: str = __version__
     task: Part | None = None
     method: Part | None = None
@@ -72,6 +79,11 @@ class Manifest(StoredFile):
     # Hashes of images, which tell whether a set of patients is new to the model.
     fitted_on: list[str] = []  # noqa: RUF012
     calibrated_on: list[str] = []  # noqa: RUF012
+    fitted_people: list[str] = []  # noqa: RUF012 (``person_mark`` of each, which knows a second visit too)
+
+    def with_fitted(self, hashes: Iterable[str], people: Iterable[str | None]) -> Self:
+        marks = {*self.fitted_people, *map(person_mark, filter(None, people))}
+        return self.model_copy(update={"fitted_on": sorted({*self.fitted_on, *hashes}), "fitted_people": sorted(marks)})
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -83,6 +95,11 @@ class Manifest(StoredFile):
             if len(sides) != dims or math.prod(max(side, 1) for side in sides) > Limits.max_voxels:
                 raise ValueError("roi_size is not that of a window on the input")
         return self
+
+
+def person_mark(person: str) -> str:
+    """Twenty bits tell a cohort's patients apart, and are too few to work a hospital's patient numbers back out."""
+    return hashlib.sha256(ascii(person).encode()).hexdigest()[:5]
 
 
 @dataclass(frozen=True)
@@ -131,6 +148,7 @@ class ModelFolder:
         if self.calibration is not None:
             calibration = self.calibration.model_copy(update={"weights": self.digest})
             contents[CALIBRATION_FILE] = calibration.model_dump_json().encode()
+        _keep_earlier(folder, contents.get(CALIBRATION_FILE))
         with ExitStack() as files:
             for name, content in contents.items():
                 files.enter_context(whole_file(folder / name)).write_bytes(content)
@@ -138,6 +156,22 @@ class ModelFolder:
                 files.close()
                 for name in {UNCERTAINTY_FILE, CALIBRATION_FILE} - contents.keys():
                     (folder / name).unlink(missing_ok=True)
+
+
+def _keep_earlier(folder: Path, successor: bytes | None) -> None:
+    """A calibration took labelled patients that may be gone, so it is kept, with its weights, as a model folder."""
+    if not (path := folder / CALIBRATION_FILE).exists() or (content := path.read_bytes()) == successor:
+        return
+    kept = (
+        folder
+        / "earlier"
+        / f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d}-{hashlib.sha256(content).hexdigest()[:8]}"
+    )
+    for name in (NETWORK_FILE, UNCERTAINTY_FILE, MANIFEST_FILE, CALIBRATION_FILE):
+        if (folder / name).exists():
+            with whole_file(kept / name) as partial:
+                shutil.copy2(folder / name, partial)
+    logger.info("The earlier calibration is kept in %s.", kept)
 
 
 def read_manifest(folder: Path) -> Manifest:

@@ -9,19 +9,27 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from uqmed.calibration.appearance import appearance
 from uqmed.calibration.autoencoder import thumbnails
-from uqmed.calibration.records import CaseRecord, Signals
-from uqmed.calibration.shift import OURS
+from uqmed.calibration.records import Signals
+from uqmed.calibration.shift import is_shifted
 from uqmed.calibration.state import Calibration
-from uqmed.datasets.sample import BLANK, Sample
-from uqmed.errors import InputError
+from uqmed.categorical import totals
+from uqmed.datasets.sample import Sample
+from uqmed.errors import InputError, UnscorableError
 from uqmed.inferers import Prediction, UncertaintyInferer
+from uqmed.inferers.windows import takes_whole
 from uqmed.metrics.observation import Observation
 from uqmed.model.folder import NETWORK_FILE, Manifest, ModelFolder, Part, load_weights
 from uqmed.model.result import Result
 from uqmed.networks.outputs import one_output
 from uqmed.networks.tracing import small_example
 from uqmed.tasks import Task
+
+NOT_FINITE = "The network gave NaN or infinite values. Check the image's intensities and the weights."
+_OUTDATED = (
+    "An earlier uqmed calibrated this model, with a triage that had no guarantee. Recalibrate it to accept cases."
+)
 
 
 class UncertaintyModel:
@@ -54,7 +62,6 @@ class UncertaintyModel:
         self._no_weight = torch.zeros((), device=device)
         self.inferer = inferer
         self.manifest = Manifest(output=output)
-        self.fitted_patients: set[str] = set()  # never stored: a model folder names nobody
         self.calibration = Calibration()
 
     @property
@@ -98,13 +105,11 @@ class UncertaintyModel:
         calibration = self.calibration if self.calibration.scales or self.calibration.thresholds else None
         return ModelFolder(self.plain.state_dict(), self.manifest, self.inferer.added_state(), calibration)
 
-    def note_fitted(self, cases: Iterable[Sample | CaseRecord]) -> None:
+    def note_fitted(self, samples: Iterable[Sample]) -> None:
         """Remember whom the model has seen, so that they never set its thresholds."""
-        hashes = set(self.manifest.fitted_on)
-        for case in cases:
-            hashes.add(case.content)
-            self.fitted_patients.add(case.patient_id)
-        self.note(fitted_on=sorted(hashes - {BLANK}), calibrated_on=[])
+        seen = [(sample.hashes, sample.person) for sample in samples]
+        hashes, people = (name for some, _ in seen for name in some), (person for _, person in seen)
+        self.manifest = self.manifest.with_fitted(hashes, people)
 
     def note(self, **entries: Any) -> None:
         self.manifest = self.manifest.model_copy(update=entries)
@@ -125,14 +130,17 @@ class UncertaintyModel:
     def observe(self, sample: Sample, prediction: Prediction | None = None) -> tuple[Observation, Signals]:
         """Run one case, unless its ``prediction`` is given, and bring the result to the case's own grid."""
         # Signals are taken on the network's grid, where they do not depend on the size of the file's voxels.
-        prediction, signals = self.scored(self.placed(sample.inputs), prediction)
+        prediction, signals = self.scored(self.placed(sample.inputs), sample.image, prediction)
+        is_networks_own = takes_whole(self.inferer.window, sample.inputs)
         if sample.restore is not None or sample.deploy is not None:
+            before = _extent(prediction) if sample.label is not None else None
             prediction = replace(prediction)  # a copy to change, whose maps are freed as they are replaced
             prediction = self._as_written(prediction, sample)
+            is_networks_own &= before is not None and np.allclose(before, _extent(prediction), rtol=1e-4)
         known = (
             None if maps is None else maps.to(self.device) for maps in (sample.label, sample.raters, sample.covered)
         )
-        return Observation(prediction, sample.image, *known), signals
+        return Observation(prediction, sample.image, *known, is_networks_own), signals
 
     def _as_written(self, prediction: Prediction, sample: Sample) -> Prediction:
         raw = None if sample.deploy is None else prediction.raw
@@ -151,56 +159,62 @@ class UncertaintyModel:
         return prediction.deployed_as(output.to(self.device), None if masks is None else masks.to(self.device))
 
     def scored(
-        self, inputs: Tensor, prediction: Prediction | None = None, *, all_detectors: bool = True
+        self, inputs: Tensor, image: Tensor, prediction: Prediction | None = None, *, all_detectors: bool = True
     ) -> tuple[Prediction, Signals]:
-        """A batch's prediction and signals. Decisions rest on one shift detector; the others serve comparisons."""
+        """A batch's prediction and signals. ``image`` is as it was before preprocessing.
+
+        Decisions rest on two shift detectors; the others serve comparisons.
+        """
         prediction = self.task.postprocessed(self.inferer(inputs, self.network) if prediction is None else prediction)
         scores = self.task.scores(prediction, inputs)
         table = torch.stack([score.double() for score in scores.values()]).cpu().numpy()  # one wait for a GPU
-        pictures = thumbnails(inputs) if all_detectors else None
-        signals = Signals(dict(zip(scores, table, strict=True)), prediction.features.cpu().numpy(), pictures)
-        if not (np.isfinite(table).all() and np.isfinite(signals.features).all()):
-            raise InputError("The network gave NaN or infinite values. Check the image's intensities and the weights.")
+        signals = Signals(
+            dict(zip(scores, table, strict=True)),
+            prediction.features.cpu().numpy(),
+            appearance(image).cpu().numpy(),
+            thumbnails(inputs) if all_detectors else None,
+        )
+        if not all(np.isfinite(values).all() for values in (table, signals.features, signals.appearance)):
+            raise UnscorableError(NOT_FINITE)
         return prediction, signals
-
-    def shift(self, signals: Signals) -> tuple[dict[str, np.ndarray], dict[str, np.ndarray]]:
-        """Each detector's distances and p-values. Without calibration there are none."""
-        estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
-        if estimates is None or thresholds is None or thresholds.shift is None:
-            return {}, {}
-        distances = estimates.detectors.distances(signals)
-        return distances, thresholds.shift.p_values(distances)
 
     def decide(
         self,
         prediction: Prediction,
         signals: Signals,
-        p_values: Mapping[str, np.ndarray],
         *,
         site: str | None = None,
         voxel_volume: Sequence[float] | float = 1.0,
         doubts: Sequence[str] = (),
     ) -> Result:
         estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
-        expected = None if estimates is None else estimates.quality.expect(signals.scores)
-        shift_p, caveat = p_values.get(OURS), " ".join([*doubts, self._caveat(prediction, site)]).strip()
+        expected = None if estimates is None else estimates.quality.expect(signals.scores).numpy()
+        shift: dict[str, np.ndarray] = {}
+        if estimates and thresholds and (reference := thresholds.shift):
+            distances = reference.with_appearance(estimates.detectors.distances(signals), signals.appearance)
+            score = reference.score(distances)
+            shift = {"shift_p": reference.p_value(score).numpy(), "shift_distance": score.numpy()}
+            shift |= {f"shift_p_{name}": reference.p_value(values, name).numpy() for name, values in distances.items()}
+        caveat = " ".join([*doubts, self._caveat(prediction, site)]).strip()
         triage, name = thresholds and thresholds.triage, self.task.quality_name
         decisions, reasons = [], []
         for index in range(len(signals.uncertainty)):
-            if triage and expected is not None and shift_p is not None:
-                objections = [*filter(None, [caveat]), *triage.objections(expected[index], shift_p[index], name)]
-                reasons.append(" ".join(objections) or triage.approval(expected[index], name))
-            else:
-                objections = [caveat or "The model had too few validation patients to estimate a case's quality."]
-                reasons.append(objections[0])
-            decisions.append("review" if objections else "accept")
+            objections = [caveat]
+            if shift and is_shifted(p_value := shift["shift_p"][index]):
+                objections.append(f"The scan is unlike the calibration data (shift p = {p_value:.3f}).")
+            own = np.nan if expected is None else expected[index]
+            if thresholds:
+                objections.append(triage.objection(own, name) if triage else _OUTDATED)
+            reason = " ".join(filter(None, objections))
+            decisions.append("accept" if triage and not reason else "review")
+            reasons.append(triage.approval(own, name) if triage and not reason else reason)
         return Result(
             distribution=prediction,
             bounds=self.task.bounds(prediction, thresholds.for_site(site) if thresholds else {}),
             voxel_volume=np.asarray(voxel_volume),
             case_uncertainty=signals.uncertainty,
             expected_quality=expected,
-            shift_p=shift_p,
+            shift=shift,
             decision=decisions,
             reason=reasons,
             caveat=caveat,
@@ -220,6 +234,12 @@ class UncertaintyModel:
         if thresholds.site_bounds and not thresholds.for_site(site):
             return f"The model is calibrated per site and has no bounds for the site {site!r}."
         return ""
+
+
+def _extent(prediction: Prediction) -> list[float]:
+    """What flips and turns keep, and resampling or a postprocessing changes."""
+    maps = getattr(prediction, "masks", prediction.raw)
+    return [maps.shape[2:].numel(), float(totals(maps).sum())]
 
 
 def spatial_dims(prediction: Prediction) -> int:

@@ -20,7 +20,6 @@ class Result:
         distribution: The method's whole predictive distribution.
         case_uncertainty: The mean standard deviation or entropy.
         expected_quality: The expected Dice, the expected PSNR in dB, or the chance that the answer is right.
-        shift_p: Small for a case that is unlike the calibration data.
         decision: ``"accept"`` or ``"review"``, with its ``reason``.
         caveat: Why the bounds are missing or carry no guarantee; empty if they do.
     """
@@ -30,10 +29,15 @@ class Result:
     voxel_volume: np.ndarray
     case_uncertainty: np.ndarray
     expected_quality: np.ndarray | None
-    shift_p: np.ndarray | None
+    shift: dict[str, np.ndarray]  # the score's p-value and each detector's, as ``cases.csv`` names them
     decision: list[str]
     reason: list[str]
     caveat: str
+
+    @property
+    def shift_p(self) -> np.ndarray | None:
+        """Small for a case that is unlike the calibration data."""
+        return self.shift.get("shift_p")
 
     @property
     def prediction(self) -> Tensor:

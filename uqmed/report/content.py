@@ -38,6 +38,7 @@ class Findings:
     notes: Sequence[str] = ()
     promises: Sequence[Promise] = ()
     triage: Triage | None = None
+    origin: str = ""  # whom the promises were calibrated on
     batch_shift: BatchShift | None = None
     # The rest needs labels.
     headline: Sequence[str] = ()  # the names of the few metrics to show first
@@ -45,6 +46,18 @@ class Findings:
     intervals: Mapping[str, Interval] = field(default_factory=dict)  # 95%, from resampling patients
     sites: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
     curves: Mapping[str, Curve] = field(default_factory=dict)
+
+    @cached_property
+    def covered(self) -> int:
+        """The number of cases that the promises apply to."""
+        return sum(row.get("guarantee") == "valid" for row in self.rows)
+
+    @property
+    def exceptions(self) -> str:
+        if not (void := sum(row.get("guarantee") == "void" for row in self.rows)):
+            return ""
+        which = f"{void:,} of these cases" if self.covered else "these cases"
+        return f"No guarantee applies to {which}. Their rows say why."
 
     @cached_property
     def class_names(self) -> list[str]:

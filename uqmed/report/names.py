@@ -21,6 +21,7 @@ _METRICS = {
     "coverage": "Coverage of the interval",
     "width": "Width of the interval",
     "dice": "Dice",
+    "nonempty_dice": "Dice of the cases with a mask",
     "iou": "IoU",
     "predictive_dice": "Dice of the predictive mean",
     "predictive_iou": "IoU of the predictive mean",
@@ -51,9 +52,11 @@ _METRICS = {
     "failure_aurc_random": "AURC of a random score",
     "failure_aurc_best": "AURC of a perfect score",
     "shift_batch_p": "p-value of the batch's shift test",
-    "triage_accepted_share": "Cases accepted",
+    "shift_flagged": "Flagged for shift",
+    "triage_escape_rate": "Failures that were accepted, as a patient's share of cases",
+    "triage_accepted_share": "Accepted, as a patient's share of cases",
     "triage_failure_rate": "Failures among accepted cases",
-    "triage_overall_failure_rate": "Failures among all cases",
+    "triage_overall_failure_rate": "Failures, as a patient's share of cases",
 }
 _PREFIXES = {
     "patient_": "mean over patients",
@@ -84,7 +87,9 @@ _SCORES = {
     "best": "A perfect score",
 }
 _DETECTORS = {
-    "mahalanobis": "Mahalanobis distance",
+    "": "Features and appearance together",
+    "mahalanobis": "Mahalanobis distance of features",
+    "appearance": "Appearance of the raw image",
     "uncertainty": "Mean uncertainty",
     "features": "Network features",
     "autoencoder": "Autoencoder features",
@@ -100,7 +105,7 @@ _BOUNDS = {
 }
 FAILURE_MEASURES = {"auroc": "AUROC", "uaupr": "uAUPR", "aurc": "AURC"}
 FAILURE_METRIC = re.compile(r"failure_(?P<score>.+)_(?P<measure>auroc|uaupr|aurc)")
-_SHARE = re.compile(r"(^|_)(coverage(_\d+)?$|recall_|loss_|shift_flagged_|triage_|base_rate$)")
+_SHARE = re.compile(r"(^|_)(coverage(_\d+)?$|recall_|loss_|shift_flagged|triage_|base_rate$)")
 MISSING = "–"
 
 

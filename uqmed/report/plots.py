@@ -164,8 +164,7 @@ def _cases(findings: Findings, *columns: str, decision: str | None = None) -> np
 
 def _mark_threshold(axes: Axes, findings: Findings) -> None:
     if (triage := findings.triage) and triage.accept_from is not None:
-        label = "Certified threshold" if triage.certified else "Uncertified threshold"
-        axes.axvline(triage.accept_from, color="black", linewidth=1, label=label)
+        axes.axvline(triage.accept_from, color="black", linewidth=1, label="Threshold")
 
 
 def _quality(axes: Axes, findings: Findings) -> str:
@@ -175,13 +174,11 @@ def _quality(axes: Axes, findings: Findings) -> str:
             expected, true = points.T
             axes.scatter(expected, true, s=size, color=colour, marker=marker, alpha=opacity, linewidths=0, label=label)
     _mark_threshold(axes, findings)
-    if findings.triage:
-        axes.axhline(findings.triage.failure_threshold, color=_VERMILION, linewidth=1, linestyle=":", label="Failure")
+    if (level := findings.triage.rule.failure_threshold if findings.triage else None) is not None:
+        axes.axhline(level, color=_VERMILION, linewidth=1, linestyle=":", label="Failure")
     axes.set(xlabel=f"Expected {findings.quality_name}", ylabel=f"True {findings.quality_name}")
     _diagonal(axes, "As expected")
-    return "One point for each case." + (
-        " Accepted cases on or below the dotted line failed." if findings.triage else ""
-    )
+    return "One point for each case." + ("" if level is None else " Cases below the dotted line failed.")
 
 
 def _share_right(axes: Axes, findings: Findings) -> str:

@@ -27,7 +27,7 @@ def figure(findings: Findings, key: str) -> Figure:
     ends = findings.intervals.get(key)
     interval = " to ".join(names.metric_value(key, end) for end in ends) if ends else ""
     value = names.metric_value(key, findings.metrics.get(key))
-    return Figure(key, _name(findings, key), value, interval, names.metric_hint(key))
+    return Figure(key, names.metric_name(key), value, interval, names.metric_hint(key))
 
 
 def figures(findings: Findings, keys: Iterable[str]) -> list[Figure]:
@@ -71,8 +71,8 @@ def class_table(findings: Findings) -> Table | None:
 
 
 def shift_flags(findings: Findings) -> list[tuple[str, Figure]]:
-    keys = (key for key in findings.metrics if key.startswith("shift_flagged_"))
-    return [(names.detector_name(key.removeprefix("shift_flagged_")), figure(findings, key)) for key in keys]
+    keys = (key for key in findings.metrics if key.startswith("shift_flagged"))
+    return [(names.detector_name(key.removeprefix("shift_flagged").lstrip("_")), figure(findings, key)) for key in keys]
 
 
 def site_table(findings: Findings) -> Table | None:
@@ -82,13 +82,13 @@ def site_table(findings: Findings) -> Table | None:
     known = dict.fromkeys(key for metrics in findings.sites.values() for key in metrics)
     losses = [key for key in known if key.startswith("loss_")]
     wanted = ["patients", "cases", *findings.headline[:3], *losses[:3]]
-    wanted += ["triage_accepted_share", "triage_failure_rate", "shift_flagged_mahalanobis"]
+    wanted += ["triage_accepted_share", "triage_failure_rate", "shift_flagged"]
     keys = [key for key in dict.fromkeys(wanted) if key in known] or list(known)[:8]
     rows = [
         (site, [Figure(key, "", names.metric_value(key, metrics.get(key))) for key in keys])
         for site, metrics in findings.sites.items()
     ]
-    return Table("Site", [_name(findings, key) for key in keys], rows)
+    return Table("Site", [names.metric_name(key) for key in keys], rows)
 
 
 def all_metrics(findings: Findings) -> list[tuple[Figure, list[str]]]:
@@ -99,9 +99,3 @@ def all_metrics(findings: Findings) -> list[tuple[Figure, list[str]]]:
         for key in keys
     ]
     return sorted(rows, key=lambda row: row[0].name.lower())
-
-
-def _name(findings: Findings, key: str) -> str:
-    uncertified = findings.triage is not None and not findings.triage.certified
-    by_threshold = key in ("triage_accepted_share", "triage_failure_rate")
-    return names.metric_name(key) + (" (uncertified)" if uncertified and by_threshold else "")

@@ -38,6 +38,7 @@ class Task(ABC, Generic[P]):
     gives_maps: ClassVar[bool] = True  # else one answer for the whole image
     quality_name: ClassVar[str]
     quality_range: ClassVar[tuple[float, float]]
+    failure_level: float | None  # a quality below this is a failure, unless the user sets another
     headline: ClassVar[tuple[str, ...]]  # the metrics that are shown first
     # The scores that are reported as failure detectors: 1 where a high score means a failure, else −1.
     detectors: ClassVar[dict[str, int]]
@@ -86,6 +87,10 @@ class Task(ABC, Generic[P]):
         """The cases that a failure detector should find."""
         return below_average(quality)
 
+    def truth(self, observation: Observation[P]) -> str:
+        """The right answer, where the task has few and always giving the commonest is a rival."""
+        return ""
+
     def answers(self, observation: Observation[P], bounds: Bounds) -> dict[str, str | float]:
         """What the case's row says in place of maps."""
         return {}
@@ -93,6 +98,11 @@ class Task(ABC, Generic[P]):
     @abstractmethod
     def bound_names(self, prediction: P) -> dict[str, str]:
         """Each bound's name and kind."""
+
+    def bound_words(self, name: str) -> str:
+        """What completes "at most 10% …" for a bound."""
+        kind, _, structure = name.partition("_")
+        return self.loss_words[kind] + (f" (class {structure})" if structure else "")
 
     @abstractmethod
     def losses(self, observation: Observation[P]) -> dict[str, np.ndarray]:

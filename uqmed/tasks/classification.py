@@ -31,7 +31,8 @@ _MOST_CLASSES = 256
 class Classification(Task[ClassPrediction]):
     """Each image gets a set of classes that holds the answer and, as promised, the truth. A wrong answer is a failure.
 
-    The set adds to the answer each class whose probability reaches a threshold. Of several labels, those of the
+    The set adds to the answer each class whose probability reaches a threshold of its own, so that the promise holds
+    for each class, however rare. A class with too few calibration patients is always in the set. Of several labels, those of the
     answer whose probability exceeds another threshold are called sure. One logit stands for two classes.
 
     Args:
@@ -46,11 +47,12 @@ class Classification(Task[ClassPrediction]):
     gives_maps = False
     quality_name = "accuracy"
     quality_range = (0.0, 1.0)
+    failure_level = 0.5  # nor is an answer accepted that is more likely wrong than right
     headline = ("accuracy", "auc", "set_size", "ece", "nll", "failure_expected_quality_auroc")
     detectors: ClassVar = {"mean_entropy": 1, CONFIDENCE: -1, "margin": -1, "agreement": -1}
     grids: ClassVar = {"set": MARGINS, "labels": MARGINS, "sure": MARGINS}
     loss_words: ClassVar = {
-        "set": "of cases have a true class outside their set",
+        "set": "of cases have their true class outside their set",
         "labels": "of a case's true labels are missing from its set",
         "sure": "of a case's predicted labels are called sure and are false",
     }
@@ -145,6 +147,16 @@ class Classification(Task[ClassPrediction]):
     def failed(self, quality: np.ndarray) -> np.ndarray:
         return quality < 1
 
+    def truth(self, observation: Case) -> str:
+        return str(truth_of(observation)[0].nonzero()[:, 0].tolist())
+
+    def bound_words(self, name: str) -> str:
+        kind, _, index = name.partition("_")
+        if not index:
+            return super().bound_words(name)
+        label = self.options["class_names"][int(index)] if self.options["class_names"] else index
+        return f"of the cases that truly are {label!r} lack it in their set"
+
     def answers(self, observation: Case, bounds: Bounds) -> dict[str, str | float]:
         prediction = observation.prediction
         members = {
@@ -162,21 +174,27 @@ class Classification(Task[ClassPrediction]):
         return found | {f"probability_{name}": value for name, value in probabilities}
 
     def bound_names(self, prediction: ClassPrediction) -> dict[str, str]:
-        return {name: name for name in (("set",) if prediction.exclusive else ("labels", "sure"))}
+        kind = _set_name(prediction)
+        names = {f"{kind}_{index}": kind for index in range(len(prediction.names))}
+        return names if prediction.exclusive else names | {"sure": "sure"}
 
     def losses(self, observation: Case) -> dict[str, np.ndarray]:
         prediction, truth, losses = observation.prediction, truth_of(observation), {}
         answer, evidence = prediction.chosen, prediction.evidence
-        if true := int(truth.sum()):
-            losses[_set_name(prediction)] = count_above(-evidence[truth & ~answer], MARGINS) / true
+        for index in truth[0].nonzero()[:, 0].tolist():
+            missed = count_above(-evidence[:, index][~answer[:, index]], MARGINS)
+            losses[f"{_set_name(prediction)}_{index}"] = missed.astype(float)
         if not prediction.exclusive:
             losses["sure"] = count_above(evidence[answer & ~truth], MARGINS) / max(int(answer.sum()), 1)
         return losses
 
     def bounds(self, prediction: ClassPrediction, thresholds: Mapping[str, float]) -> Bounds:
         answer, evidence, lower, upper = prediction.chosen, prediction.evidence, None, None
-        if (margin := thresholds.get(_set_name(prediction))) is not None:
-            upper = answer | (evidence >= -margin)
+        kind = _set_name(prediction)
+        if any(name.startswith(kind) for name in thresholds):
+            shared = thresholds.get(kind, torch.inf)  # format 1 has one threshold for all classes
+            margins = [thresholds.get(f"{kind}_{index}", shared) for index in range(len(prediction.names))]
+            upper = answer | (evidence >= -evidence.new_tensor(margins))
         if prediction.exclusive and upper is not None:
             lower = answer & (upper.sum(1, keepdim=True) == 1)
         elif "sure" in thresholds:
@@ -186,7 +204,9 @@ class Classification(Task[ClassPrediction]):
     def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
         prediction, truth, found = observation.prediction, truth_of(observation), {}
         if bounds.upper is not None and (true := int(truth.sum())):
-            found["loss_" + _set_name(prediction)] = int((truth & ~bounds.upper.bool()).sum()) / true
+            name, missed = "loss_" + _set_name(prediction), (truth & ~bounds.upper.bool())[0].tolist()
+            found[name] = sum(missed) / true
+            found |= {f"{name}_{index}": float(missed[index]) for index in truth[0].nonzero()[:, 0].tolist()}
         if bounds.lower is not None and not prediction.exclusive:
             found["loss_sure"] = int((bounds.lower.bool() & ~truth).sum()) / max(int(prediction.chosen.sum()), 1)
         return found

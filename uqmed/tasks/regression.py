@@ -30,6 +30,7 @@ class Regression(Task[ContinuousPrediction]):
         data_range: For PSNR and SSIM. By default each reference's own.
         interval_power: The interval grows as the deviation to this power. At 1 all voxels are covered alike; below
             it, intervals are narrower on average, and cover the least certain voxels less often.
+        failure_level: The PSNR below which a case has failed. None suits all data, and without one none is accepted.
     """
 
     name = "regression"
@@ -44,9 +45,16 @@ class Regression(Task[ContinuousPrediction]):
     loss_words: ClassVar = {"interval": "of the foreground's true values lie outside the interval"}
 
     def __init__(
-        self, *, foreground_level: float | None = 0.08, data_range: float | None = None, interval_power: float = 0.8
+        self,
+        *,
+        foreground_level: float | None = 0.08,
+        data_range: float | None = None,
+        interval_power: float = 0.8,
+        failure_level: float | None = None,
     ) -> None:
-        super().__init__(foreground_level=foreground_level, data_range=data_range, interval_power=interval_power)
+        options = {"foreground_level": foreground_level, "data_range": data_range, "interval_power": interval_power}
+        super().__init__(**options, failure_level=failure_level)
+        self.failure_level = failure_level
         self._metrics = self._make_metrics()
 
     def _make_metrics(self) -> ContinuousMetrics:

@@ -25,6 +25,8 @@ Case = Observation[CategoricalPrediction]
 class Segmentation(Task[CategoricalPrediction]):
     """Each structure gets an inner mask, an outer mask and a range for its volume. Quality is the mean Dice.
 
+    A structure that is in neither mask enters no Dice and no loss. A case that rightly has none is no failure.
+
     The outer mask adds to the prediction the voxels whose logit reaches −t. The inner mask keeps those of the
     prediction whose logit exceeds t. The range is the predicted volume ± t × the volume that is in doubt.
 
@@ -32,6 +34,8 @@ class Segmentation(Task[CategoricalPrediction]):
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
         smallest_slice: A structure with fewer pixels than this in a slice is left out of the prediction there.
         keep_central: Whether only the object at the centre is kept, in a stack that was cut around it.
+        failure_level: The Dice below which a case has failed.
+        counts_empty: Whether a case that rightly has no structure enters the metrics with a Dice of 1, as on LIDC.
     """
 
     name = "segmentation"
@@ -49,8 +53,18 @@ class Segmentation(Task[CategoricalPrediction]):
         "volume": "of cases have a true volume outside the stated range",
     }
 
-    def __init__(self, *, activation: str | None = None, smallest_slice: int = 0, keep_central: bool = False) -> None:
-        super().__init__(activation=activation, smallest_slice=smallest_slice, keep_central=keep_central)
+    def __init__(
+        self,
+        *,
+        activation: str | None = None,
+        smallest_slice: int = 0,
+        keep_central: bool = False,
+        failure_level: float = 0.7,
+        counts_empty: bool = False,
+    ) -> None:
+        options = {"activation": activation, "smallest_slice": smallest_slice, "keep_central": keep_central}
+        super().__init__(**options, failure_level=failure_level, counts_empty=counts_empty)
+        self.failure_level = failure_level
 
     def postprocessed(self, prediction: CategoricalPrediction) -> CategoricalPrediction:
         if not self.options["smallest_slice"] and not self.options["keep_central"]:
@@ -68,7 +82,7 @@ class Segmentation(Task[CategoricalPrediction]):
 
     def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:
         reference, exclusive = self._against(output, label)
-        return categorical.dice(categorical.masks(output, exclusive), reference).mean(1)
+        return categorical.of_case(categorical.dice(categorical.masks(output, exclusive), reference))
 
     def fitness(self, run: Callable[[Tensor], Tensor], batches: Batches) -> Fitness:
         qualities, sums = [], []
@@ -93,10 +107,13 @@ class Segmentation(Task[CategoricalPrediction]):
         entropy = sums["entropy"].sum(0).mean(1)
         # An empty mask is right where the structure is absent, which takes at least its likeliest voxel to be.
         peak = sums["peak"].amax(0)
+        soft_dice = torch.where(size > 0, 2 * sums["mass_in_mask"].sum(0) / (size + mass), 1 - peak)
+        # A structure that is surely absent would count as perfect, and many would hide the few that are there.
+        weights = torch.where(size > 0, 1.0, peak + 1e-6)
         scores = {
             "mean_entropy": entropy / voxels,
             "size": (size / voxels + 1e-4).log().mean(1),
-            "soft_dice": torch.where(size > 0, 2 * sums["mass_in_mask"].sum(0) / (size + mass), 1 - peak).mean(1),
+            "soft_dice": (soft_dice * weights).sum(1) / weights.sum(1),
             "empty": (size == 0).float().mean(1),
             "peak": peak.mean(1),
             "mass": (mass / voxels + 1e-4).log().mean(1),
@@ -110,7 +127,7 @@ class Segmentation(Task[CategoricalPrediction]):
         return scores | {f"{name}_gap": (1.01 - scores[name]).log() for name in crowded}
 
     def quality(self, observation: Case) -> float:
-        return float(categorical.dice(observation.prediction.masks, reference_masks(observation)).mean())
+        return float(categorical.of_case(categorical.dice(observation.prediction.masks, reference_masks(observation))))
 
     def bound_names(self, prediction: CategoricalPrediction) -> dict[str, str]:
         return {kind + suffix: kind for kind in self.grids for suffix in suffixes(prediction.masks.shape[1])}
@@ -121,6 +138,8 @@ class Segmentation(Task[CategoricalPrediction]):
         for index, suffix in enumerate(suffixes(len(reference))):
             logit, mask, truth = prediction.structure_logits[0, index], prediction.masks[0, index], reference[index]
             predicted, true = int(mask.count_nonzero()), int(truth.count_nonzero())
+            if not predicted + true:
+                continue
             if true:
                 losses["outer" + suffix] = count_above(-logit[truth & ~mask], MARGINS) / true
             losses["inner" + suffix] = count_above(logit[mask & ~truth], MARGINS) / max(predicted, 1)
@@ -155,6 +174,8 @@ class Segmentation(Task[CategoricalPrediction]):
         reference, found = reference_masks(observation)[0], {}
         for index, suffix in enumerate(suffixes(len(reference))):
             truth, true = reference[index], int(reference[index].count_nonzero())
+            if not true + float(bounds.volumes["volume" + suffix]):
+                continue
             if bounds.upper is not None and true:
                 outer = bounds.upper[0, index].bool()
                 found["loss_outer" + suffix] = int((truth & ~outer).count_nonzero()) / true
@@ -168,7 +189,7 @@ class Segmentation(Task[CategoricalPrediction]):
         return found
 
     def metrics(self, scales: Mapping[str, float]) -> CategoricalMetrics:
-        return CategoricalMetrics(scales.get("plain_temperature"))
+        return CategoricalMetrics(scales.get("plain_temperature"), counts_empty=self.options["counts_empty"])
 
 
 def _sums(prediction: CategoricalPrediction) -> dict[str, Tensor]:

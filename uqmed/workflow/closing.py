@@ -17,32 +17,24 @@ def mlflow_line(tracker: Tracker) -> str:
     return f'MLflow, in its view "Model training": {tracker.ui_command}'
 
 
-def calibration_lines(promises: Sequence[Promise], triage: Triage | None, quality_name: str) -> list[str]:
+def calibration_lines(promises: Sequence[Promise], triage: Triage | None, quality_name: str, origin: str) -> list[str]:
     lines = [_promise_line(promise) for promise in promises]
-    if triage and triage.accept_from is not None and triage.observed_rate:
-        rate, low, high = triage.observed_rate
-        lines.append(
-            f"Triage accepts from an expected {quality_name} of {quality_text(triage.accept_from)} "
-            f"({'certified' if triage.certified else 'uncertified'}). Of the accepted calibration cases, "
-            f"{rate:.0%} ({low:.0%} to {high:.0%}) had {triage.failure_words(quality_name)}."
-        )
-    elif triage:
-        settings = (
-            "--failure_rate changes" if triage.right_or_wrong else "--failure_threshold and --failure_rate change"
-        )
-        lines.append(
-            f"Triage accepts no case: too many calibration cases had {triage.failure_words(quality_name)}. "
-            f"{settings} the rule."
-        )
-    return lines
+    if triage and triage.accept_from is not None:
+        threshold = f"Triage accepts from an expected {quality_name} of {quality_text(triage.accept_from)}."
+        lines.append(f"{triage.sentence(quality_name)} {threshold}")
+    if lines:
+        lines.insert(0, f"Calibrated on {origin}, and only for patients like them:")
+    return [*lines, f"No case is accepted. {triage.refusal}"] if triage and triage.refusal else lines
 
 
 def result_lines(findings: Findings, report: Path) -> list[str]:
     counts = Counter(row["decision"] if row["status"] == "ok" else "error" for row in findings.rows)
     headline = "   ".join(f"{name} {findings.metrics[name]:.4g}" for name in findings.headline)
+    promised = calibration_lines(findings.promises, findings.triage, findings.quality_name, findings.origin)
     return [
         *filter(None, [headline]),
-        *calibration_lines(findings.promises, findings.triage, findings.quality_name),
+        *(promised if findings.covered else ()),
+        *filter(None, [findings.exceptions]),
         f"{counted(len(findings.rows), 'case')}: {counts['accept']:,} accepted, {counts['review']:,} to review, "
         f"{counts['error']:,} with errors.",
         f"Report: {report}",

@@ -11,6 +11,8 @@ from typing import Any
 from monai.bundle import ConfigWorkflow
 
 from uqmed import __version__
+from uqmed.calibration import Guarantee, TriageRule
+from uqmed.calibration.state import Thresholds
 from uqmed.errors import InputError
 from uqmed.workflow import settings
 from uqmed.workflow.failures import stopped_with_a_message
@@ -124,13 +126,22 @@ class Config:
             if not settings.is_plain(value):
                 raise InputError(f"The setting {name} in the model's uqmed.json is no plain value. Restore the folder.")
             if self.config[name] not in (value, self._defaults[name]):
-                logger.warning("--%s %s is ignored: the model was made with %s.", name, self.config[name], value)
+                raise InputError(
+                    f"The model was made with --{name} {value}, not {self.config[name]}. Leave the setting out."
+                )
         self.set(**taken | settings.checked_values(taken, self._defaults))
         if self.config.get("pixdim") == "auto" and "train" not in self.stages:
             self.set(pixdim=None)
 
-    def warn_of_idle_settings(self) -> None:
-        if "calibrate" not in self.stages:
-            for name in self.config.get("calibration_settings", ()):
-                if self.config[name] != self._defaults[name]:
-                    logger.warning("--%s takes effect only in the stage calibrate.", name)
+    def require_effect(self, thresholds: Thresholds | None) -> None:
+        """Only ``calibrate`` changes what a model promises, so other stages must not seem to."""
+        if {"calibrate", "train", "fit"} & set(self.stages):
+            return
+        own = thresholds.settings if thresholds else {}
+        for name in (*Guarantee.model_fields, *TriageRule.model_fields):
+            given = settings.checked_values({name: self.config.get(name)}, {name: None})[name]
+            if given not in (None, self._defaults.get(name), own.get(name)):
+                raise InputError(
+                    f"--{name} {given} takes effect only in the stage calibrate, and the model has {own.get(name)}. "
+                    "Calibrate again with it, or leave it out."
+                )

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from uqmed import processes
+from uqmed.calibration.shift import PATIENTS_TO_FLAG
+from uqmed.calibration.state import Calibration
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.model.folder import (
+    CALIBRATION_FILE,
     MANIFEST_FILE,
     NETWORK_FILE,
     UNCERTAINTY_FILE,
@@ -39,7 +42,7 @@ class ModelStore:
         unfinished: Unfinished,
     ) -> None:
         self.target = target
-        self._unfinished = unfinished
+        self._unfinished, self._overwrite = unfinished, overwrite
         self.source = _source(stages[0], ckpt_dir, shipped, target)
         self.current = _read(self.source) if self.source else None
         self.origin = (
@@ -72,8 +75,20 @@ class ModelStore:
         """Where the model at hand was read from or made."""
         return self.source or self.target
 
+    def _require_no_poorer(self, model: ModelFolder) -> None:
+        if not (path := self.target / CALIBRATION_FILE).exists() or not model.calibration:
+            return
+        earlier, new = Calibration.read(path).thresholds, model.calibration.thresholds
+        if earlier and new and new.patients < min(earlier.patients, PATIENTS_TO_FLAG):
+            raise InputError(
+                f"{self.target} is calibrated on {earlier.origin}, and {new.patients} are too few to take their place. "
+                "Add patients, choose another --output_dir, or pass --overwrite true."
+            )
+
     def keep(self, model: ModelFolder, stage: str) -> None:
         """Save a stage's result. An earlier model stays until the last stage has made its successor."""
+        if stage == "calibrate" and not self._overwrite:
+            self._require_no_poorer(model)
         self.current = model
         if processes.is_first() and (not self._replaces or stage == self._making[-1]):
             if stage != "calibrate":

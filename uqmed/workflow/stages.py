@@ -5,7 +5,7 @@ import tempfile
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import nn
@@ -46,7 +46,7 @@ def train(job: "Job") -> None:
     with _channels_last(network):
         job.get("train::trainer").run()
     manifest = Manifest(
-        settings=job.values("network_settings"), fitted_on=_seen(job, earlier.manifest if earlier else Manifest())
+        settings=job.values("network_settings"), **_seen(job, earlier.manifest if earlier else Manifest())
     )
     job.models.keep(ModelFolder(network.state_dict(), manifest), "train")
 
@@ -66,7 +66,7 @@ def fit(job: "Job") -> None:
         fitting.fit(model, trainer, training, validation)
     processes.take_first_weights(model.inferer)
     settings = job.values("network_settings") | job.values("method_settings")
-    model.note(bundle=job.configs.parent.name, settings=settings, fitted_on=_seen(job, earlier.manifest))
+    model.note(bundle=job.configs.parent.name, settings=settings, **_seen(job, earlier.manifest))
     job.models.keep(model.stored(), "fit")
 
 
@@ -76,13 +76,15 @@ def calibrate(job: "Job") -> None:
     calibration = CaseSet(job.cases("calibration"), reader)
     training = spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)
     calibrator.estimate(CaseSet(job.cases("val"), reader), CaseSet(training, reader, labelled=False))
-    thresholds = calibrator.set_thresholds(calibration)
+    thresholds = calibrator.set_thresholds(calibration, job.scrub(Path(job.get("dataset_dir")).absolute().name))
     job.models.keep(model.stored(), "calibrate")
     job.notes += calibrator.notes
-    job.problems |= calibrator.problems
+    job.problems |= {name: one.message for name, one in calibrator.problems.items()}
     numbers = {**model.calibration.scales, **{name: bound.threshold for name, bound in thresholds.bounds.items()}}
     job.tracker.log_metrics({f"calibrate/{name}": value for name, value in numbers.items()})
-    job.closing_lines = closing.calibration_lines(promises(model), thresholds.triage, model.task.quality_name)
+    job.closing_lines = closing.calibration_lines(
+        promises(model), thresholds.triage, model.task.quality_name, thresholds.origin
+    )
 
 
 def evaluate(job: "Job") -> None:
@@ -129,8 +131,10 @@ def _channels_last(network: nn.Module) -> Iterator[None]:
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
-def _seen(job: "Job", earlier: Manifest) -> list[str]:
-    return sorted({*earlier.fitted_on, *job.get("train::dataset").hashes, *job.get("validate::dataset").hashes})
+def _seen(job: "Job", earlier: Manifest) -> dict[str, Any]:
+    for dataset in (job.get("train::dataset"), job.get("validate::dataset")):
+        earlier = earlier.with_fitted(dataset.hashes, (case.person for case in dataset.data))
+    return earlier.model_dump(include={"fitted_on", "fitted_people"})
 
 
 def settle_auto_settings(job: "Job") -> None:

@@ -38,7 +38,7 @@ form: null                      # mean; or high_probability (1 - delta), or pati
 delta: null                     # 0.1
 share: null                     # 0.9
 per_site: null                  # whether each site gets thresholds of its own; false
-failure_threshold: null         # a Dice below this is a failure; 0.5
+failure_threshold: null         # a Dice below this is a failure; 0.5, at which two raters agree
 escape_rate: null               # the share of cases that may be both failures and accepted; 0.05
 failure_rate: null              # in its place: the share of failures among accepted cases, certified
 
@@ -80,7 +80,7 @@ network_def:
   upsample_kernel_size: $[2] * (len(@filters) - 1)
   norm_name: batch
 method_settings: [smallest_slice, method, layers, scheme, samples, sigma, use_mean, sample_seed]
-task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true}
+task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true, failure_level: 0.5, counts_empty: true}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 methods:
   vvl:

@@ -44,7 +44,7 @@ form: null                      # mean; or high_probability (1 - delta), or pati
 delta: null                     # 0.1
 share: null                     # 0.9
 per_site: null                  # whether each site gets thresholds of its own; false
-failure_threshold: null         # a Dice or PSNR below this is a failure; Dice 0.7, and no PSNR
+failure_threshold: null         # none, as a failure is a wrong answer
 escape_rate: null               # the share of cases that may be both failures and accepted; 0.05
 failure_rate: null              # in its place: the share of failures among accepted cases, certified
 

@@ -1,18 +1,22 @@
 """The ISIC challenges of 2017 and 2018 as downloaded."""
 
+import hashlib
 import re
+from collections import Counter
+from dataclasses import replace
 from pathlib import Path
 
 from uqmed.data.case import Case
 from uqmed.data.search import Search
+from uqmed.data.splits import deal
 from uqmed.data.wording import counted
 
 NAME = "ISIC"
 _IMAGES = re.compile(
     r"ISIC-2017_(Training|Validation|Test)(?:_v2)?_Data|ISIC2018_Task1-2_(Training|Validation|Test)_Input"
 )
-# The official validation images differ in case mix from the training images, and nothing else is fitted on them.
-_SPLITS = {"Training": "train", "Validation": "calibration", "Test": "test"}
+_SPLITS = {"Training": "train", "Validation": "val", "Test": "test"}
+_VAL_SHARE = 0.15
 
 
 def find(search: Search) -> list[Case] | None:
@@ -22,7 +26,22 @@ def find(search: Search) -> list[Case] | None:
     if not folders:
         return None
     search.notes.append("ISIC names no patients, so each image counts as one.")
-    return [case for folder in folders for case in _cases(folder, search)]
+    return _with_calibration([case for folder in folders for case in _cases(folder, search)], search)
+
+
+def _with_calibration(cases: list[Case], search: Search) -> list[Case]:
+    """The official validation images are easier than the test images, so a guarantee from them fails on those."""
+    names = {split: [case.case_id for case in cases if case.split == split] for split in _SPLITS.values()}
+    if not any(case.labels for case in cases if case.split == "test"):
+        moved = dict.fromkeys(names["val"], "calibration")
+    else:
+        # By the name alone, so that an image has the same part in the whole download as in a reduced copy.
+        moved = {name: "calibration" for name in names["test"] if hashlib.sha256(name.encode()).digest()[0] % 2}
+        if val := round(_VAL_SHARE * len(names["train"])):
+            moved |= deal(names["train"], {"train": len(names["train"]) - val, "val": val}, Counter(), seed=0)
+        if search.labelled:
+            search.notes.append("Half of ISIC's test images serve calibration, and 15% of its training images val.")
+    return [replace(case, split=moved.get(case.case_id, case.split)) for case in cases]
 
 
 def _cases(folder: Path, search: Search) -> list[Case]:
