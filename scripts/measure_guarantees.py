@@ -4,6 +4,7 @@ python scripts/measure_guarantees.py DATA mri_t1_t2_bayescap
 """
 
 import argparse
+from collections import Counter
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -14,16 +15,26 @@ from sklearn.metrics import roc_auc_score
 from train_shipped import DATA_SETS
 
 from uqmed.calibration.records import CaseRecord, patient_losses, patient_means, signals_of
-from uqmed.calibration.shift import SHIFT_LEVEL
+from uqmed.calibration.shift import is_shifted
 from uqmed.data import assign_splits, find_cases
+from uqmed.errors import InputError
 from uqmed.metrics import regions
 from uqmed.metrics.observation import Observation
 from uqmed.model import UncertaintyModel
+from uqmed.model.assessment import assess
+from uqmed.progress import tracked
 from uqmed.workflow import Job
 from uqmed.workflow.opening import open_job
+from uqmed.workflow.survey import spread
 
 Run = Sequence[tuple[CaseRecord, Observation]]
 RECALIBRATION_PATIENTS = 25
+SETS = DATA_SETS | {"medmnist_vvl": "medmnist/dermamnist.npz"}
+CASES_A_KIND = 60
+OTHER_KINDS = (
+    *("ixi", "lidc", "isic", "hippocampus"),
+    *(f"medmnist/{name}.npz" for name in ("dermamnist", "breastmnist", "chest_sample")),
+)
 
 
 def against_constant_width(test: Run, model: UncertaintyModel, factor: float) -> dict[str, object]:
@@ -69,16 +80,34 @@ def against_dilation(test: Run, margin: float) -> dict[str, object]:
     }
 
 
+def p_values(model: UncertaintyModel, records: Sequence[CaseRecord]) -> dict[str, np.ndarray]:
+    return {name: values for name, values in model.shift(signals_of(records)).items() if name.startswith("shift_p")}
+
+
+def other_kinds(job: Job, data: Path, own: str) -> dict[str, object]:
+    """Each image is decided by itself, without the help of the batch's test."""
+    model, reader, figures = job.ready_model(), job.get("reader"), dict[str, object]()
+    for name in (name for name in OTHER_KINDS if name != own):
+        cases, outcomes = spread(find_cases(data / name, labelled=False).cases, CASES_A_KIND), Counter[str]()
+        for case in tracked(cases, name):
+            try:
+                outcomes[assess(model, reader.sample(case, labelled=False)).row["decision"]] += 1
+            except InputError:
+                outcomes["refused"] += 1
+        figures[name] = f"{outcomes['accept']} of {len(cases)} accepted, {outcomes['refused']} refused"
+    return figures
+
+
 def other_scanner(job: Job, folder: Path, ordinary: Sequence[CaseRecord]) -> None:
     model = job.ready_model()
     other = [record for record, _ in run_cases(job, find_cases(folder, labelled=True).cases)]
-    usual_p, other_p = (model.shift(signals_of(records))[1] for records in (ordinary, other))
+    usual_p, other_p = (p_values(model, records) for records in (ordinary, other))
     figures: dict[str, object] = {}
     for name in usual_p:
         truth = [0] * len(ordinary) + [1] * len(other)
         figures[f"{name}: AUROC of the p-value"] = float(roc_auc_score(truth, -np.append(usual_p[name], other_p[name])))
         figures[f"{name}: flagged, other scanner / ordinary"] = " / ".join(
-            f"{(p[name] <= SHIFT_LEVEL).mean():.3f}" for p in (other_p, usual_p)
+            f"{is_shifted(p[name]).numpy().mean():.3f}" for p in (other_p, usual_p)
         )
     assert model.calibration.thresholds
     place = model.task.grids["interval"].searchsorted(model.calibration.thresholds.bounds["interval"].threshold)
@@ -93,14 +122,15 @@ def other_scanner(job: Job, folder: Path, ordinary: Sequence[CaseRecord]) -> Non
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds ixi, ixi_other_scanner, lidc and isic")
-    parser.add_argument("bundle", choices=DATA_SETS)
+    parser.add_argument("bundle", choices=SETS)
+    parser.add_argument("--ckpt_dir", default="shipped", help="medmnist_vvl ships no weights")
     options = parser.parse_args()
-    job = open_job(options.bundle, "infer", ckpt_dir="shipped", device="cpu")
+    job = open_job(options.bundle, "infer", ckpt_dir=options.ckpt_dir, device="cpu")
     model = job.ready_model()
     thresholds = model.calibration.thresholds
     assert thresholds is not None
     cohort = assign_splits(
-        find_cases(options.data / DATA_SETS[options.bundle], labelled=True), purpose="train", seed=0, saved=None
+        find_cases(options.data / SETS[options.bundle], labelled=True), purpose="train", seed=0, saved=None
     )
     calibration = [record for record, _ in run_cases(job, cohort.select("calibration"))]
     test = list(run_cases(job, cohort.select("test")))
@@ -112,8 +142,9 @@ def main() -> None:
     if "interval" in thresholds.bounds:
         show("The test split", against_constant_width(test, model, thresholds.bounds["interval"].threshold))
         other_scanner(job, options.data / "ixi_other_scanner", records)
-    else:
+    elif "outer" in thresholds.bounds:
         show("The test split", against_dilation(test, thresholds.bounds["outer"].threshold))
+    show("Images of other kinds", other_kinds(job, options.data, SETS[options.bundle]))
 
 
 if __name__ == "__main__":

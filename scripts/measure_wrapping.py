@@ -17,6 +17,7 @@ from scipy import ndimage, stats
 from sklearn.metrics import roc_auc_score
 from train_shipped import run_measured
 
+from uqmed.calibration.records import signals_of
 from uqmed.data import assign_splits, find_cases
 from uqmed.metrics import regions
 from uqmed.workflow.opening import open_job
@@ -63,7 +64,7 @@ def measure(folder: Path, bundle: str, run: Path) -> None:
         records.append(record)
     wrong, entropy, closeness = np.concatenate(voxels, axis=1)
     dice = [record.quality for record in records]
-    expected = [estimates.quality.expect(record.signals.scores)[0] for record in records]
+    expected = estimates.quality.expect(signals_of(records).scores).numpy()
     show(
         f"{Path(bundle).name} with {model.inferer.name}, on {len({r.patient_id for r in records})} remaining patients",
         {
@@ -72,7 +73,7 @@ def measure(folder: Path, bundle: str, run: Path) -> None:
             "outer mask ÷ true volume, median": float(np.median(ratios)),
             "rank correlation with Dice: expected quality": float(stats.spearmanr(expected, dice)[0]),
             "rank correlation with Dice: mean entropy": float(
-                stats.spearmanr([r.signals.uncertainty[0] for r in records], dice)[0]
+                stats.spearmanr(signals_of(records).uncertainty, dice)[0]
             ),
             "AUROC for wrong voxels near the object: entropy": float(roc_auc_score(wrong, entropy)),
             "the same: distance to the outline": float(roc_auc_score(wrong, closeness)),

@@ -8,7 +8,7 @@ import numpy as np
 
 from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.records import CaseRecord, case_weights, patient_losses, patient_numbers, signals_of
-from uqmed.calibration.shift import OURS, SHIFT_LEVEL
+from uqmed.calibration.shift import BATCH_LEVEL, is_shifted
 from uqmed.calibration.state import Thresholds
 from uqmed.data import Case
 from uqmed.metrics.observation import Observation
@@ -36,17 +36,18 @@ def resplit(model: UncertaintyModel, records: Sequence[CaseRecord], calibration_
     estimates, patients = model.calibration.estimates, patient_numbers(records)
     assert estimates is not None
     grids = {name: model.task.grids[name.partition("_")[0]] for record in records for name in record.losses}
-    expected = estimates.quality.expect(signals_of(records).scores)
-    distances = estimates.detectors.distances(signals_of(records))
-    quality, rng = np.array([record.quality for record in records]), np.random.default_rng(0)
-    found: dict[str, list[float]] = defaultdict(list)
+    signals, rule = signals_of(records), TriageRule(failure_threshold=model.task.failure_level)
+    expected, distances = estimates.quality.expect(signals.scores).numpy(), estimates.detectors.distances(signals)
+    failed = np.array([record.quality for record in records]) < rule.failure_threshold
+    rng, found = np.random.default_rng(0), defaultdict[str, list[float]](list)
     for _ in range(RESPLITS):
         tested = rng.permutation(patients.max() + 1)[patients] >= calibration_patients
         calibration, test = (
             [r for r, is_test in zip(records, tested, strict=True) if is_test == side] for side in (False, True)
         )
-        thresholds = Thresholds.fit(calibration, grids, estimates, Guarantee(), TriageRule())
-        assert thresholds.shift and thresholds.triage
+        thresholds = Thresholds.fit(calibration, grids, estimates, Guarantee(), rule)
+        shift, triage = thresholds.shift, thresholds.triage
+        assert shift and triage
         for name, losses in patient_losses(test).items():
             # A bound that is left out promises nothing, and counts as the one that is always true.
             bound = thresholds.bounds.get(name)
@@ -54,16 +55,14 @@ def resplit(model: UncertaintyModel, records: Sequence[CaseRecord], calibration_
             found[f"{name}: mean loss"].append(
                 losses[:, grids[name].searchsorted(bound.threshold)].mean() if bound else 0
             )
-        triage, weights = thresholds.triage, case_weights(patients[tested])
-        flagged = thresholds.shift.p_values({OURS: distances[OURS][tested]})[OURS] <= SHIFT_LEVEL
-        accepted = ~flagged & (expected[tested] >= (np.inf if triage.accept_from is None else triage.accept_from))
-        failed = quality[tested] <= triage.failure_threshold
-        found["flagged for shift"].append(np.average(flagged, weights=weights))
-        found["accepted"].append(np.average(accepted, weights=weights))
-        found["failures among all"].append(np.average(failed, weights=weights))
-        found["certified"].append(triage.certified)
-        if accepted.any():
-            found["failures among accepted"].append(np.average(failed[accepted], weights=weights[accepted]))
+        scores = shift.score(shift.with_appearance(distances, signals.appearance))[tested]
+        flagged = is_shifted(shift.p_value(scores)).numpy()
+        is_void = shift.test_batch(scores.numpy(), expected[tested], patients[tested]).p_value <= BATCH_LEVEL
+        accepted = ~flagged & (expected[tested] >= (triage.accept_from or np.inf)) & (not is_void)
+        shares = {"flagged for shift": flagged, "accepted": accepted, "failed": failed[tested]}
+        for name, cases in (shares | {"failed and accepted": failed[tested] & accepted}).items():
+            found[name].append(np.average(cases, weights=case_weights(patients[tested])))
+        found["the batch was called shifted"].append(is_void)
     return {
         name: f"{np.mean(values):.3f} ± {np.std(values) / len(values) ** 0.5:.3f}" for name, values in found.items()
     }

@@ -5,6 +5,7 @@ python scripts/train_shipped.py DATA mri_t1_t2_bayescap
 
 import argparse
 import os
+import shutil
 import subprocess
 import sys
 import time
@@ -26,24 +27,38 @@ def run_measured(command: list[str]) -> str:
     return f"{time.monotonic() - started:.0f} s on the clock, {cpu:.0f} s of CPU, {usage.ru_maxrss / 2**20:.2f} GB"
 
 
+def start_from_shipped(bundle: str, data: Path, output: Path) -> None:
+    """With the split that training made."""
+    from uqmed.data import assign_splits, find_cases
+
+    assign_splits(find_cases(data, labelled=True), purpose="train", seed=0, saved=output / "splits.json")
+    shutil.copytree(BUNDLES / bundle / "models", output / "models")
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds ixi, lidc and isic")
     parser.add_argument("bundle", choices=DATA_SETS)
-    parser.add_argument("--stages", nargs="+", choices=STAGES, default=STAGES, help="to go on from an earlier run")
+    parser.add_argument(
+        "--stages",
+        nargs="+",
+        choices=STAGES,
+        default=STAGES,
+        help="to go on from an earlier run, or the shipped weights",
+    )
     parser.add_argument("--runs", type=Path, default=Path("runs"))
     options = parser.parse_args()
     output = options.runs / options.bundle
     places = ["--dataset_dir", str(options.data / DATA_SETS[options.bundle]), "--output_dir", str(output)]
+    if options.stages[0] != "train" and not (output / "models").exists():
+        start_from_shipped(options.bundle, options.data / DATA_SETS[options.bundle], output)
     for stage in options.stages:
         command = [sys.executable, "-m", "uqmed", "run", options.bundle, stage, *places, "--overwrite", "true"]
         command += SETTINGS.get(options.bundle, [])
         print(f"{stage}: {run_measured(command)}", flush=True)
     if "calibrate" in options.stages:
-        from uqmed.model.folder import ModelFolder
-
-        ModelFolder.read(output / "models").write(shipped := BUNDLES / options.bundle / "models")
-        (shipped / ".lock").unlink()
+        for name in ("model.pt", "uncertainty.pt", "uqmed.json", "calibration.json"):
+            shutil.copyfile(output / "models" / name, BUNDLES / options.bundle / "models" / name)
 
 
 if __name__ == "__main__":

@@ -98,16 +98,12 @@ class Model(UncertaintyModel):
         """Set the bounds and triage, on patients that nothing was fitted on.
 
         ``Guarantee`` and ``TriageRule`` explain the settings. One that is not given stays as it was calibrated before.
-        Scales and estimates come from ``validation``, else they stay as they are. Where there are none yet, 3 in
-        8 of forty patients or more are set aside for them. ``source`` is a name for the data, which each promise then gives.
+        Scales and estimates come from ``validation``, else they stay as they are. Where there are none yet, 3 in 8
+        of forty patients or more are set aside for them. ``source`` is a name for the data, which the promises give.
         """
-        calibrator = Calibrator(
-            self,
-            Guarantee(alpha=alpha, form=form, delta=delta, share=share, per_site=per_site),
-            TriageRule(
-                failure_threshold=failure_threshold, escape_rate=escape_rate, failure_rate=failure_rate, delta=delta
-            ),
-        )
+        bounds: dict[str, Any] = {"alpha": alpha, "form": form, "share": share, "per_site": per_site, "delta": delta}
+        rates: dict[str, Any] = {"escape_rate": escape_rate, "failure_rate": failure_rate, "delta": delta}
+        calibrator = Calibrator(self, Guarantee(**bounds), TriageRule(failure_threshold=failure_threshold, **rates))
         batches = _rereadable(loader, "calibration")
         calibration = _Samples(batches)
         if validation is not None:

@@ -161,7 +161,7 @@ def test_patients_are_known_by_their_ids_and_not_by_a_blank_slice():
 def test_too_few_patients_give_a_warning_and_no_bounds(caplog):
     batches = regression_batches(4, 0)
     model = uqmed.attach(small_network(), task="regression", example=batches[0]).fit(batches, max_epochs=1)
-    with pytest.raises(uqmed.InputError, match="fitted on the images of every calibration patient"):
+    with pytest.raises(uqmed.InputError, match="fitted on every calibration patient"):
         model.calibrate(batches)
     with caplog.at_level(logging.WARNING):
         result = model.calibrate(regression_batches(8, 1)).predict(batches[0]["image"])

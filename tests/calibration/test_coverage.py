@@ -13,11 +13,12 @@ import torch
 
 from tests.predictions import regressed, segmented
 from uqmed.calibration import Guarantee, TriageRule
-from uqmed.calibration.records import CaseRecord, patient_losses
+from uqmed.calibration.records import CaseRecord, Signals, patient_losses
 from uqmed.calibration.state import Thresholds
 from uqmed.tasks import Regression, Segmentation
 
 ALPHA = 0.1
+NOTHING = Signals({}, *[np.zeros((1, 0))] * 3)
 PATIENTS = 120
 TASKS = {"interval": Regression()} | dict.fromkeys(("outer", "inner", "volume"), Segmentation())
 
@@ -54,7 +55,7 @@ def true_losses(bound):
 def records(bound, patient, place, site):
     """``place`` makes a patient who is drawn twice count as two."""
     losses = population(TASKS[bound])[1][patient]
-    return [CaseRecord(f"{site}-{place}", "", None, site=site, losses={bound: each[bound]}) for each in losses]
+    return [CaseRecord(f"{site}-{place}", NOTHING, site=site, losses={bound: each[bound]}) for each in losses]
 
 
 def cohort(bound, patients, site=None):

@@ -15,7 +15,7 @@ def test_a_known_relation_is_learnt(relation):
     rng = np.random.default_rng(0)
     known, new = scores(rng, 150), scores(rng, 100)
     model, _ = QualityModel.fit(known, relation(known["useful"]), np.arange(150), (0, 1))
-    assert np.abs(model.expect(new) - relation(new["useful"])).mean() < 0.2 * relation(new["useful"]).std()
+    assert np.abs(model.expect(new).numpy() - relation(new["useful"])).mean() < 0.2 * relation(new["useful"]).std()
 
 
 def test_held_out_estimates_have_not_seen_the_patients_other_slices():
@@ -27,4 +27,4 @@ def test_held_out_estimates_have_not_seen_the_patients_other_slices():
 
 def test_three_patients_give_estimates_within_the_limits_for_any_scores():
     model, _ = QualityModel.fit({"score": np.arange(3.0)}, np.array([0, 0.5, 1]), np.arange(3), (0, 1))
-    assert model.expect({"score": np.array([-1e9, 1, 1e9])}) == pytest.approx([0, 0.5, 1], abs=0.01)
+    assert model.expect({"score": np.array([-1e9, 1, 1e9])}).numpy() == pytest.approx([0, 0.5, 1], abs=0.01)

@@ -6,17 +6,21 @@ from sklearn.metrics import roc_auc_score
 
 from uqmed.calibration.autoencoder import thumbnails
 from uqmed.calibration.records import Signals
-from uqmed.calibration.shift import OURS, Detectors, ShiftReference
+from uqmed.calibration.shift import FEATURES, Detectors, ShiftReference, is_shifted
 
 
-def reference(distances, patients=None):
+def reference(distances, patients=None, **more):
     return ShiftReference(
-        patients=list(range(len(distances)) if patients is None else patients), distances={OURS: distances}
+        patients=list(range(len(distances)) if patients is None else patients), distances={FEATURES: distances}, **more
     )
 
 
 def p_values(calibration, distances):
-    return calibration.p_values({OURS: np.asarray(distances, dtype=float)})[OURS]
+    return calibration.p_value(torch.tensor(np.asarray(distances, dtype=float))).numpy()
+
+
+def batch(calibration, scores, patients):
+    return calibration.test_batch(scores, np.zeros(len(scores)), patients)
 
 
 def simulated(rng, count):
@@ -44,30 +48,59 @@ def test_p_values_are_valid_with_patients_of_unequal_size():
         assert level - 0.04 < shares.mean() <= level + 3 * shares.std() / np.sqrt(len(shares))
 
 
-def test_cases_that_tie_with_the_calibration_cases_are_not_flagged():
-    distances = np.full(30, 0.123456749)
-    calibration = reference(distances)
-    assert p_values(calibration, distances[:1]) == 1
-    assert calibration.test_batch(distances, np.arange(30)).far == 0
+@pytest.mark.parametrize("rounding", [1 - 1e-5, 1 + 1e-5])
+def test_a_case_that_ties_with_calibration_cases_has_one_rank_on_any_processor(rounding):
+    distances = np.linspace(1, 2, 30)
+    assert p_values(reference(distances), distances * rounding) == pytest.approx(np.arange(31, 1, -1) / 31)
+    assert batch(reference(np.ones(30)), np.full(30, rounding), np.arange(30)).far == 0
 
 
 def test_the_batch_test_keeps_its_level_on_large_clean_batches():
     rng = np.random.default_rng(0)
-    results = [reference(*simulated(rng, 40)).test_batch(*simulated(rng, 100)) for _ in range(300)]
+    results = [batch(reference(*simulated(rng, 40)), *simulated(rng, 100)) for _ in range(300)]
     assert 0.01 < np.mean([result.p_value <= 0.05 for result in results]) <= 0.05 + 2 * np.sqrt(0.05 * 0.95 / 300)
     assert np.mean([result.far for result in results]) == pytest.approx(results[0].expected, rel=0.15)
 
 
-def test_the_batch_test_finds_a_shifted_batch():
+def test_the_batch_test_keeps_its_level_where_calibration_had_many_slices_a_patient_and_the_batch_has_one():
+    rng, patients = np.random.default_rng(0), np.arange(400) // 10
+    calibrations = (reference(rng.normal(size=400), patients, expected=rng.random(400)) for _ in range(200))
+    found = [one.test_batch(rng.normal(size=60), rng.random(60), np.arange(60)).p_value for one in calibrations]
+    assert np.mean(np.array(found) <= 0.05) <= 0.07
+
+
+def test_the_batch_test_finds_far_scans_and_harder_ones():
     rng = np.random.default_rng(0)
-    assert reference(rng.normal(size=40)).test_batch(rng.normal(2, 1, 30), np.arange(30)).p_value < 1e-3
+    calibration = reference(rng.normal(size=40), expected=rng.random(40))
+    far = calibration.test_batch(rng.normal(2, 1, 30), rng.random(30), np.arange(30))
+    harder = calibration.test_batch(rng.normal(size=30), rng.random(30) / 2, np.arange(30))
+    assert max(far.p_value, harder.p_value) < 0.005 and (far.is_harder, harder.is_harder) == (False, True)
+
+
+@pytest.mark.parametrize("patients", [19, 59])
+def test_two_detectors_together_flag_no_more_ordinary_cases_than_one_and_either_finds_a_shift(patients):
+    rng, flagged = np.random.default_rng(0), []
+
+    def cases(count):
+        return {FEATURES: torch.from_numpy(rng.lognormal(2, 0.3, count))}, rng.standard_t(5, (count, 17))
+
+    def share_flagged(distances, looks):
+        return is_shifted(fitted.p_value(fitted.score(fitted.with_appearance(distances, looks)))).float().mean()
+
+    for _ in range(60):
+        fitted = ShiftReference.fit(*cases(patients), np.zeros(patients), np.arange(patients))
+        distances, looks = cases(200)
+        others = ({FEATURES: 10 * distances[FEATURES]}, looks), (distances, looks + 8)
+        flagged.append([share_flagged(distances, looks), *(share_flagged(*other) for other in others)])
+    ordinary, *shifted = np.transpose(flagged)
+    assert 0.02 < ordinary.mean() <= 0.05 + 2.5 * ordinary.std() / np.sqrt(60) and np.mean(shifted, 1).min() > 0.95
 
 
 def signals(seed, shifted=False):
     rng = np.random.default_rng(seed)
     features = (rng.normal(size=(40, 1)) + 0.5 * rng.normal(size=(40, 4)) + 4 * shifted) * [1, 2, 5, 10]
     images = torch.from_numpy(rng.normal(size=(40, 1, 8, 8)) + 3 * np.arange(8) * (-1 if shifted else 1))
-    return Signals({"uncertainty": rng.normal(4 * shifted, 1, 40)}, features, thumbnails(images))
+    return Signals({"uncertainty": rng.normal(4 * shifted, 1, 40)}, features, features, thumbnails(images))
 
 
 @pytest.fixture(scope="module")
@@ -79,10 +112,10 @@ def test_our_distance_is_the_mahalanobis_distance_under_ledoit_wolf(detectors):
     known, new = signals(0).features, signals(1)
     oracle = LedoitWolf().fit((known - known.mean(0)) / known.std(0))
     expected = np.sqrt(oracle.mahalanobis((new.features - known.mean(0)) / known.std(0)))
-    np.testing.assert_allclose(detectors.distances(new)[OURS], expected, rtol=0.01)
+    np.testing.assert_allclose(detectors.distances(new)[FEATURES], expected, rtol=0.01)
 
 
-@pytest.mark.parametrize("name", [OURS, "uncertainty", "features", "autoencoder"])
+@pytest.mark.parametrize("name", [FEATURES, "uncertainty", "features", "autoencoder"])
 def test_each_detector_finds_a_plain_shift(detectors, name):
     distances = np.concatenate([detectors.distances(signals(1, shifted))[name] for shifted in (False, True)])
     assert roc_auc_score(np.arange(80) >= 40, distances) > 0.9

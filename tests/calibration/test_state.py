@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import torch
 
 from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.records import CaseRecord, Signals, signals_of
@@ -10,20 +11,23 @@ from uqmed.calibration.state import Calibration, Estimates, Thresholds
 from uqmed.errors import InputError
 
 GRID = np.linspace(0, 1, 50)
+RULE = TriageRule(failure_threshold=0.2, escape_rate=0.2)
 
 
 def records(patients, slices=2, site=None, seed=0):
     rng, found = np.random.default_rng(seed), []
     for index in range(patients * slices):
         doubt = rng.random(1)
-        signals = Signals({"doubt": doubt}, rng.normal(size=(1, 3)), rng.normal(size=(1, 1, 32, 32)).astype(np.float32))
+        signals = Signals(
+            {"doubt": doubt}, *rng.normal(size=(2, 1, 3)), rng.normal(size=(1, 1, 32, 32)).astype(np.float32)
+        )
         losses = {"outer": 1.0 * (doubt > GRID)}
-        found.append(CaseRecord(f"secret-{site}-{index // slices}", "", signals, 2, site, 1 - doubt[0], losses))
+        found.append(CaseRecord(f"secret-{site}-{index // slices}", signals, 2, site, 1 - doubt[0], losses))
     return found
 
 
 def fit(cases, estimates=None, bounds=("outer",), **guarantee):
-    return Thresholds.fit(cases, dict.fromkeys(bounds, GRID), estimates, Guarantee(**guarantee), TriageRule())
+    return Thresholds.fit(cases, dict.fromkeys(bounds, GRID), estimates, Guarantee(**guarantee), RULE)
 
 
 def warned(thresholds):
@@ -73,20 +77,23 @@ def test_a_small_or_unknown_site_does_not_borrow_the_pooled_thresholds():
     assert "at site B is left out" in warned(thresholds)
 
 
-def test_calibration_per_site_without_sites_warns():
-    assert "no calibration case names a site" in warned(fit(records(12), per_site=True))
+def test_calibration_per_site_without_sites_is_refused():
+    with pytest.raises(InputError, match="No calibration case names a site"):
+        fit(records(12), per_site=True)
 
 
-@pytest.mark.parametrize(("patients", "warns"), [(18, True), (19, False)])
-def test_too_few_patients_to_flag_a_shift_give_a_warning(calibration, patients, warns):
-    assert ("needs 19 calibration patients" in warned(fit(records(patients), calibration.estimates))) == warns
+@pytest.mark.parametrize(("patients", "objects"), [(18, True), (19, False)])
+def test_a_check_for_shift_that_cannot_fire_is_an_objection(calibration, patients, objects):
+    objection = fit(records(patients), calibration.estimates).triage.objection(1.0, "Dice")
+    assert objection == "The check for shift needs 19 calibration patients, and had 18." * objects
 
 
 def test_the_file_round_trips_exactly(calibration, path):
     def results(state):
         signals = signals_of(records(5, seed=2))
-        distances = state.estimates.detectors.distances(signals)
-        return [distances, state.thresholds.shift.p_values(distances), state.estimates.quality.expect(signals.scores)]
+        shift = state.thresholds.shift
+        score = shift.score(shift.with_appearance(state.estimates.detectors.distances(signals), signals.appearance))
+        return torch.cat([score, shift.p_value(score), state.estimates.quality.expect(signals.scores)]).numpy()
 
     read = Calibration.read(path)
     assert read.model_dump_json() == path.read_text()

@@ -1,72 +1,114 @@
 import numpy as np
 import pytest
-from scipy import stats
 
 from uqmed.calibration import TriageRule
-from uqmed.calibration.triage import Outcomes, Triage, failure_rate
+from uqmed.calibration.guarantees import conformal_threshold
+from uqmed.calibration.triage import Outcomes, Triage
+from uqmed.errors import InputError
 
-RULE = TriageRule(failure_threshold=0.5)
+ESCAPE = TriageRule(failure_threshold=0.5)
+RATE = TriageRule(failure_threshold=0.5, failure_rate=0.1)
+
+
+def fit(rule, calibration, validation=None):
+    return Triage.fit(rule, validation or calibration, calibration, right_or_wrong=False)
 
 
 def simulated(rng, patients, slices=10):
-    """A patient fails in all slices or in none, with a chance of 0.4 × (1 − expected)².
+    """The expected quality is 0.5 + u ÷ 2. A patient fails in all slices or none, with a chance of 0.8 × (1 − u)².
 
-    The rate among the cases accepted from t is therefore 0.4 × (1 − t)² ÷ 3.
+    From u on, 0.8 × (1 − u)³ ÷ 3 of all cases are therefore accepted failures, and 0.8 × (1 − u)² ÷ 3 of the accepted.
     """
-    expected = rng.random(patients)
-    quality = 1.0 * (rng.random(patients) > 0.4 * (1 - expected) ** 2)
-    return Outcomes(*(np.repeat(values, slices) for values in (expected, quality, np.arange(patients))))
+    u = rng.random(patients)
+    quality = 1.0 * (rng.random(patients) > 0.8 * (1 - u) ** 2)
+    return Outcomes(*(np.repeat(values, slices) for values in (0.5 + u / 2, quality, np.arange(patients))))
+
+
+def accepted_share(triage):
+    return 0.0 if triage.accept_from is None else max(2 - 2 * triage.accept_from, 0)
 
 
 def outcomes(expected, quality):
     return Outcomes(np.asarray(expected, dtype=float), np.asarray(quality, dtype=float), np.arange(len(quality)))
 
 
-@pytest.mark.parametrize(("patients", "least_certified"), [(40, 0), (400, 0.5)])
-def test_a_certified_threshold_breaks_its_rate_in_at_most_delta_of_calibrations(patients, least_certified):
+@pytest.mark.parametrize(("patients", "alpha"), [(9, 0.1), (19, 0.05), (25, 0.1), (99, 0.1), (40, 0.5)])
+def test_one_score_a_patient_gives_the_split_conformal_quantile(patients, alpha):
+    scores = np.random.default_rng(0).normal(size=patients)
+    expected = np.sort(scores)[int(np.ceil((patients + 1) * (1 - alpha) - 1e-9)) - 1]
+    assert conformal_threshold(scores, np.arange(patients), alpha) == expected
+
+
+def test_the_threshold_is_the_smallest_that_keeps_the_patients_mean_share():
     rng = np.random.default_rng(0)
-    fits = [Triage.fit(RULE, simulated(rng, 100, 1), simulated(rng, patients)) for _ in range(200)]
-    assert np.mean([fit.certified and 0.4 * (1 - fit.accept_from) ** 2 / 3 > 0.1 for fit in fits]) <= 0.1
-    assert np.mean([fit.certified for fit in fits]) >= least_certified
+    scores, patients = rng.integers(30, size=200).astype(float), rng.integers(25, size=200)
+
+    def risk(t):
+        return (1 + sum((scores[patients == one] > t).mean() for one in set(patients))) / (len(set(patients)) + 1)
+
+    assert conformal_threshold(scores, patients, 0.2) == min(t for t in scores if risk(t) <= 0.2)
+    assert conformal_threshold(scores, patients, 0.03) == np.inf
 
 
-@pytest.mark.parametrize(("patients", "certified"), [(21, False), (22, True)])
-def test_certifying_takes_twenty_two_flawless_patients_however_many_slices(patients, certified):
-    flawless = Outcomes(np.ones(30 * patients), np.ones(30 * patients), np.arange(30 * patients) // 30)
-    assert Triage.fit(RULE, flawless, flawless).certified == certified
+@pytest.mark.parametrize("patients", [19, 59])
+def test_the_share_that_fails_and_is_accepted_keeps_to_the_escape_rate_and_is_not_far_below(patients):
+    rng = np.random.default_rng(0)
+    escaped = [0.8 * accepted_share(fit(ESCAPE, simulated(rng, patients))) ** 3 / 3 for _ in range(600)]
+    assert 0.04 < np.mean(escaped) <= 0.05 + 2.5 * np.std(escaped) / np.sqrt(600)
 
 
-def test_an_uncertified_threshold_meets_the_rate_on_the_calibration_patients_and_says_so():
-    cases = outcomes(np.arange(12) / 12, [0, 0, 0] + [1] * 9)
-    triage = Triage.fit(RULE, cases, cases)
-    assert (triage.accept_from, triage.accepted_share, triage.observed_rate[0]) == pytest.approx((2 / 12, 10 / 12, 0.1))
-    assert "uncertified" in triage.approval(0.9, "Dice")
-    assert "uncertified" in triage.objections(0.1, 1.0, "Dice")[0]
+def test_counting_slices_as_patients_would_break_that_promise():
+    rng, escaped = np.random.default_rng(0), []
+    for _ in range(300):
+        cases = simulated(rng, 10)
+        escaped.append(0.8 * accepted_share(fit(ESCAPE, cases._replace(patients=np.arange(100)))) ** 3 / 3)
+    assert np.mean(escaped) > 0.07
 
 
-def test_where_every_case_fails_none_is_accepted():
-    cases = outcomes(np.arange(30), np.zeros(30))
-    triage = Triage.fit(RULE, cases, cases)
-    assert (triage.accept_from, triage.certified, triage.observed_rate) == (None, False, None)
-    assert "No expected Dice" in triage.objections(99, 1.0, "Dice")[0]
+@pytest.mark.parametrize(("patients", "slices", "least"), [(40, 1, 0), (400, 1, 0.7), (40, 5, 0), (1500, 2, 0.5)])
+def test_a_certified_threshold_breaks_its_rate_in_at_most_delta_of_calibrations(patients, slices, least):
+    rng = np.random.default_rng(0)
+    shares = np.array(
+        [accepted_share(fit(RATE, simulated(rng, patients, slices), simulated(rng, 100, slices))) for _ in range(150)]
+    )
+    assert np.mean(0.8 * shares**2 / 3 > 0.1) <= 0.1
+    assert np.mean(shares > 0) >= least
 
 
-@pytest.mark.parametrize(
-    ("expected", "shift_p", "count"), [(0.5, 0.06, 0), (0.49, 0.5, 1), (0.9, 0.05, 1), (0.1, 0.01, 2), (np.nan, 0.5, 1)]
-)
-def test_acceptance_needs_both_the_expected_quality_and_no_shift(expected, shift_p, count):
-    cases = outcomes([0.5, 0.7], [1, 1])
-    assert len(Triage.fit(RULE, cases, cases).objections(expected, shift_p, "Dice")) == count
+@pytest.mark.parametrize("slices", [1, 30])
+@pytest.mark.parametrize(("rule", "needed"), [(ESCAPE, 19), (RATE, 22)])
+def test_each_rule_takes_its_number_of_flawless_patients_however_many_slices(rule, needed, slices):
+    def flawless(patients):
+        return Outcomes(np.ones(slices * patients), np.ones(slices * patients), np.arange(slices * patients) // slices)
+
+    assert fit(rule, flawless(needed)).objection(1.0, "Dice") == ""
+    assert f"needs {needed} calibration patients" in fit(rule, flawless(needed - 1)).objection(1.0, "Dice")
 
 
-@pytest.mark.parametrize(("quality", "failure"), [(np.arange(11) / 10, 0.2), ([0.3, 0.6] + [1] * 18, 0.6)])
-def test_the_default_failure_is_the_twentieth_percentile_but_never_the_best_quality(quality, failure):
-    cases = outcomes(quality, quality)
-    assert Triage.fit(TriageRule(), cases, cases).failure_threshold == pytest.approx(failure)
+def test_a_rate_that_cannot_be_certified_gives_no_threshold():
+    triage = fit(RATE, outcomes(np.linspace(0.6, 1, 30), [1, 1, 0] * 10))
+    assert triage.accept_from is None and "No threshold" in triage.refusal
 
 
-@pytest.mark.parametrize("failures", [0, 3, 20])
-def test_the_observed_rate_has_a_clopper_pearson_interval_over_patients(failures):
-    patients = np.arange(100) // 5
-    expected = (failures / 20, *stats.binomtest(failures, 20).proportion_ci())
-    assert failure_rate(np.ones(100, dtype=bool), patients < failures, patients) == pytest.approx(expected)
+def test_a_model_that_mostly_fails_accepts_nothing_although_its_good_cases_can_be_told():
+    triage = fit(ESCAPE, outcomes([0.1] * 20 + [0.9] * 10, [0] * 20 + [0.9] * 10))
+    assert "failed on 67%" in triage.objection(0.9, "Dice")
+
+
+def test_no_case_is_accepted_below_the_level_or_without_one():
+    cases = outcomes(np.linspace(0, 1, 30), np.ones(30))
+    assert [bool(fit(ESCAPE, cases).objection(value, "Dice")) for value in (0.49, 0.5, np.nan)] == [True, False, True]
+    assert "--failure_threshold" in fit(TriageRule(), cases).objection(99, "PSNR")
+
+
+def test_the_failure_that_set_the_threshold_stays_out_on_any_processor():
+    triage = fit(ESCAPE, outcomes([0.9008] + [0.95] * 19, [0] + [1] * 19))
+    assert "of 0.9008 is below the threshold of 0.9009" in triage.objection(0.9008 * (1 + 1e-6), "Dice")
+
+
+def test_open_settings_stay_as_they_were_and_one_rule_ends_the_other():
+    earlier = TriageRule(failure_threshold=0.8, failure_rate=0.2)
+    assert TriageRule(failure_threshold=None, delta=0.05).after(earlier) == earlier.model_copy(update={"delta": 0.05})
+    assert TriageRule(escape_rate=0.05).after(earlier).failure_rate is None
+    with pytest.raises(InputError, match="Give one"):
+        TriageRule(escape_rate=0.05, failure_rate=0.1).after(None)

@@ -23,7 +23,11 @@ def assigned(cohort, purpose="train", seed=0, saved=None):
 @pytest.mark.parametrize(
     ("given", "purpose", "expected"),
     [
-        ({"unsplit": 100}, "train", {"train": 55, "val": 15, "calibration": 15, "test": 15}),
+        ({"unsplit": 100}, "train", {"train": 51, "val": 15, "calibration": 19, "test": 15}),
+        ({"unsplit": 200}, "train", {"train": 110, "val": 30, "calibration": 30, "test": 30}),
+        ({"unsplit": 40}, "train", {"train": 11, "val": 5, "calibration": 19, "test": 5}),
+        ({"train": 60}, "train", {"train": 32, "val": 9, "calibration": 19}),
+        ({"train": 5, "val": 24}, "train", {"train": 5, "val": 5, "calibration": 19}),
         ({"unsplit": 4}, "train", {"train": 1, "val": 1, "calibration": 1, "test": 1}),
         ({"unsplit": 40}, "adapt", {"val": 15, "calibration": 25}),
         ({"unsplit": 39}, "adapt", {"calibration": 39}),
@@ -38,6 +42,15 @@ def test_sizes_of_the_splits(given, purpose, expected):
     splits = assigned(cohort(**given), purpose)
     assert Counter(splits.values()) == expected
     assert all(split == "test" for patient, split in splits.items() if patient.startswith("test"))
+
+
+def test_each_class_is_dealt_by_itself_and_calibration_gets_nineteen_of_a_rare_one():
+    names = ["common"] * 400 + ["rare"] * 60 + ["rarest"] * 12
+    cases = tuple(Case(str(number), str(number), (), classes=(name,)) for number, name in enumerate(names))
+    split = assign_splits(Cohort(cases, ""), purpose="train", seed=0, saved=None)
+    counts = {role: Counter(case.classes[0] for case in split.select(role)) for role in ("calibration", "test")}
+    assert counts["calibration"] == pytest.approx({"common": 60, "rare": 19, "rarest": 4}, abs=1)
+    assert counts["test"] == pytest.approx({"common": 60, "rare": 9, "rarest": 2}, abs=1)
 
 
 def test_the_seed_decides_and_the_order_of_cases_does_not():

@@ -4,7 +4,7 @@ import numpy as np
 import torch
 
 from uqmed.calibration.shift import BatchShift
-from uqmed.calibration.triage import Triage
+from uqmed.calibration.triage import Triage, TriageRule
 from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction
 from uqmed.metrics.observation import Observation
 from uqmed.report import Findings, Promise
@@ -48,21 +48,13 @@ def row(case_id, expected=0.8, **cells):
         "expected_quality": expected,
         "shift_p": 0.5,
         "decision": decision,
+        "guarantee": "valid",
         "reason": f"The reason to {decision}.",
     } | cells
 
 
 def triage(**changes):
-    fields = {
-        "failure_threshold": 0.5,
-        "failure_rate": 0.1,
-        "delta": 0.1,
-        "accept_from": 0.7,
-        "certified": False,
-        "accepted_share": 0.6,
-        "observed_rate": (0.08, 0.01, 0.26),
-    }
-    return Triage(**fields | changes)
+    return Triage(**{"rule": TriageRule(failure_threshold=0.5), "accept_from": 0.7, "failed_share": 0.2} | changes)
 
 
 def inferred(rows, **changes):
@@ -73,6 +65,7 @@ def inferred(rows, **changes):
         "rows": rows,
         "promises": [Promise("outer", "At most 10% of the object lies outside the outer mask.", 50, left_out=0.085)],
         "triage": triage(),
+        "origin": "50 patients of cohort",
         "batch_shift": BatchShift(patients=40, far=2, expected=1.6, p_value=0.45),
     }
     return Findings(**fields | changes)
@@ -93,7 +86,8 @@ def evaluated(rows, **changes):
         "triage_accepted_share": 0.55,
         "triage_failure_rate": 0.07,
         "triage_overall_failure_rate": 0.21,
-        "shift_flagged_mahalanobis": 0.04,
+        "triage_escape_rate": 0.04,
+        "shift_flagged": 0.04,
     }
     promise = Promise("outer", "At most 10% …", 50, 0.085, 0.093, "mean loss over 40 patients", (0.06, 0.13))
     fields = {

@@ -34,7 +34,7 @@ def appearance(images: Tensor) -> Tensor:
         found.append(((halves - coarser).square().flatten(1).mean(1) + 1e-4).log() / 2)
         finer = coarser.reshape(len(grey), 1, *coarser.shape[1::2])
     symmetry = torch.stack([(grey * grey.flip(axis)).flatten(1).mean(1) for axis in axes])
-    centre = grey[(..., *[slice(side // 4, -side // 4)] * len(axes))].flatten(1).mean(1)
+    centre = grey[(slice(None),) * 2 + (slice(side // 4, -side // 4),) * len(axes)].flatten(1).mean(1)
     coarseness = torch.full_like(centre, math.log(min(max(sides), side) / side))
     return torch.stack([*found, symmetry.amax(0), symmetry.amin(0), centre, coarseness], dim=1)
 

@@ -132,7 +132,7 @@ class ShiftReference(Record):
         return distances if self.appearance is None else distances | {APPEARANCE: self.appearance.distance(looks)}
 
     def score(self, distances: dict[str, Tensor]) -> Tensor:
-        """One number for both distances, so that false alarms do not add up. It rises with either, most with the odder."""
+        """One number for both distances, so that false alarms do not add up. The odder one weighs more."""
         parts = [((_log(distances[name]) - mid) / (2 * scale)).exp() for name, (mid, scale) in self.scales.items()]
         return torch.stack(parts).sum(0) if parts else distances[FEATURES]
 

@@ -102,7 +102,7 @@ def _deal_by_class(
     cases: Sequence[Case], new: set[str], sizes: Mapping[str, int], known: Mapping[str, str], seed: int
 ) -> dict[str, str]:
     """Each split gets its share of each class. Calibration gets enough of a rare one, up to a third of its patients."""
-    classes = defaultdict(set)
+    classes: dict[str, set[str]] = defaultdict(set)
     for case in cases:
         if case.patient_id in new or case.patient_id in known:
             classes[case.patient_id] |= set(case.classes or ())

@@ -68,7 +68,7 @@ class Calibrator:
     ) -> None:
         self.model = model
         earlier = model.calibration.thresholds
-        self.guarantee = (guarantee or Guarantee()).after(earlier and earlier.guarantee)
+        self.guarantee = (guarantee or Guarantee()).after(earlier.guarantee if earlier else None)
         self.triage = (triage or TriageRule()).after(earlier.triage.rule if earlier and earlier.triage else None)
         if model.task.labels == "class" and triage and triage.failure_threshold is not None:
             raise InputError("A classifier's failure is a wrong answer. Leave out failure_threshold.")
@@ -100,9 +100,8 @@ class Calibrator:
         )
         if patients >= FEWEST_TO_ESTIMATE:
             seen = self._each(training, "Describing the training images", self._describe, predicts=False)
-            estimates = Estimates.fit(
-                *([case.record for case in some] for some in (cases, seen)), model.task.quality_range
-            )
+            records = [case.record for case in cases]
+            estimates = Estimates.fit(records, [case.record for case in seen], model.task.quality_range)
             model.calibration = Calibration(scales=scales, estimates=estimates)
             cases += seen
         hashes = (name for case in cases for name in case.hashes)
@@ -140,9 +139,8 @@ class Calibrator:
     def _require_sound(self, cases: Sequence[_Case]) -> None:
         if unusable := [one for one in self.problems.values() if one.is_files_fault or not cases]:
             causes = "".join(f"\nCase {one.case_id}: {one.message}" for one in unusable)
-            raise InputError(
-                f"{counted(len(unusable), 'case')} cannot be used, so nothing was calibrated. Mend or remove them.{causes}"
-            )
+            cure = "so nothing was calibrated. Mend or remove them."
+            raise InputError(f"{counted(len(unusable), 'case')} cannot be used, {cure}{causes}")
         if not cases:
             raise InputError("There is no case to calibrate on.")
         if runs_of_slices([case.sketch for case in cases if case.sketch]) is not None:

@@ -98,7 +98,7 @@ class UncertaintyModel:
         for kind in ("task", "method"):
             _require_same(kind, getattr(stored.manifest, kind), getattr(self.manifest, kind), folder)
         self.inferer.load_added_state(dict(stored.uncertainty))
-        self.manifest = stored.manifest
+        self.manifest = stored.manifest.model_copy(update={"task": self.manifest.task})  # with any newer options
         self.calibration = stored.calibration or Calibration()
 
     def stored(self) -> ModelFolder:
@@ -137,10 +137,10 @@ class UncertaintyModel:
             prediction = replace(prediction)  # a copy to change, whose maps are freed as they are replaced
             prediction = self._as_written(prediction, sample)
             is_networks_own &= before is not None and np.allclose(before, _extent(prediction), rtol=1e-4)
-        known = (
+        label, raters, covered = (
             None if maps is None else maps.to(self.device) for maps in (sample.label, sample.raters, sample.covered)
         )
-        return Observation(prediction, sample.image, *known, is_networks_own), signals
+        return Observation(prediction, sample.image, label, raters, covered, is_networks_own), signals
 
     def _as_written(self, prediction: Prediction, sample: Sample) -> Prediction:
         raw = None if sample.deploy is None else prediction.raw
@@ -178,6 +178,16 @@ class UncertaintyModel:
             raise UnscorableError(NOT_FINITE)
         return prediction, signals
 
+    def shift(self, signals: Signals) -> dict[str, np.ndarray]:
+        """The score, its p-value and each detector's, by their columns. Without calibration there are none."""
+        estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
+        if not (estimates and thresholds and (reference := thresholds.shift)):
+            return {}
+        distances = reference.with_appearance(estimates.detectors.distances(signals), signals.appearance)
+        score = reference.score(distances)
+        found = {f"shift_p_{name}": reference.p_value(values, name).numpy() for name, values in distances.items()}
+        return {"shift_p": reference.p_value(score).numpy(), "shift_distance": score.numpy(), **found}
+
     def decide(
         self,
         prediction: Prediction,
@@ -189,12 +199,7 @@ class UncertaintyModel:
     ) -> Result:
         estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
         expected = None if estimates is None else estimates.quality.expect(signals.scores).numpy()
-        shift: dict[str, np.ndarray] = {}
-        if estimates and thresholds and (reference := thresholds.shift):
-            distances = reference.with_appearance(estimates.detectors.distances(signals), signals.appearance)
-            score = reference.score(distances)
-            shift = {"shift_p": reference.p_value(score).numpy(), "shift_distance": score.numpy()}
-            shift |= {f"shift_p_{name}": reference.p_value(values, name).numpy() for name, values in distances.items()}
+        shift = self.shift(signals)
         caveat = " ".join([*doubts, self._caveat(prediction, site)]).strip()
         triage, name = thresholds and thresholds.triage, self.task.quality_name
         decisions, reasons = [], []

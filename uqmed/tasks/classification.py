@@ -32,8 +32,8 @@ class Classification(Task[ClassPrediction]):
     """Each image gets a set of classes that holds the answer and, as promised, the truth. A wrong answer is a failure.
 
     The set adds to the answer each class whose probability reaches a threshold of its own, so that the promise holds
-    for each class, however rare. A class with too few calibration patients is always in the set. Of several labels, those of the
-    answer whose probability exceeds another threshold are called sure. One logit stands for two classes.
+    for each class, however rare. A class with too few calibration patients is always in the set. Of several labels,
+    those of the answer whose probability exceeds another threshold are called sure. One logit stands for two classes.
 
     Args:
         activation: ``"softmax"``, or ``"sigmoid"`` for labels that can coincide. Several logits default to softmax.
@@ -151,8 +151,7 @@ class Classification(Task[ClassPrediction]):
         return str(truth_of(observation)[0].nonzero()[:, 0].tolist())
 
     def bound_words(self, name: str) -> str:
-        kind, _, index = name.partition("_")
-        if not index:
+        if not (index := name.partition("_")[2]):
             return super().bound_words(name)
         label = self.options["class_names"][int(index)] if self.options["class_names"] else index
         return f"of the cases that truly are {label!r} lack it in their set"
