@@ -79,6 +79,29 @@ def test_predictions_that_cannot_be_trusted_are_refused_by_name(run, tmp_path):
         assert cause in message
 
 
+def test_an_npz_is_oriented_by_its_label_map_or_doubted(run, tmp_path):
+    rows, predictions = write_cases(tmp_path / "in", "npz", count=8)
+    run(BUNDLE, "fit", tmp_path / "in", tmp_path / "out", max_epochs=1)
+    stored = [np.load(row["prediction"])["probabilities"] for row in rows]
+    np.savez(rows[0]["prediction"], probabilities=stored[0][..., ::-1])
+    np.savez(rows[1]["prediction"], probabilities=stored[1][:, ::-1, ::-1].swapaxes(2, 3))
+    (tmp_path / "in/out/2.nii.gz").unlink()
+    symmetric = stored[3] + stored[3][..., ::-1]
+    symmetric[0, 0, 0, 0] += 0.01
+    np.savez(rows[3]["prediction"], probabilities=symmetric / 2)
+    save(tmp_path / "in/out/3.nii.gz", symmetric.argmax(0).T.astype(np.uint8), AFFINE)
+    edited = predictions["c4"].copy()
+    edited.flat[np.flatnonzero(edited)[::20]] = 0
+    save(tmp_path / "in/out/4.nii.gz", edited, AFFINE)
+
+    cases = table(run(BUNDLE, "infer", write_table(tmp_path / "in", rows[:5]), tmp_path / "out")).set_index("case_id")
+    for case_id in ("c0", "c1"):
+        assert np.array_equal(read_map(tmp_path / "out", case_id, "prediction"), predictions[case_id])
+        assert "file" not in str(cases["message"][case_id])
+    for case_id, doubt in {"c2": "no label map", "c3": "several orientations", "c4": "differs from"}.items():
+        assert doubt in cases["message"][case_id] and doubt in cases["reason"][case_id]
+
+
 def test_there_is_nothing_to_train(run, tmp_path):
     with pytest.raises(SystemExit, match="trains no network"):
         run(BUNDLE, "train", tmp_path, tmp_path / "out")

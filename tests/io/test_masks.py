@@ -150,4 +150,4 @@ def test_slicer_layers_are_merged_with_the_later_on_top(tmp_path, caplog):
     layers = np.stack([LABELS > 0, LABELS == 2], -1).astype(np.uint8)
     path = write_itk(tmp_path / "a.seg.nrrd", layers, AFFINE, compress=True, fields=fields)
     assert np.array_equal(read_mask(path, VOLUME, 3), LABELS)
-    assert "segments overlap" in caplog.text
+    assert "overlapping segments" in caplog.text

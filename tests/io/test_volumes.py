@@ -43,10 +43,10 @@ def test_shear_is_kept(tmp_path):
 
 
 @pytest.mark.parametrize("fields", [{"qform_code": 1, "qoffset_x": 50}, {"pixdim": [1, 5, 5, 5, 1, 1, 1, 1]}])
-def test_sform_wins_with_a_warning(tmp_path, caplog, fields):
+def test_sform_wins_with_a_doubt(tmp_path, caplog, fields):
     path = patch_header(write_nifti(tmp_path / "a.nii", VOLUME, AFFINE), **fields)
     assert np.allclose(read_image(path).affine, AFFINE, atol=1e-5)
-    assert "disagrees with the sform" in caplog.text
+    assert "the sform was used" in read_image(path).doubts[0] and "the sform was used" in caplog.text
 
 
 @pytest.mark.parametrize("sform_code", [0, 1])

@@ -15,9 +15,14 @@ from uqmed.data.nodule_patches import inside_of, patch_grid, scaled_patch
 from uqmed.data.npz import read_row
 from uqmed.data.wording import listed
 from uqmed.errors import InputError
+from uqmed.io.doubts import doubts_about
+from uqmed.io.grids import is_same_grid
 from uqmed.io.labels import FOREGROUND_VALUES
 from uqmed.io.refusals import describe
 from uqmed.io.scan import Limits, Scan, Source
+
+_ORDINALS = {2: "second", 3: "third", 4: "fourth"}
+_MOST_UNCOVERED = 0.05  # of the first image's tissue; the fields of view of two sequences seldom end alike
 
 
 @dataclass(frozen=True)
@@ -34,6 +39,7 @@ def load_case(
 ) -> LoadedCase:
     """Read a case, with its labels as an image to be predicted, as masks of ``classes`` classes, or not at all.
 
+    The doubts about all its files stand in ``grid``.
     A case with a position gives a stack of axial patches around it, with the axes left, posterior and superior.
     """
     if case.problem:
@@ -47,12 +53,18 @@ def load_case(
         raise InputError(f"Case {case.case_id} has no label. Give it one, or leave it out.")
     if case.nodule is not None:
         return _nodule_slice(case, labels, limits)
-    grid = _stacked([_image(source, case.row, limits) for source in case.images])
+    grid = stacked([_image(source, case.row, limits) for source in case.images], "image")
     label = covered = None
+    doubts = list(grid.doubts)
     if labels == "image":
-        label, covered = _label_image(case.labels, grid, limits)
+        scans = [io.read_image(source, limits) for source in case.labels]
+        label, covered = _label_image(scans, grid)
+        doubts += [doubt for scan in scans for doubt in doubts_about("label", scan) + frame_doubts("label", scan, grid)]
     elif labels == "mask":
-        label = np.stack([_mask(source, grid, classes, case.label_values, limits) for source in case.labels])
+        scans = [_mask(source, grid, classes, case.label_values, limits) for source in case.labels]
+        label = np.concatenate([scan.array for scan in scans])
+        doubts += [doubt for scan in scans for doubt in doubts_about("label", scan)]
+    grid = replace(grid, doubts=tuple(dict.fromkeys(doubts)))
     whole = LoadedCase(grid, label, covered, grid)
     if case.position is None:
         return whole
@@ -84,13 +96,32 @@ def _image(source: Source, row: tuple[str, int] | None, limits: Limits) -> Scan:
     return read_row(source, *row, limits) if row and isinstance(source, Path) else io.read_image(source, limits)
 
 
-def _stacked(scans: list[Scan]) -> Scan:
+def frame_doubts(role: str, scan: Scan, like: Scan) -> tuple[str, ...]:
+    """Resampling goes by positions, which DICOM makes comparable only within one frame of reference."""
+    if not (scan.dicom and like.dicom) or is_same_grid(scan, like):
+        return ()
+    from uqmed.io.dicom.series import share_frame_of_reference  # which imports pydicom
+
+    if share_frame_of_reference(scan.dicom, like.dicom):
+        return ()
+    return (f"The {role} has a DICOM frame of reference of its own, so it may not be aligned.",)
+
+
+def stacked(scans: list[Scan], noun: str) -> Scan:
+    """As channels on the grid of the first. Their doubts call each an "image" or whatever ``noun`` is."""
     first, *others = scans
     if not others:
-        return first
-    return replace(
-        first, array=np.concatenate([first.array, *(io.resample_like(scan, first).array for scan in others)])
-    )
+        return replace(first, doubts=doubts_about(noun, first))
+    array = np.concatenate([first.array, *(io.resample_like(scan, first).array for scan in others)])
+    doubts = doubts_about(f"first {noun}", first)
+    for number, scan in enumerate(others, start=2):
+        role = _ORDINALS.get(number, f"{number}th") + f" {noun}"
+        doubts += doubts_about(role, scan) + frame_doubts(role, scan, first)
+        if (covered := io.covered(scan, first)) is not None:
+            tissue = first.array[0] >= first.array[0].mean()
+            if (share := np.count_nonzero(tissue & ~covered) / (np.count_nonzero(tissue) or 1)) > _MOST_UNCOVERED:
+                doubts += (f"The {role} misses {share:.0%} of the tissue in the first, and is taken as 0 there.",)
+    return replace(first, array=array, doubts=doubts)
 
 
 def _nodule_slice(case: Case, labels: Literal["image", "mask"] | None, limits: Limits) -> LoadedCase:
@@ -110,11 +141,11 @@ def _cut(whole: LoadedCase, patch: Scan, *, has_label_image: bool) -> LoadedCase
     return LoadedCase(scaled_patch(ct, patch), label, covered if has_label_image and not covered.all() else None, ct)
 
 
-def _mask(source: Source, like: Scan, classes: int, declared: tuple[int, ...] | None, limits: Limits) -> np.ndarray:
-    mask = io.read_mask(source, like, classes, limits)
+def _mask(source: Source, like: Scan, classes: int, declared: tuple[int, ...] | None, limits: Limits) -> Scan:
+    mask = io.read_mask_scan(source, like, classes, limits)
     if declared is None or (classes == 2 and declared[-1] in FOREGROUND_VALUES):
         return mask
-    if unknown := sorted(set(np.unique(mask[mask > 0]).tolist()) - set(declared)):
+    if unknown := sorted(set(np.unique(mask.array[mask.array > 0]).tolist()) - set(declared)):
         raise InputError(
             f"{describe(source)} holds the label {listed(unknown)}, but the data set declares only "
             f"{listed(declared, most=12)}. Correct the mask, or add the label to dataset.json."
@@ -122,8 +153,7 @@ def _mask(source: Source, like: Scan, classes: int, declared: tuple[int, ...] | 
     return mask
 
 
-def _label_image(sources: tuple[Source, ...], like: Scan, limits: Limits) -> tuple[np.ndarray, np.ndarray | None]:
-    scans = [io.read_image(source, limits) for source in sources]
+def _label_image(scans: list[Scan], like: Scan) -> tuple[np.ndarray, np.ndarray | None]:
     label = np.concatenate([io.resample_like(scan, like).array for scan in scans]).astype(np.float32, copy=False)
     masks = [mask for scan in scans if (mask := io.covered(scan, like)) is not None]
     return label, np.logical_and.reduce(masks) if masks else None

@@ -26,6 +26,7 @@ class ClassReader(CaseReader):
         class_names: In the order of the network's outputs. Without them no label can be read.
         multi_label: Whether a case can have several classes, or none.
         spatial_dims: Of the network. One of 2 takes pictures, and scans of a single slice in any plane.
+        as_stored: Whether such a scan keeps its axes and its affine, in place of being turned into a picture.
     """
 
     def __init__(
@@ -36,10 +37,12 @@ class ClassReader(CaseReader):
         multi_label: bool = False,
         spatial_dims: int = 2,
         limits: Limits = Limits(),
+        as_stored: bool = False,
     ) -> None:
         super().__init__(preprocessing, labels="mask", limits=limits)
         self.class_list = ClassList(tuple(class_names or ()), multi_label)
         self.spatial_dims = spatial_dims
+        self.as_stored = as_stored
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
         scan = self._shaped(loaded.image)
@@ -49,7 +52,7 @@ class ClassReader(CaseReader):
             person=case.person,
             doubts=loaded.grid.doubts,
             content=content_hash(loaded.image),
-            inputs=self._network_input(scan)[None],
+            inputs=self._network_input(loaded.image)[None],
             image=torch.from_numpy(scan.array)[None],
             label=None if loaded.classes is None else torch.from_numpy(loaded.classes)[None],
             site=case.site,
@@ -63,15 +66,17 @@ class ClassReader(CaseReader):
         scan, label = self._shaped(loaded.image), torch.as_tensor(loaded.classes)
         # A training set passes over a blank image, of which a large public set has a few.
         is_blank = scan.array.min() == scan.array.max()
-        return torch.zeros(1) if is_blank else self._network_input(scan), label, content_hash(loaded.image)
+        return torch.zeros(1) if is_blank else self._network_input(loaded.image), label, content_hash(loaded.image)
 
     def _load(self, case: Case, labelled: bool) -> LoadedCase:
         loaded = load_case(case, labels=None, limits=self.limits)
         return replace(loaded, classes=indicators(case, self.class_list)) if labelled else loaded
 
     def _network_input(self, scan: Scan) -> Tensor:
-        inputs = self._preprocess(scan).as_tensor()
-        return inputs[..., 0] if scan.is_picture else inputs
+        inputs = self.preprocessed(scan if self.as_stored else self._shaped(scan)).as_tensor()
+        if self.spatial_dims == 2 and inputs.shape[-1] != 1:
+            raise InputError(f"The image has the size {size_text(scan.shape)}. Save its one slice along the last axis.")
+        return inputs[..., 0] if self.spatial_dims == 2 else inputs
 
     def _shaped(self, scan: Scan) -> Scan:
         is_flat = scan.is_picture or min(scan.shape) == 1

@@ -13,9 +13,11 @@ from torch import Tensor
 
 from uqmed import io
 from uqmed.data import Case, LoadedCase, content_hash, load_case
+from uqmed.data.load import frame_doubts, stacked
 from uqmed.datasets.reader import CaseReader, corrupt, grid_of, own_grid, way_back
 from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError
+from uqmed.io.doubts import doubts_about
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
 from uqmed.tasks.restoration import HOLE
@@ -150,7 +152,7 @@ class DegradedReader(CaseReader):
             raise InputError("The label's intensities are on another scale than the image's. Save both in one unit.")
 
         scan = replace(loaded.image, array=inputs.numpy())
-        prepared = self._preprocess(scan)
+        prepared = self.preprocessed(scan)
         return ScaledSample(
             case_id=case.case_id,
             patient_id=case.patient_id,
@@ -199,7 +201,7 @@ class DegradedReader(CaseReader):
             return LoadedCase(fine, None, None, fine)
         if not case.labels:
             raise InputError(f"Case {case.case_id} has no label. Name its clean image in the column label.")
-        clean = load_case(Case(case.case_id, case.patient_id, case.labels), labels=None, limits=self.limits).image
+        clean = stacked([io.read_image(source, self.limits) for source in case.labels], "label")
         if factor > 1 and (
             clean.shape != fine.shape if scan.is_picture else clean.voxel_volume >= scan.voxel_volume / 2
         ):
@@ -208,6 +210,7 @@ class DegradedReader(CaseReader):
                 f"size {size_text(clean.shape)}. Give the coarse image as it is, not enlarged."
             )
         label = io.resample_like(self._matched(clean), fine).array
+        fine = replace(fine, doubts=fine.doubts + clean.doubts + frame_doubts("label", clean, scan))
         return LoadedCase(fine, label, io.covered(clean, fine), fine)
 
     def _enlarged(self, scan: Scan) -> Scan:
@@ -247,7 +250,10 @@ def _read(case: Case, has_mask: bool, limits: Limits) -> tuple[Scan, np.ndarray 
         )
     images = case.images[:-1] if has_mask else case.images
     scan = load_case(replace(case, images=images, position=None), labels=None, limits=limits).image
-    return scan, io.read_mask(case.images[-1], scan, 2, limits) > 0 if has_mask else None
+    if not has_mask:
+        return scan, None
+    mask = io.read_mask_scan(case.images[-1], scan, 2, limits)
+    return replace(scan, doubts=scan.doubts + doubts_about("mask", mask)), mask.array[0] > 0
 
 
 def _corrupted(

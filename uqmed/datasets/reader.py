@@ -75,13 +75,13 @@ class CaseReader:
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
         scan = loaded.image
-        inputs, deploy = self._inputs(case, loaded)
+        inputs, deploy, doubts = self._inputs(case, loaded)
         label, raters = self._reference(loaded)
         return Sample(
             case_id=case.case_id,
             patient_id=case.patient_id,
             person=case.person,
-            doubts=loaded.grid.doubts,
+            doubts=loaded.grid.doubts + doubts,
             content=content_hash(scan),
             inputs=inputs.as_tensor()[None],
             image=torch.from_numpy(scan.array)[None],
@@ -113,9 +113,10 @@ class CaseReader:
     def _load(self, case: Case, labelled: bool) -> LoadedCase:
         return load_case(case, labels=self.labels if labelled else None, classes=self.classes, limits=self.limits)
 
-    def _inputs(self, case: Case, loaded: LoadedCase) -> tuple[MetaTensor, Deployer | None]:
-        inputs = self._preprocess(loaded.image)
-        return inputs, None if self.postprocessing is None else partial(self._deployed, inputs, loaded.image)
+    def _inputs(self, case: Case, loaded: LoadedCase) -> tuple[MetaTensor, Deployer | None, tuple[str, ...]]:
+        """With the doubts about any file that is read for them."""
+        inputs = self.preprocessed(loaded.image)
+        return inputs, None if self.postprocessing is None else partial(self._deployed, inputs, loaded.image), ()
 
     def _deployed(self, inputs: MetaTensor, scan: Scan, raw: Tensor) -> tuple[Tensor, Tensor | None]:
         assert self.postprocessing is not None
@@ -125,7 +126,7 @@ class CaseReader:
             return restore(result.as_tensor()[None].float()), None
         return self.regions.deployed(restore(as_labels(result.as_tensor()[None]), 0))
 
-    def _preprocess(self, scan: Scan) -> MetaTensor:
+    def preprocessed(self, scan: Scan) -> MetaTensor:
         if self.largest_side is not None and max(scan.shape) > self.largest_side:
             raise InputError(
                 f"The image has the size {size_text(scan.shape)}, but this model takes patches. "

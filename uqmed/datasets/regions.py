@@ -47,7 +47,7 @@ def as_labels(postprocessed: Tensor) -> Tensor:
     labels = postprocessed.to(torch.uint8)
     if (labels != postprocessed).any():
         raise InputError(
-            "The bundle's postprocessing gives values that are no labels. Invertd after AsDiscreted does that if it "
-            "interpolates or undoes NormalizeIntensityd. Put Invertd first in the config, and wrap it again."
+            "The bundle's postprocessing gives values that are no labels from 0 to 255. "
+            "End it with AsDiscreted, and wrap it again."
         )
     return labels

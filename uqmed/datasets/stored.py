@@ -12,7 +12,8 @@ from uqmed.data import Case, LoadedCase
 from uqmed.datasets.reader import CaseReader, grid_of, own_grid
 from uqmed.datasets.sample import Deployer
 from uqmed.errors import InputError
-from uqmed.io.outputs import read_output
+from uqmed.io.doubts import doubts_about
+from uqmed.io.outputs import read_output_scan
 from uqmed.io.scan import Scan
 from uqmed.transforms.regrid import Regrid
 
@@ -32,26 +33,31 @@ class StoredReader(CaseReader):
         super().__init__(labels="image" if predictions == "image" else "mask", **arguments)
         self.predictions = predictions
 
-    def _inputs(self, case: Case, loaded: LoadedCase) -> tuple[MetaTensor, Deployer]:
+    def _inputs(self, case: Case, loaded: LoadedCase) -> tuple[MetaTensor, Deployer, tuple[str, ...]]:
         if case.prediction is None:
             raise InputError(
                 "The case has no stored prediction. Name its file in the column prediction of dataset.csv."
             )
-        scan, image = loaded.image, self._preprocess(loaded.image)
-        raw = torch.from_numpy(io.paste(self._raw(case.prediction, loaded.grid).numpy(), loaded.grid, scan))[None]
+        scan, image = loaded.image, self.preprocessed(loaded.image)
+        stored = self._read(case.prediction, loaded.grid)
+        raw = torch.from_numpy(io.paste(self._raw(case.prediction, stored).numpy(), loaded.grid, scan))[None]
         moved = Regrid(own_grid(scan), grid_of(image))(raw[..., None] if scan.is_picture else raw)
         inputs = MetaTensor(torch.cat([image.as_tensor(), moved[0]]), affine=image.affine)
         # Taken from the file, since the blending of windows would change its last bits.
         masks = None if self.predictions == "image" else categorical.masks(raw, exclusive=True)
         output = raw if masks is None else categorical.to_label_map(masks)
-        return inputs, lambda _: (output, masks)
+        return inputs, lambda _: (output, masks), doubts_about("prediction", stored)
 
-    def _raw(self, path: Path, like: Scan) -> Tensor:
-        """The image, or the logits of each class."""
+    def _read(self, path: Path, like: Scan) -> Scan:
         if self.predictions == "labels":
-            label_map = torch.from_numpy(io.read_mask(path, like, self.classes, self.limits))
-            return torch.stack([torch.where(label_map == value, 0, -_CERTAIN) for value in range(self.classes)])
-        values = torch.from_numpy(read_output(path, like, self.limits))
+            return io.read_mask_scan(path, like, self.classes, self.limits)
+        return read_output_scan(path, like, self.limits)
+
+    def _raw(self, path: Path, stored: Scan) -> Tensor:
+        """The image, or the logits of each class."""
+        values = torch.from_numpy(stored.array)
+        if self.predictions == "labels":
+            return torch.cat([torch.where(values == value, 0, -_CERTAIN) for value in range(self.classes)])
         if self.predictions == "image":
             return values
         if len(values) == self.classes - 1:

@@ -45,12 +45,12 @@ def place_on_lattice(scan: Scan, like: Scan) -> Placement | None:
     for axis in range(3):
         target = targets[axis] if axis in targets else next(spare)
         ideal[target, axis] = -1 if to_like[target, axis] < 0 else 1
-    corners = _corners(scan.shape)
-    if np.abs((to_like - ideal) @ corners).max() > LATTICE_TOLERANCE:
+    ends = corners(scan.shape)
+    if np.abs((to_like - ideal) @ ends).max() > LATTICE_TOLERANCE:
         return None
     flipped = np.flip(scan.array, tuple(axis + 1 for axis in range(3) if ideal[:, axis].sum() < 0))
     turned = flipped.transpose(0, *(np.abs(ideal[:, :3]).argmax(axis=1) + 1))
-    return Placement(turned, (ideal @ corners).min(axis=1).astype(int))
+    return Placement(turned, (ideal @ ends).min(axis=1).astype(int))
 
 
 def resample_like(scan: Scan, like: Scan) -> Scan:
@@ -112,5 +112,5 @@ def _field_of_view(scan: Scan, like: Scan) -> np.ndarray:
     return inside
 
 
-def _corners(shape: tuple[int, ...]) -> np.ndarray:
+def corners(shape: tuple[int, ...]) -> np.ndarray:
     return np.array(list(itertools.product(*((0, length - 1) for length in shape), [1]))).T

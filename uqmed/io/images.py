@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 
+from uqmed.io.doubts import logged
 from uqmed.io.formats import Format, format_of
 from uqmed.io.nifti import read_nifti
 from uqmed.io.pictures import read_picture
@@ -20,7 +21,7 @@ def read_image(source: Source, limits: Limits = Limits()) -> Scan:
         scan = read_stored(source, limits)
         array = np.require(scan.array, np.float32, ["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"])
         check_finite(source, array)
-    return replace(scan, array=array)
+    return logged(source, replace(scan, array=array))
 
 
 def read_stored(source: Source, limits: Limits) -> Scan:
@@ -31,7 +32,8 @@ def read_stored(source: Source, limits: Limits) -> Scan:
 
         scan = read_series(source, limits)
     elif kind is Format.PICTURE:
-        return Scan(read_picture(source, limits).values, np.eye(4))
+        picture = read_picture(source, limits)
+        return Scan(picture.values, np.eye(4), doubts=picture.doubts)
     elif kind is Format.NIFTI:
         scan = read_nifti(source, limits)
     else:

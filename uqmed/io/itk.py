@@ -8,19 +8,11 @@ import SimpleITK as sitk
 
 from uqmed.errors import InputError
 from uqmed.io.grids import LPS_TO_RAS
+from uqmed.io.itk_headers import metaimage_corrections, nrrd_corrections
 from uqmed.io.itk_storage import data_files, header_text, verify_checksums
 from uqmed.io.labels import merge_segments
 from uqmed.io.refusals import check_voxels, size_text
 from uqmed.io.scan import Limits, Scan
-
-MILLIMETRES_PER_UNIT = {
-    r"m|met(er|re)s?": 1e3,
-    r"cm|centimet(er|re)s?": 10.0,
-    r"[uµμ]m|micro(n|meter|metre)s?": 1e-3,
-    r"nm|nanomet(er|re)s?": 1e-6,
-}
-# ITK turns NRRD's spaces into LPS, but passes those with a time axis on as they are.
-UNTURNED_SPACES = {"RAST|right.anterior.superior.time": (-1, -1), "LAST|left.anterior.superior.time": (1, -1)}
 
 
 def read_itk(path: Path, limits: Limits) -> Scan:
@@ -41,7 +33,7 @@ def read_itk_labels(path: Path, limits: Limits) -> tuple[Scan, bool]:
     # Label values may start again in each layer, and then only the order tells the segments apart.
     labels = values if len(set(values)) == len(values) else range(1, len(values) + 1)
     masks = (scan.array[layer] == value for layer, value in zip(layers, values, strict=True))
-    return Scan(merge_segments(path, scan.shape, zip(labels, masks, strict=True))[None], scan.affine), True
+    return merge_segments(scan, zip(labels, masks, strict=True), scan.doubts), True
 
 
 def _read(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:
@@ -62,26 +54,17 @@ def _read(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:
     if stored.dtype.kind == "c":
         raise InputError(f"{path} holds complex numbers. Save their magnitude.")
     array = stored.reshape(-1, *(*size, 1)[:3][::-1], components).transpose(0, 4, 3, 2, 1)
-    affine = _affine(image)
+    affine, header, is_volume = _affine(image), header_text(path), len(size) > 2
     if is_nrrd:
-        affine[:3] *= _nrrd_factors(header_text(path), has_channels=components > 1)[:, None]
+        stated = nrrd_corrections(header, is_volume=is_volume, has_channels=components > 1)
+    else:
+        axes = np.reshape(image.GetDirection(), (len(size), -1))[:3, :3]
+        stated = metaimage_corrections(header, axes, is_volume=is_volume)
+    affine[:3] *= stated.factors[:, None]
+    if (stated.slope, stated.offset) != (1, 0):
+        array = array * stated.slope + stated.offset
     fields = {key: image.GetMetaData(key) for key in image.GetMetaDataKeys()}
-    return Scan(array.reshape(-1, *array.shape[2:]), affine), fields
-
-
-def _nrrd_factors(header: str, *, has_channels: bool) -> np.ndarray:
-    """What ITK leaves undone to each of x, y and z: their units, and some of their signs."""
-    factors, flags = np.ones(3), re.MULTILINE | re.IGNORECASE
-    # Plain units go with spacings, and so with axes that are x, y and z, unless one of them holds channels.
-    field = re.search(r"^space ?units:(.*)", header, flags)
-    if field is None and not has_channels and "space directions" not in header:
-        field = re.search(r"^units:(.*)", header, flags)
-    for axis, unit in enumerate(re.findall(r'"(.*?)"', field[1])[:3] if field else ()):
-        factors[axis] = next((size for name, size in MILLIMETRES_PER_UNIT.items() if re.fullmatch(name, unit)), 1.0)
-    for name, signs in UNTURNED_SPACES.items():
-        if re.search(rf"^space: *({name})\s*$", header, flags):
-            factors[:2] *= signs
-    return factors
+    return Scan(array.reshape(-1, *array.shape[2:]), affine, doubts=stated.doubts), fields
 
 
 def _affine(image: sitk.Image) -> np.ndarray:

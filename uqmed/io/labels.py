@@ -1,6 +1,5 @@
 """What the values and colours of a label image mean."""
 
-import logging
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -9,9 +8,7 @@ import numpy as np
 from uqmed.errors import InputError
 from uqmed.io.pictures import Picture
 from uqmed.io.refusals import check_finite, describe
-from uqmed.io.scan import Source
-
-logger = logging.getLogger(__name__)
+from uqmed.io.scan import Scan, Source
 
 WHITE = 255
 FOREGROUND_VALUES = (WHITE, 65535)  # what 8-bit and 16-bit binary masks hold in place of 1
@@ -64,16 +61,16 @@ def picture_labels(path: Path, picture: Picture) -> np.ndarray:
     return np.where(drawn, np.uint8(WHITE), np.uint8(0))
 
 
-def merge_segments(source: Source, shape: tuple[int, ...], segments: Iterable[tuple[int, np.ndarray]]) -> np.ndarray:
-    """Paint (label, mask) pairs into one label map, each over the ones before."""
-    labels = np.zeros(shape, np.uint16)
+def merge_segments(like: Scan, segments: Iterable[tuple[int, np.ndarray]], doubts: tuple[str, ...] = ()) -> Scan:
+    """Paint (label, mask) pairs into one label map on ``like``'s grid, each over the ones before."""
+    labels = np.zeros(like.shape, np.uint16)
     contested = 0
     for label, mask in segments:
         contested += int(np.count_nonzero(labels[mask]))
         labels[mask] = label
     if contested:
-        logger.warning("%s: segments overlap in %d voxels, which go to the later one.", describe(source), contested)
-    return labels
+        doubts += (f"The file has overlapping segments, and the earlier ones lose {contested:,} voxels to the later.",)
+    return Scan(labels[None], like.affine, doubts=doubts)
 
 
 def _without_transparency(path: Path, colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:

@@ -5,6 +5,7 @@ from pathlib import Path
 import numpy as np
 
 from uqmed.errors import InputError
+from uqmed.io.doubts import logged
 from uqmed.io.formats import Format, format_of
 from uqmed.io.grids import is_same_grid, place_on_lattice
 from uqmed.io.images import read_stored
@@ -15,7 +16,12 @@ from uqmed.io.scan import Limits, Scan, Source
 
 
 def read_mask(source: Source, like: Scan, classes: int, limits: Limits = Limits()) -> np.ndarray:
-    """Read a uint8 label map of shape ``like.shape``, or raise ``InputError``.
+    """The values alone of ``read_mask_scan``, in the shape ``like.shape``."""
+    return read_mask_scan(source, like, classes, limits).array[0]
+
+
+def read_mask_scan(source: Source, like: Scan, classes: int, limits: Limits = Limits()) -> Scan:
+    """Read a uint8 label map of one channel on ``like``'s grid, or raise ``InputError``.
 
     ``classes`` counts the background. A mask is flipped and permuted to fit its image, but never interpolated.
     """
@@ -23,11 +29,12 @@ def read_mask(source: Source, like: Scan, classes: int, limits: Limits = Limits(
         if structures := _structure_file(source):
             from uqmed.io.dicom.structures import read_structures
 
-            values = read_structures(structures, like, limits)
+            mask = read_structures(structures, like, limits)
+            values = mask.array[0]
         else:
             mask, may_be_cropped = _read_label_image(source, limits)
             values = _fit(source, mask, like, may_be_cropped)
-        return to_classes(source, values, classes)
+        return logged(source, Scan(to_classes(source, values, classes)[None], like.affine, doubts=mask.doubts))
 
 
 def mask_values(source: Source, limits: Limits = Limits()) -> list[float]:

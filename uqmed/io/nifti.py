@@ -1,7 +1,6 @@
 """NIfTI 1 and 2."""
 
 import gzip
-import logging
 import math
 from collections.abc import Iterator
 from itertools import chain, product
@@ -14,10 +13,9 @@ from numpy.lib.recfunctions import structured_to_unstructured
 
 from uqmed.errors import InputError
 from uqmed.io.deflate import write_gzip
+from uqmed.io.nifti_forms import form_doubts
 from uqmed.io.refusals import check_voxels, size_text
 from uqmed.io.scan import Limits, Scan
-
-logger = logging.getLogger(__name__)
 
 MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the codes for metre and micron
 LONGEST_NIFTI1_AXIS = 32767
@@ -42,7 +40,7 @@ def read_nifti(path: Path, limits: Limits) -> Scan:
         array = structured_to_unstructured(array)[..., :3]
     space = (*shape, 1, 1)[:3]
     array, is_stated = np.moveaxis(array.reshape(*space, -1), -1, 0), bool(header["sform_code"] or header["qform_code"])
-    return Scan(array, _affine(path, header, space), has_orientation=is_stated)
+    return Scan(array, _affine(header, space), has_orientation=is_stated, doubts=form_doubts(header, space))
 
 
 def nifti_files(path: Path) -> list[Path]:
@@ -107,31 +105,17 @@ def _parse_header(path: Path, start: bytes) -> nibabel.Nifti1Header:
     return header
 
 
-def _affine(path: Path, header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> np.ndarray:
+def _affine(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> np.ndarray:
     spacing = header["pixdim"][1:4]
     spacing[:] = np.abs(spacing)
     spacing[(spacing == 0) & (np.array(shape) == 1)] = 1
     affine = header.get_best_affine()
-    if header["sform_code"]:
-        if shape[2] == 1 and not affine[:3, 2].any():
-            normal = np.cross(affine[:3, 0], affine[:3, 1])
-            affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
-        if _contradicts_sform(header, affine, shape):
-            logger.warning("%s: the qform or pixdim disagrees with the sform. The sform is used.", path)
-    elif not header["qform_code"]:
-        logger.warning("%s has neither sform nor qform, so its orientation is a guess.", path)
-    affine[:3] *= MILLIMETRES_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)
+    if header["sform_code"] and shape[2] == 1 and not affine[:3, 2].any():
+        normal = np.cross(affine[:3, 0], affine[:3, 1])
+        affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)
+    affine[:3] *= millimetres_per_unit(header)
     return affine
 
 
-def _contradicts_sform(header: nibabel.Nifti1Header, sform: np.ndarray, shape: tuple[int, ...]) -> bool:
-    spacing = np.linalg.norm(sform[:3, :3], axis=0)
-    if (np.abs(spacing - header["pixdim"][1:4]) > 0.01 * spacing).any():
-        return True
-    if not header["qform_code"]:
-        return False
-    try:
-        qform = header.get_qform()
-    except ValueError:  # its quaternion is no rotation
-        return True
-    return bool((np.abs(qform - sform) @ (*shape, 1)).max() > spacing.min() / 2)
+def millimetres_per_unit(header: nibabel.Nifti1Header) -> float:
+    return MILLIMETRES_PER_UNIT.get(int(header["xyzt_units"]) % 8, 1.0)

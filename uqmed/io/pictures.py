@@ -21,6 +21,13 @@ class Picture:
     palette_indices: np.ndarray | None = None
     is_jpeg: bool = False
 
+    @property
+    def doubts(self) -> tuple[str, ...]:
+        """Alpha is dropped, which is harmless where it hides only black."""
+        if self.alpha is None or not self.values[:, self.alpha < self.alpha.max() / 2].any():
+            return ()
+        return ("The file has transparent pixels, whose hidden colours were read as part of the picture.",)
+
 
 def read_picture(path: Path, limits: Limits) -> Picture:
     # The content decides, as renamed files are common. Image.open would apply Pillow's size limit in place of ours.

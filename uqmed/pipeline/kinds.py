@@ -1,6 +1,7 @@
 """The kinds of image that programs hold: each as a ``Scan``, with the way back."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import nibabel
@@ -9,11 +10,18 @@ import torch
 from monai.data import MetaTensor
 
 from uqmed.errors import InputError
+from uqmed.io.doubts import NO_ORIENTATION
 from uqmed.io.grids import LPS_TO_RAS
+from uqmed.io.nifti import millimetres_per_unit
+from uqmed.io.nifti_forms import form_doubts
 from uqmed.io.scan import Scan
 
 # Turns a (channel, ...) map on the scan's grid into the kind of image that came in.
 Back = Callable[[np.ndarray], Any]
+_FORM_FIELDS = (
+    *("sform_code", "srow_x", "srow_y", "srow_z"),
+    *("qform_code", "quatern_b", "quatern_c", "quatern_d", "qoffset_x", "qoffset_y", "qoffset_z"),
+)
 
 
 def as_scan(image: Any, channels: int, affine: np.ndarray | None, *, swap_pictures: bool) -> tuple[Scan, Back]:
@@ -65,18 +73,48 @@ def _from_meta_tensor(image: MetaTensor, channels: int, swap_pictures: bool) -> 
         values = torch.from_numpy(np.ascontiguousarray(back(maps.transpose(*axes)))).to(image.device)
         return MetaTensor(values, affine=image.affine.clone(), meta={"space": image.meta.get("space", "RAS")})
 
-    return Scan(scan.array.transpose(*axes), affine), as_meta_tensor
+    return Scan(scan.array.transpose(*axes), affine, doubts=_carried_doubts(image.meta)), as_meta_tensor
+
+
+def _carried_doubts(fields: Mapping[str, Any]) -> tuple[str, ...]:
+    """MONAI and SimpleITK keep the header of a NIfTI file with its image."""
+    if not all(name in fields for name in (*_FORM_FIELDS, "dim", "pixdim")):
+        return ()
+    header: Any = nibabel.Nifti2Header()
+    for name in (*_FORM_FIELDS, "dim", "pixdim"):
+        header[name] = np.asarray(fields[name], float).reshape(header[name].shape)
+    header.quaternion_threshold = nibabel.Nifti1Header.quaternion_threshold  # the numbers may be rounded
+    found = []
+    # SimpleITK forgets the qform's handedness, so either one may clear it.
+    for sense in [np.sign(header["pixdim"][0])] if header["pixdim"][0] else [1, -1]:
+        header["pixdim"][0] = sense
+        found.append(form_doubts(header, (*header.get_data_shape(), 1, 1)[:3]))
+    return min(found, key=len)
 
 
 def _from_nibabel(image: Any) -> tuple[Scan, Back]:
     array = np.asarray(image.dataobj)
     array = np.moveaxis(array.reshape(*(*array.shape, 1)[:3], -1), -1, 0)
 
+    header = image.header
+    own = header.get_best_affine() if image.affine is None else image.affine
+    scan, is_nifti = Scan(array, own), isinstance(header, nibabel.Nifti1Header)
+    if is_nifti:
+        affine = np.diag([*[millimetres_per_unit(header)] * 3, 1]) @ own
+        scan = Scan(array, affine, doubts=form_doubts(header, scan.shape))
+    elif isinstance(header, nibabel.AnalyzeHeader):
+        scan = replace(scan, doubts=(NO_ORIENTATION,))
+
     def as_nifti(maps: np.ndarray) -> nibabel.Nifti1Image:
         values = channels_last(maps)
-        return nibabel.Nifti1Image(values[:, :, 0] if image.ndim == 2 else values, image.affine)
+        result = nibabel.Nifti1Image(values[:, :, 0] if image.ndim == 2 else values, own)
+        if is_nifti:  # so that any viewer places the map as it does the image
+            for name in (*_FORM_FIELDS, "xyzt_units"):
+                result.header[name] = header[name]
+            result.header["pixdim"][:4] = header["pixdim"][:4]
+        return result
 
-    return Scan(array, image.affine), as_nifti
+    return scan, as_nifti
 
 
 def _from_simpleitk(image: Any) -> tuple[Scan, Back]:
@@ -88,7 +126,12 @@ def _from_simpleitk(image: Any) -> tuple[Scan, Back]:
         return result
 
     geometry = (image.GetOrigin(), image.GetSpacing(), image.GetDirection())
-    return _from_itk_order(sitk.GetArrayFromImage(image), *geometry), as_image
+    scan = _from_itk_order(sitk.GetArrayFromImage(image), *geometry)
+    fields = {key: image.GetMetaData(key).split() for key in _FORM_FIELDS if image.HasMetaDataKey(key)}
+    for name in ("dim", "pixdim"):
+        if image.HasMetaDataKey(f"{name}[7]"):
+            fields[name] = [image.GetMetaData(f"{name}[{index}]") for index in range(8)]
+    return replace(scan, doubts=_carried_doubts(fields)), as_image
 
 
 def _from_itk(image: Any) -> tuple[Scan, Back]:

@@ -33,8 +33,9 @@ class Frame:
 
     @property
     def thickness(self) -> float:
+        """0 where the file states none."""
         measures = self.group("PixelMeasuresSequence")
-        return abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 1))
+        return abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 0))
 
     def group(self, keyword: str) -> Dataset:
         return functional_group(self.header, self.index, keyword)
@@ -63,7 +64,7 @@ def stack_frames(source: Source, frames: list[Frame]) -> tuple[list[Frame], np.n
     frames = sorted(frames, key=lambda frame: frame.position @ normal)
     first = frames[0]
     if len(frames) == 1:
-        return frames, first.affine(normal * first.thickness)
+        return frames, first.affine(normal * (first.thickness or 1))
     offsets = np.array([frame.position for frame in frames]) - first.position
     heights = offsets @ normal
     if (np.diff(heights) < SAME_POSITION).any():

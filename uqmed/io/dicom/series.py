@@ -39,7 +39,15 @@ def read_series(source: Source, limits: Limits) -> Scan:
             with reading(path):
                 for index, values in enumerate(_real_frames(path, header)):
                     array[:, slots[path, index]] = values
-    return Scan(array.transpose(0, 3, 2, 1), affine, series)
+    is_guessed = len(frames) == 1 and not frames[0].thickness
+    doubts = ("The file states no thickness for its one slice, so 1 mm is a guess.",) if is_guessed else ()
+    return Scan(array.transpose(0, 3, 2, 1), affine, series, doubts=doubts)
+
+
+def share_frame_of_reference(*series: DicomSeries) -> bool:
+    """Whether their positions can be compared, as far as they say."""
+    with discreetly():
+        return len({read_header(each.files[0]).get("FrameOfReferenceUID") for each in series} - {None, ""}) < 2
 
 
 def series_grid(series: DicomSeries) -> tuple[list[Frame], np.ndarray]:

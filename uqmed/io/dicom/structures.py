@@ -17,7 +17,7 @@ from uqmed.io.refusals import check_voxels
 from uqmed.io.scan import Limits, Scan
 
 
-def read_structures(path: Path, like: Scan, limits: Limits) -> np.ndarray:
+def read_structures(path: Path, like: Scan, limits: Limits) -> Scan:
     """Label each voxel of ``like`` with its SEG segment number, or with its structure's rank in an RTSTRUCT."""
     if like.is_picture:
         raise InputError(f"{path} is drawn in a patient's space, which a picture lacks. Save the mask as a PNG.")
@@ -26,8 +26,8 @@ def read_structures(path: Path, like: Scan, limits: Limits) -> np.ndarray:
         _check_frame_of_reference(path, header, like)
         if header.Modality == "RTSTRUCT":
             masks = (fill_contours(path, structure, like) for structure in _structures(header))
-            return merge_segments(path, like.shape, enumerate(masks, start=1))
-        return merge_segments(path, like.shape, _segments(path, header, like, limits))
+            return merge_segments(like, enumerate(masks, start=1))
+        return merge_segments(like, _segments(path, header, like, limits))
 
 
 def structure_values(path: Path, limits: Limits) -> list[float]:

@@ -1,0 +1,45 @@
+"""Whether a NIfTI header's sform, qform and pixdim tell one story."""
+
+import nibabel
+import numpy as np
+
+from uqmed.io.doubts import NO_ORIENTATION
+from uqmed.io.grids import corners
+
+_FIRST_TEMPLATE_CODE = 3  # Talairach, MNI and other templates, which lie elsewhere than the scanner by design
+_TURNED = np.cos(np.pi / 4)  # from here on an axis points another anatomical way
+_ROUNDING = 0.01  # of a length
+
+
+def form_doubts(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> tuple[str, ...]:
+    if not header["sform_code"]:
+        return () if header["qform_code"] else (NO_ORIENTATION,)
+    conflict = _conflict(header, shape)
+    return (f"The file has {conflict}; the sform was used.",) if conflict else ()
+
+
+def _conflict(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> str | None:
+    sform, pixdim = header.get_sform(), np.abs(header["pixdim"][1:4])
+    spacing = np.linalg.norm(sform[:3, :3], axis=0)
+    long = np.array(shape) > 1  # an axis of one voxel has no spacing or direction to compare
+    if not (long.any() and np.isfinite(sform).all() and spacing[long].all()):
+        return None  # the reader refuses such a grid
+    is_unset = not header["qform_code"] and np.isin(pixdim, (0, 1)).all()
+    if not is_unset and not (np.abs(spacing - pixdim) <= _ROUNDING * spacing)[long].all():
+        return "one voxel size in its sform and another in its pixdim"
+    if not header["qform_code"]:
+        return None
+    try:
+        qform = header.get_qform()
+    except (ValueError, nibabel.spatialimages.HeaderDataError):
+        return "a damaged qform beside its sform"
+    axes = sform[:3, :3][:, long] / spacing[long]
+    if ((axes * qform[:3, :3][:, long]).sum(0) < _TURNED * pixdim[long]).any():
+        return "a qform that is mirrored or turned against its sform"
+    if header["qform_code"] < _FIRST_TEMPLATE_CODE <= header["sform_code"]:
+        return None
+    # A qform cannot hold a tilted gantry's shear, and comes only as near to it as a rotation can.
+    shear = np.abs(axes.T @ axes - np.eye(long.sum())).max()
+    allowed = max(spacing[long].min(), (_ROUNDING + shear) * np.linalg.norm((spacing * shape)[long]))
+    distance = np.linalg.norm((qform - sform) @ corners(shape), axis=0).max()
+    return None if distance <= allowed else "a qform that puts it elsewhere than its sform does"
