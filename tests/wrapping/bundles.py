@@ -21,6 +21,10 @@ def step(name, keys="image", **arguments):
     return {"_target_": name, "keys": keys, **arguments}
 
 
+def on(key, formula):
+    return step("Lambdad", key, func=f"$lambda x: {formula}")
+
+
 def unet(dims, inputs, outputs):
     return {
         "_target_": "UNet",
@@ -130,6 +134,7 @@ def write_bundle(folder, form):
                     "load_dict": {key or "model": "@network"},
                 }
             ],
+            **form.get("evaluator", {}),
         },
         "run": ["$@evaluator.run()"],
     }

@@ -10,7 +10,7 @@ from PIL import Image
 
 import uqmed
 from tests.cohorts import blob, read_map, save, table, write_table
-from tests.wrapping.bundles import ARGMAX, FORMS, INVERT, LOAD, run_with_monai, step, write_bundle
+from tests.wrapping.bundles import ARGMAX, FORMS, LOAD, on, run_with_monai, step, unet, write_bundle
 from uqmed.cli import main
 
 AFFINE = np.array([[0, -1.25, 0, 9], [1, 0, 0, 5], [0, 0, 1.5, 0], [0, 0, 0, 1]])
@@ -84,12 +84,6 @@ def test_the_result_is_a_valid_bundle_that_says_what_was_found(tmp_path, capsys)
         )
 
 
-def test_a_postprocessing_that_changes_an_images_units_is_not_used(tmp_path, capsys):
-    form = FORMS["synthesis"] | {"before": FORMS["inverted probabilities"]["before"]}
-    assert main(["wrap", str(write_bundle(tmp_path / "theirs", form)), str(tmp_path / "ours")]) == 0
-    assert "Invertd is not used" in capsys.readouterr().out
-
-
 def without_weights(folder):
     (folder / "models/best.pt").unlink()
 
@@ -113,9 +107,30 @@ CLASSIFIER = {"_target_": "Classifier", "in_shape": [1, 32, 32], "classes": 2, "
         ({}, without_weights, [], "pass --weights"),
         ({}, with_a_pickle, [], "state_dict()"),
         ({}, with_a_missing_package, [], "cannot be built here"),
-        ({"after": [ARGMAX, INVERT]}, None, [], "Put Invertd first"),
         ({"before": [*LOAD, step("Transposed", indices=[0, 2, 1])]}, None, [], "preprocessing moves"),
         ({"after": [ARGMAX, step("Lambdad", "pred", func="$lambda x: x.flip(1)")]}, None, [], "postprocessing moves"),
+        ({"before": [*LOAD, on("image", "x * 0")]}, None, [], "preprocessing leaves nothing"),
+        ({"after": [ARGMAX, on("pred", "x * 0")]}, None, [], "postprocessing leaves nothing"),
+        ({"after": [ARGMAX, on("pred", "1 - x")]}, None, [], "marks most"),
+        ({"after": [on("pred", "x.sigmoid()[1:]")]}, None, ["--task", "segmentation"], "no labels"),
+        ({"after": [on("pred", "x * 1000")]}, None, ["--task", "regression"], "changes the image's units"),
+        ({"before": [step("LoadImaged", reader="NumpyReader"), LOAD[1]]}, None, [], "reads with a NumpyReader"),
+        ({"before": [step("LoadImaged", shuffle=True), LOAD[1]]}, None, [], "the option shuffle"),
+        ({"before": LOAD[1:]}, None, [], "does not start with LoadImaged"),
+        (
+            {"network_def": unet(3, 1, 2), "before": [step("LoadImaged", reader="PydicomReader"), LOAD[1]]},
+            None,
+            [],
+            "Add an Orientationd",
+        ),
+        ({"evaluator": {"prepare_batch": "$lambda batch, *_: (-batch['image'], None)"}}, None, [], "prepare_batch"),
+        ({"network_def": CLASSIFIER, "after": [step("AsDiscreted", "pred", threshold=0.3)]}, None, [], "threshold 0.3"),
+        (
+            {"after": [], "training": [step("ScaleIntensityd", "label", maxv="$torch.ones(1)")]},
+            None,
+            ["--task", "regression"],
+            "plain numbers",
+        ),
         ({"after": []}, None, [], "Pass --task"),
         ({"network_def": CLASSIFIER, "after": [ARGMAX]}, None, ["--task", "segmentation"], "does not suit"),
         ({"network_def": CLASSIFIER, "after": []}, None, [], "Pass --task classification"),

@@ -3,7 +3,6 @@
 import json
 import re
 from collections.abc import Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any
@@ -12,6 +11,7 @@ import torch
 import yaml
 from monai import transforms
 from monai.bundle import ConfigParser
+from monai.utils import ensure_tuple
 from pydantic import Field, TypeAdapter, ValidationError
 from torch import Tensor, nn
 
@@ -19,6 +19,7 @@ from uqmed.errors import InputError, choose
 from uqmed.networks.outputs import one_output
 from uqmed.tasks import TASKS
 from uqmed.wrapping.original import Original
+from uqmed.wrapping.postprocessing import makes_labels
 
 _Regions = Annotated[
     list[Annotated[list[Annotated[int, Field(ge=1, le=255)]], Field(min_length=1)]], Field(min_length=1)
@@ -27,6 +28,10 @@ _MAP_WORDS = {
     "segmentation": ("segmentation", "labels", "mask"),
     "regression": ("magnitude", "hounsfield", "regression", "synthe", "translat", "denois", "reconstruct"),
 }
+_INTENSITY_STEPS = tuple(
+    f"{verb}Intensity" for verb in ("Scale", "Normalize", "Shift", "StdShift", "Threshold", "Clip")
+)
+_DICTIONARY_OPTIONS = ("keys", "allow_missing_keys", "_disabled_")
 _CLASS_WORDS = {"classification": ("class", "labels", "probabilit", "logits")}
 
 
@@ -71,6 +76,37 @@ def find_checkpoint(parser: ConfigParser, folder: Path) -> tuple[Path | None, li
     files = sorted(path for pattern in ("*.pt", "*.pth") for path in (folder / "models").glob(pattern))
     usual = folder / "models" / "model.pt"
     return usual if usual in files else files[0] if len(files) == 1 else None, []
+
+
+def check_evaluator(parser: ConfigParser) -> None:
+    """uqmed runs the network in an engine of its own, which would silently lose what another one does to it."""
+    evaluator = parser.get("evaluator")
+    if not isinstance(evaluator, Mapping):
+        return
+    built = {item: name for item, name, _ in components(parser.get())}
+    own = [built["evaluator"]] if built.get("evaluator", "SupervisedEvaluator") != "SupervisedEvaluator" else []
+    own += ["a PostProcessing handler"] if "PostProcessing" in built.values() else []
+    for option in ("prepare_batch", "iteration_update"):
+        if evaluator.get(option) and built.get(f"evaluator::{option}") != "PrepareBatchDefault":
+            own.append(f"its own {option}")
+    if own:
+        raise InputError(
+            f"The bundle runs with {own[0]}, whose work uqmed cannot repeat. Give it a plain SupervisedEvaluator, "
+            "and move that work into the preprocessing, the inferer or the postprocessing."
+        )
+
+
+def check_class_threshold(original: Original) -> None:
+    """A classifier's postprocessing is not run, so it has to draw the line where uqmed does."""
+    line = 0.0
+    for step in original.after:
+        if isinstance(step, transforms.Activationsd) and (any(step.sigmoid) or any(step.softmax)):
+            line = 0.5
+        if isinstance(step, transforms.AsDiscreted) and (other := set(step.threshold) - {None, line}):
+            raise InputError(
+                f"The classifier's postprocessing has the threshold {other.pop()}, while uqmed answers with a "
+                f"probability above one half. Set it to {line:g} if those answers will do."
+            )
 
 
 def read_metadata(folder: Path) -> dict[str, Any]:
@@ -122,7 +158,7 @@ def find_task(original: Original, metadata: Mapping[str, Any], shapes: Shapes, g
 
 
 def is_discretised(original: Original) -> bool:
-    return any(isinstance(step, transforms.AsDiscreted) for step in original.after)
+    return any(makes_labels(step) for step in original.after)
 
 
 def find_activation(original: Original, shapes: Shapes) -> str:
@@ -143,8 +179,25 @@ def find_class_names(metadata: Mapping[str, Any], classes: int) -> tuple[list[st
     return [str(index) for index in range(classes)], "the order of the outputs; --class_names changes that in a run"
 
 
-def find_regions(folder: Path, structures: int, given: str | None) -> tuple[list[list[int]], str]:
-    """The label values of each structure, and where they come from."""
+def find_regions(
+    folder: Path, structures: int, given: str | None, written: list[int] | None, overlapping: bool
+) -> tuple[list[list[int]], str]:
+    """The label values of each structure, and where they come from.
+
+    ``written`` holds the value that the postprocessing gives each structure alone, or 0 where it drops one.
+    """
+    regions, origin = _stated_regions(folder, structures, given, written, overlapping)
+    if written and any(value and value not in region for value, region in zip(written, regions, strict=True)):
+        raise InputError(
+            f"The postprocessing writes the structures as {written!s:.80}, which does not fit the label values "
+            f"{regions!s:.80}. Give those of each structure with --regions."
+        )
+    return regions, origin
+
+
+def _stated_regions(
+    folder: Path, structures: int, given: str | None, written: list[int] | None, overlapping: bool
+) -> tuple[list[list[int]], str]:
     if given is not None:
         try:
             regions = TypeAdapter(_Regions).validate_json(given)
@@ -153,25 +206,43 @@ def find_regions(folder: Path, structures: int, given: str | None) -> tuple[list
         if len(regions) != structures:
             raise InputError(f"--regions has {len(regions)} lists, and the network has {structures} structures.")
         return regions, "--regions"
-    if structures == 3 and any("BratsClasses" in name for _, name, _ in _training_components(folder)):
+    names = [name for parser in _training_configs(folder) for _, name, _ in components(parser.get())]
+    if structures == 3 and (any("BratsClasses" in name for name in names) or (overlapping and written == [1, 2, 4])):
         channels = transforms.ConvertToMultiChannelBasedOnBratsClasses()(torch.arange(5).view(-1, 1, 1))
-        return [channel.flatten().nonzero()[:, 0].tolist() for channel in channels], "its BraTS transform"
+        return [channel.flatten().nonzero()[:, 0].tolist() for channel in channels], "its BraTS transforms"
+    if written and all(written) and len(set(written)) == structures:
+        return [[value] for value in written], "its postprocessing; --regions changes that"
     return [[value] for value in range(1, structures + 1)], "the order of the channels; --regions changes that"
 
 
 def find_label_scaling(folder: Path) -> list[dict[str, Any]]:
-    """The plain intensity transforms that training applies to label images, as array transforms."""
-    found = []
-    for _, name, arguments in _training_components(folder):
-        keys, rest = arguments.get("keys"), {key: value for key, value in arguments.items() if key != "keys"}
-        is_plain = not any(mark in json.dumps(rest) for mark in ('"@', '"$', '"%'))
-        step = rest | {"_target_": name.removesuffix("d")}
-        if name.startswith(("ScaleIntensity", "NormalizeIntensity")) and "label" in (keys or "") and is_plain:
-            found += [] if step in found else [step]
-    return found
+    """The intensity transforms that training applies to label images, as array transforms."""
+    chains: dict[str, list[dict[str, Any]]] = {}
+    for parser in _training_configs(folder):
+        for item, name, arguments in list(components(parser.get())):
+            if not name.startswith(_INTENSITY_STEPS) or "keys" not in arguments:
+                continue
+            values = {key: parser.get_parsed_content(f"{item}::{key}") for key in list(arguments) if key != "_target_"}
+            if "label" in ensure_tuple(values["keys"]) and not values.get("_disabled_"):
+                step = {key: value for key, value in values.items() if key not in _DICTIONARY_OPTIONS}
+                chains.setdefault(item.rpartition("::")[0], []).append(step | {"_target_": name.removesuffix("d")})
+    try:
+        distinct = {json.dumps(chain, sort_keys=True) for chain in chains.values()}
+    except TypeError:
+        distinct = set()
+    if chains and len(distinct) != 1:
+        raise InputError(
+            "The training config scales its labels in several ways, or by more than plain numbers. Leave one plain "
+            "way in it, or remove it and give the labels in the network's own units."
+        )
+    return json.loads(distinct.pop()) if distinct else []
 
 
-def _training_components(folder: Path) -> Iterator[tuple[str, str, Mapping[str, Any]]]:
+def _training_configs(folder: Path) -> Iterator[ConfigParser]:
     for path in sorted((folder / "configs").glob("train.*")):
-        with suppress(ValueError, yaml.YAMLError):
-            yield from components(ConfigParser.load_config_file(path))
+        if path.suffix in (".json", ".yaml", ".yml"):
+            try:
+                config = ConfigParser.load_config_file(path)
+            except (ValueError, yaml.YAMLError):
+                raise InputError(f"{path} is damaged, and says what the labels mean. Repair or remove it.") from None
+            yield ConfigParser(config)

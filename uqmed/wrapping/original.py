@@ -15,7 +15,8 @@ from monai.inferers import Inferer, SimpleInferer
 from torch import Tensor, nn
 
 from uqmed.errors import InputError
-from uqmed.transforms.preprocessing import IS_PICTURE
+from uqmed.wrapping.loading import Loading
+from uqmed.wrapping.postprocessing import invert_geometry_alone, steps_of, up_to_saving
 
 NETWORK_IDS = ("network_def", "evaluator::network", "network")
 # What the evaluator is given comes first, whatever the config calls it.
@@ -24,9 +25,6 @@ _IDS = {
     "inferer": ("evaluator::inferer", "inferer"),
     "postprocessing": ("evaluator::postprocessing", "postprocessing"),
 }
-# uqmed reads the file and puts its channels first.
-_READING = (transforms.LoadImaged, transforms.EnsureChannelFirstd, transforms.Identityd)
-_SWAP = np.eye(4)[[1, 0, 2, 3]]
 _THEIRS = "wrapped_data"
 
 
@@ -43,8 +41,20 @@ def open_config(folder: Path, config: str, device: str = "cpu") -> ConfigParser:
         invalidate_caches()
     parser = ConfigParser()
     parser.read_config(folder / config)
+    _free_devices(parser.get())
     parser.update({"bundle_root": str(folder), "device": torch.device(device)})
     return parser
+
+
+def _free_devices(config: Any) -> None:
+    """Some configs fix the first GPU in an inferer or a transform, whichever device the run is on."""
+    for key, item in (
+        config.items() if isinstance(config, dict) else enumerate(config) if isinstance(config, list) else ()
+    ):
+        if key in ("device", "sw_device") and "_target_" in config and "cuda" in str(item):
+            config[key] = "@device"
+        else:
+            _free_devices(item)
 
 
 def first_item(parser: ConfigParser, ids: Sequence[str]) -> Any:
@@ -76,12 +86,22 @@ class Original(Inferer):
         self.spatial_dims = spatial_dims
         self.network = network
         self.inferer = parts["inferer"] or SimpleInferer()
-        before, self.after = _steps(parts["preprocessing"]), _steps(parts["postprocessing"])
-        loader = next((step for step in before if isinstance(step, transforms.LoadImaged)), None)
-        self.keys = [str(key) for key in loader.keys if key != "label"] if loader else ["image"]
-        lazy = getattr(parts["preprocessing"], "lazy", False)
-        self.before = transforms.Compose([step for step in before if not isinstance(step, _READING)], lazy=lazy)
-        self.after = [step for step in self.after if not isinstance(step, transforms.SaveImaged)]
+        before = [step for step in steps_of(parts["preprocessing"]) if not isinstance(step, transforms.Identityd)]
+        rest = [step for step in before if not isinstance(step, transforms.LoadImaged | transforms.SaveImaged)]
+        loaders = [step for step in before if isinstance(step, transforms.LoadImaged)]
+        if not loaders or before[0] is not loaders[0]:
+            raise InputError(
+                "The bundle's preprocessing does not start with LoadImaged, so uqmed cannot tell how its network "
+                "gets an image. Put LoadImaged first in the transform of the config's dataset."
+            )
+        self.loadings = [Loading(step, str(key), rest) for step in loaders for key in step.keys if key != "label"]
+        self.keys = [loading.key for loading in self.loadings]
+        whole = parts["preprocessing"]
+        self.before = transforms.Compose(
+            rest, lazy=getattr(whole, "lazy", False), overrides=getattr(whole, "overrides", None)
+        )
+        self.after, self._saved = up_to_saving(steps_of(parts["postprocessing"]), self.keys)
+        invert_geometry_alone(self.after)
         for step in (*self.before.transforms, *self.after):
             if isinstance(step, transforms.MapTransform):
                 step.allow_missing_keys = True  # some name the label too
@@ -91,21 +111,25 @@ class Original(Inferer):
             return self.inferer(inputs[..., 0], network)[..., None]
         return self.inferer(inputs, network)
 
+    @property
+    def takes_volumes(self) -> bool:
+        return self.spatial_dims != 2 or hasattr(self.inferer, "spatial_dim")
+
     def _is_flat(self, shape: Sequence[int]) -> bool:
-        return self.spatial_dims == 2 and tuple(shape[2:]) == (1,) and not hasattr(self.inferer, "spatial_dim")
+        return not self.takes_volumes and tuple(shape[2:]) == (1,)
 
     def preprocess(self, data: dict[str, MetaTensor]) -> dict[str, MetaTensor]:
         image = data["image"]
-        values, affine, to_world = image.as_tensor(), image.affine, np.eye(4)
-        if image.meta[IS_PICTURE]:  # MONAI reads a picture as (column, row), with no affine
-            values, affine, to_world = values[..., 0].transpose(1, 2), torch.eye(4), affine.numpy() @ _SWAP
-        if len(self.keys) not in (1, len(values)):
+        if len(self.keys) not in (1, len(image)):
             raise InputError(f"The bundle reads {', '.join(self.keys)}. Give them as the columns image_1, image_2, ….")
-        parts = values.chunk(len(self.keys))
-        theirs = self.before(
-            {key: MetaTensor(part.contiguous(), affine=affine) for key, part in zip(self.keys, parts, strict=True)}
-        )
-        inputs = _as_volume(theirs["image" if "image" in theirs else self.keys[0]], to_world)
+        loaded: dict[str, Any] = {}
+        ways = {}
+        for loading, part in zip(self.loadings, image.as_tensor().chunk(len(self.keys)), strict=True):
+            own = MetaTensor(part, meta=image.meta)
+            entries, ways[loading.key] = loading(own, is_2d=not self.takes_volumes)
+            loaded |= entries
+        theirs, to_world = self.before(loaded), ways.get("image", ways[self.keys[0]])
+        inputs = _as_volume(theirs["image" if "image" in theirs else self.keys[0]], to_world, torch.float32)
         inputs.meta[_THEIRS] = (theirs, to_world)
         return {"image": inputs}
 
@@ -121,21 +145,15 @@ class Original(Inferer):
         raw.set_()  # type: ignore[call-overload]
         for step in self.after:
             data = transforms.apply_transform(step, data)
-        result = data["pred"]
+        result = data[self._saved]
         if not isinstance(result, MetaTensor):
             raise InputError("The bundle's postprocessing drops the prediction's geometry, so it cannot be placed.")
         return _as_volume(result if result.ndim >= image.ndim else result[None], to_world)
 
 
-def _steps(transform: Any) -> list[Any]:
-    if transform is None:
-        return []
-    return list(transform.flatten().transforms) if isinstance(transform, transforms.Compose) else [transform]
-
-
-def _as_volume(image: Any, to_world: np.ndarray) -> MetaTensor:
+def _as_volume(image: Any, to_world: np.ndarray, dtype: torch.dtype | None = None) -> MetaTensor:
     if not isinstance(image, MetaTensor):
         raise InputError("The bundle's preprocessing drops the image's geometry, so results cannot be placed.")
-    values = image.as_tensor().cpu()
+    values = image.as_tensor().to("cpu", dtype)
     affine = to_world @ to_affine_nd(3, image.affine.cpu().numpy())
     return MetaTensor(values[..., None] if values.ndim == 3 else values, affine=torch.from_numpy(affine))

@@ -25,6 +25,7 @@ from uqmed.model.folder import Manifest, ModelFolder, load_weights, read_weights
 from uqmed.workflow.names import escaped
 from uqmed.wrapping import inspection
 from uqmed.wrapping.original import NETWORK_IDS, Original, open_config, original_network
+from uqmed.wrapping.postprocessing import decides_nothing
 from uqmed.wrapping.trial import Trial
 
 _COPY = "original"
@@ -105,6 +106,7 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
     copy = folder / _COPY
     network = original_network(copy, config)
     weights = _take_weights(network, source, folder, config, choices.weights)
+    inspection.check_evaluator(open_config(copy, config))
     original, metadata = Original(copy, config, 3), inspection.read_metadata(source)
     roi_size = getattr(original.inferer, "roi_size", None)
     shapes = inspection.probe(network, metadata, roi_size)
@@ -131,31 +133,34 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
         f"Task: {task} ({why}). Method: {method}.",
     ]
     original.spatial_dims = shapes.spatial_dims
+    if original.takes_volumes:
+        for loading in original.loadings:
+            loading.check_slice_order()
+    trial = Trial(original, shapes)
     if not shapes.gives_maps:
         classes, findings = _inspect_classes(original, metadata, shapes, choices.activation)
         return found | classes, lines + findings
-    trial = Trial(original, shapes)
     if task == "segmentation":
         activation = choices.activation or inspection.find_activation(original, shapes)
-        regions, origin = inspection.find_regions(
-            source, channels - is_exclusive(activation, channels), choices.regions
-        )
-        found |= {"activation": activation, "regions": regions, "deploys": inspection.is_discretised(original)}
+        structures, deploys = channels - is_exclusive(activation, channels), not decides_nothing(original.after)
+        written = trial.label_values(structures) if deploys else None
+        regions, origin = inspection.find_regions(source, structures, choices.regions, written, activation == "sigmoid")
+        found |= {"activation": activation, "regions": regions, "deploys": deploys}
         lines.append(f"Classes: {activation}, with the label values {regions!s:.80} (from {origin}).")
     else:
         scaling = inspection.find_label_scaling(source)
-        found |= {"label_scaling": scaling, "deploys": bool(original.after) and trial.keeps_values()}
+        found |= {"label_scaling": scaling, "deploys": bool(original.after)}
+        if original.after:
+            trial.check_image()
         steps = ", ".join(step["_target_"] for step in scaling)
         lines.append(
             f"Labels: scaled by {steps}, as in training." if steps else "Labels: must be in the output's units."
         )
-    trial.check_preprocessing()
     if found["deploys"]:
-        trial.check_postprocessing(gives_labels=task == "segmentation")
         lines.append(f"Postprocessing: {_names(original.after)}. Its result is the prediction.")
     elif original.after:
         lines.append(
-            f"Postprocessing: {_names(original.after)} is not used, so the prediction is the network's own output."
+            f"Postprocessing: {_names(original.after)} makes no labels, so the prediction is the likeliest one."
         )
     return found, lines
 
@@ -169,6 +174,7 @@ def _inspect_classes(
             "image at once, with a SimpleInferer."
         )
     activation = activation or inspection.find_activation(original, shapes)
+    inspection.check_class_threshold(original)
     multi_label = not is_exclusive(activation, shapes.channels) and shapes.channels > 1
     names, origin = inspection.find_class_names(metadata, max(shapes.channels, 2))
     lines = [f"Classes: {activation}, named {listed(names, most=10)} (from {origin})."]
