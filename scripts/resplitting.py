@@ -37,7 +37,7 @@ def resplit(model: UncertaintyModel, records: Sequence[CaseRecord], calibration_
     assert estimates is not None
     grids = {name: model.task.grids[name.partition("_")[0]] for record in records for name in record.losses}
     signals, rule = signals_of(records), TriageRule(failure_threshold=model.task.failure_level)
-    expected, distances = estimates.quality.expect(signals.scores).numpy(), estimates.detectors.distances(signals)
+    expected, distances = estimates.quality.expect(signals.scores).numpy(), estimates.distances(signals)
     failed = np.array([record.quality for record in records]) < rule.failure_threshold
     rng, found = np.random.default_rng(0), defaultdict[str, list[float]](list)
     for _ in range(RESPLITS):

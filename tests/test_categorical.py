@@ -67,9 +67,9 @@ def test_dice_and_iou_match_scikit_learn():
     assert float(categorical.iou(first, second)) == pytest.approx(jaccard_score(first.flatten(), second.flatten()))
 
 
-def test_two_empty_masks_score_one_and_one_empty_mask_zero():
+def test_two_empty_masks_have_no_dice_and_one_empty_mask_scores_zero():
     empty = torch.zeros(1, 1, 3, dtype=torch.bool)
-    assert (float(categorical.dice(empty, empty)), float(categorical.dice(empty, ~empty))) == (1, 0)
+    assert categorical.dice(empty, empty).isnan() and categorical.dice(empty, ~empty) == 0
 
 
 def test_a_label_map_and_its_one_hot_form_give_the_same_masks():

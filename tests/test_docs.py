@@ -48,7 +48,6 @@ def loaders(label=lambda mask: mask):
 @pytest.fixture
 def images(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("uqmed.calibration.autoencoder._STEPS", 1)
     return blob_batches(4, seed=9)[0]["image"]
 
 

@@ -135,7 +135,7 @@ class Model(UncertaintyModel):
         volume: Any = 1.0 if spacing is None else np.prod(spacing)
         if spacing is None and isinstance(images, MetaTensor) and inputs.ndim == 5:
             volume = np.abs(np.linalg.det(images.affine.cpu().numpy()))
-        prediction, signals = self.scored(inputs, inputs, all_detectors=False)
+        prediction, signals = self.scored(inputs, inputs)
         return self.decide(prediction, signals, site=site, voxel_volume=volume)
 
     def to(self, device: str | torch.device) -> Self:

@@ -102,7 +102,7 @@ class _Graph(nn.Module):
         if not (self.estimates and self.thresholds and (shift := self.thresholds.shift)):
             return maps
         expected = self.estimates.quality.expect(self.task.scores(prediction, image))
-        distances = {FEATURES: self.estimates.detectors.features.distance(prediction.features)}
+        distances = {FEATURES: self.estimates.features.distance(prediction.features)}
         if self.sees_appearance:
             shift_p = shift.p_value(shift.score(shift.with_appearance(distances, appearance(image))))
         else:

@@ -2,16 +2,19 @@ import logging
 from copy import deepcopy
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from monai.data import IterableDataset, MetaTensor
 from monai.inferers import SlidingWindowInferer
-from monai.networks.nets import DynUNet, SegResNetDS
+from monai.networks.nets import DynUNet, SegResNet, SegResNetDS
+from monai.transforms import LoadImage
 from torch import nn
 from torch.utils.data import DataLoader
 
 import uqmed
 from tests.cohorts import blob_batches
+from uqmed.inferers import Windows
 
 
 def small_network(channels=1, dims=2):
@@ -311,3 +314,35 @@ def test_validation_leaves_each_seed_its_own_draws():
         model.inferer.after_fit = lambda *_: draws.append(float(torch.rand(())))
         model.fit(batches, validation=batches, max_epochs=2, seed=seed)
     assert draws[0] != draws[1]
+
+
+def test_fitted_patients_set_no_threshold_after_loading(tmp_path):
+    def visits(seed):
+        return [
+            batch | {"patient_id": [f"p{n}"]} for n, batch in enumerate(blob_batches(4 + 4 * seed, seed=seed, size=1))
+        ]
+
+    network = small_network()
+    uqmed.attach(network, task="segmentation", example=visits(0)[0]).fit(visits(0), max_epochs=1).save(tmp_path)
+    assert uqmed.load(tmp_path, network).calibrate(visits(1)).calibration.thresholds.patients == 4
+
+
+def test_a_bundles_model_knows_its_fitted_images_when_a_program_passes_them(mri_run, mri_data):
+    rows = pd.read_csv(mri_data / "labelled/dataset.csv").groupby("split").head(3)
+    network = SegResNet(2, 4, 1, 1, blocks_down=(1, 2, 2), blocks_up=(1, 1), norm="batch")
+    model = uqmed.load(mri_run / "models", network, window=Windows(2))
+    read = LoadImage(ensure_channel_first=True)
+    batches = [
+        {key: read(mri_data / "labelled" / row[key])[None] for key in ("image", "label")} for _, row in rows.iterrows()
+    ]
+    assert model.calibrate(batches).calibration.thresholds.patients == 6  # of calibration and test
+
+
+def test_an_export_leaves_out_bounds_that_were_set_for_other_masks_and_holds_no_hash(tmp_path):
+    onnxruntime = pytest.importorskip("onnxruntime")
+    batches = blob_batches(48)
+    model = uqmed.attach(small_network(), task="segmentation", method="last_layer", example=batches[0], roi_size=8)
+    names = model.calibrate(batches).export(path := tmp_path / "model.onnx")
+    assert model.predict(batches[0]["image"]).upper is not None and not {"lower", "upper", "volume_upper"} & set(names)
+    assert not onnxruntime.InferenceSession(path).run(["accept"], {"image": np.ones((1, 1, 8, 8), np.float32)})[0]
+    assert not any(name.encode() in path.read_bytes() for name in model.manifest.fitted_on)

@@ -1,6 +1,5 @@
 import re
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -52,13 +51,6 @@ def observed(task, logits, labels, exclusive):
     batch = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=exclusive, features=logits)
     prediction = task.postprocessed(batch)
     return prediction, [Observation(prediction.case(i), logits, labels[i : i + 1]) for i in range(len(logits))]
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _hardly_trained_autoencoder():
-    """It would take most of the time, and decides nothing here."""
-    with patch("uqmed.calibration.autoencoder._STEPS", 1):
-        yield
 
 
 @pytest.fixture(scope="module")
@@ -119,16 +111,18 @@ def test_the_sets_keep_their_promise_for_an_overconfident_network(several):
     prediction, observations = observed(task, 3 * classifier()(images).detach(), labels, not several)
     truth = (labels if several else nn.functional.one_hot(labels, 3)).numpy()
     losses, rng, missed, false = [task.losses(one) for one in observations], np.random.default_rng(0), [], []
+    by_class = []
     for _ in range(150):
         known, new = np.split(rng.permutation(500), [100])
         thresholds = {}
-        for name in task.bound_names(prediction):
+        for name, kind in task.bound_names(prediction).items():
             table = np.stack([losses[i][name] for i in known if name in losses[i]])
-            thresholds[name] = task.grids[name][Guarantee(alpha=0.1).first_safe(table)]
+            thresholds[name] = task.grids[kind][Guarantee(alpha=0.1).first_safe(table)]
         bounds, having = task.bounds(prediction, thresholds), new[truth[new].any(1)]
         missed.append(((truth > bounds.upper.numpy()).sum(1)[having] / truth[having].sum(1)).mean())
+        by_class.append((truth > bounds.upper.numpy())[new].sum(0) / truth[new].sum(0))
         false.append(((bounds.lower.numpy() > truth).sum(1) / prediction.chosen.sum(1).clamp(1).numpy())[new].mean())
-    assert 0.075 < np.mean(missed) < 0.105 and np.mean(false) < 0.105
+    assert np.mean(by_class, 0).max() < 0.11 and np.mean(missed) > 0.05 and np.mean(false) < 0.105
     achieved = [
         task.achieved(one, task.bounds(one.prediction, thresholds)) for one in (observations[i] for i in having)
     ]
@@ -160,13 +154,23 @@ def test_the_chance_of_being_right_is_corrected_only_where_that_clearly_helps():
         expected = QualityModel.fit({"confidence": confidence}, right, patients, (0, 1))[0].expect(
             {"confidence": confidence}
         )
-        assert np.abs(expected - (confidence - gap)).mean() <= gap / 4
+        assert np.abs(expected.numpy() - (confidence - gap)).mean() <= gap / 4
+
+
+def test_a_class_with_too_few_patients_is_in_every_set(caplog):
+    images, labels = cases(200, 0)
+    kept = torch.cat([(labels != 2).nonzero()[:, 0], (labels == 2).nonzero()[:8, 0]])
+    model = uqmed.attach(classifier(), task="classification", method="plain", example=images)
+    sets = model.calibrate([(images[kept], labels[kept])]).predict(images).upper
+    assert sets[:, 2].all() and not sets[:, :2].all() and "'set_2' always holds its class" in caplog.text
 
 
 def test_right_answers_are_no_failures_even_where_all_are_right():
     outcomes = Outcomes(np.linspace(0.6, 1, 40), np.ones(40), np.arange(40))
-    triage = Triage.fit(TriageRule(), outcomes, outcomes, right_or_wrong=True)
-    assert triage.certified and triage.accepted_share == 1
+    triage = Triage.fit(
+        TriageRule(failure_threshold=Classification.failure_level), outcomes, outcomes, right_or_wrong=True
+    )
+    assert triage.accept_from == 0.5 and triage.failed_share == 0
     assert Classification().failed(np.zeros(3)).all()
 
 

@@ -1,5 +1,4 @@
 import shutil
-from unittest.mock import patch
 
 import nibabel as nib
 import numpy as np
@@ -28,13 +27,6 @@ def table(folder):
 
 def picture(rng, level, shape=(12, 10)):
     return (60 + 50 * level + rng.normal(0, 15) + rng.normal(0, 10, shape)).clip(0, 255).astype(np.uint8)
-
-
-@pytest.fixture(scope="module", autouse=True)
-def _hardly_trained_autoencoder():
-    """It would take most of the time, and decides nothing here."""
-    with patch("uqmed.calibration.autoencoder._STEPS", 1):
-        yield
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ from uqmed.calibration.state import Thresholds
 from uqmed.tasks import Regression, Segmentation
 
 ALPHA = 0.1
-NOTHING = Signals({}, *[np.zeros((1, 0))] * 3)
+NOTHING = Signals({}, *[np.zeros((1, 0))] * 2)
 PATIENTS = 120
 TASKS = {"interval": Regression()} | dict.fromkeys(("outer", "inner", "volume"), Segmentation())
 

@@ -2,11 +2,8 @@ import numpy as np
 import pytest
 import torch
 from sklearn.covariance import LedoitWolf
-from sklearn.metrics import roc_auc_score
 
-from uqmed.calibration.autoencoder import thumbnails
-from uqmed.calibration.records import Signals
-from uqmed.calibration.shift import FEATURES, Detectors, ShiftReference, is_shifted
+from uqmed.calibration.shift import FEATURES, Gaussian, ShiftReference, is_shifted
 
 
 def reference(distances, patients=None, **more):
@@ -96,33 +93,9 @@ def test_two_detectors_together_flag_no_more_ordinary_cases_than_one_and_either_
     assert 0.02 < ordinary.mean() <= 0.05 + 2.5 * ordinary.std() / np.sqrt(60) and np.mean(shifted, 1).min() > 0.95
 
 
-def signals(seed, shifted=False):
-    rng = np.random.default_rng(seed)
-    features = (rng.normal(size=(40, 1)) + 0.5 * rng.normal(size=(40, 4)) + 4 * shifted) * [1, 2, 5, 10]
-    images = torch.from_numpy(rng.normal(size=(40, 1, 8, 8)) + 3 * np.arange(8) * (-1 if shifted else 1))
-    return Signals({"uncertainty": rng.normal(4 * shifted, 1, 40)}, features, features, thumbnails(images))
-
-
-@pytest.fixture(scope="module")
-def detectors():
-    return Detectors.fit(signals(0))
-
-
-def test_our_distance_is_the_mahalanobis_distance_under_ledoit_wolf(detectors):
-    known, new = signals(0).features, signals(1)
+def test_the_distance_is_the_mahalanobis_distance_under_ledoit_wolf():
+    rng = np.random.default_rng(0)
+    known, new = (rng.normal(size=(2, 40, 1)) + 0.5 * rng.normal(size=(2, 40, 4))) * [1, 2, 5, 10]
     oracle = LedoitWolf().fit((known - known.mean(0)) / known.std(0))
-    expected = np.sqrt(oracle.mahalanobis((new.features - known.mean(0)) / known.std(0)))
-    np.testing.assert_allclose(detectors.distances(new)[FEATURES], expected, rtol=0.01)
-
-
-@pytest.mark.parametrize("name", [FEATURES, "uncertainty", "features", "autoencoder"])
-def test_each_detector_finds_a_plain_shift(detectors, name):
-    distances = np.concatenate([detectors.distances(signals(1, shifted))[name] for shifted in (False, True)])
-    assert roc_auc_score(np.arange(80) >= 40, distances) > 0.9
-
-
-@pytest.mark.parametrize("size", [(50,), (5, 70), (9, 8, 7)])
-def test_any_image_gives_a_finite_thumbnail(size):
-    pictures = thumbnails(torch.stack([torch.rand(3, *size), torch.zeros(3, *size)]))
-    assert pictures.shape == (2, 1, 32, 32)
-    assert np.isfinite(pictures).all()
+    expected = np.sqrt(oracle.mahalanobis((new - known.mean(0)) / known.std(0)))
+    np.testing.assert_allclose(Gaussian.fit(known, 1e-9, 0).distance(new), expected, rtol=1e-4)

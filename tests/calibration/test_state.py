@@ -18,9 +18,7 @@ def records(patients, slices=2, site=None, seed=0):
     rng, found = np.random.default_rng(seed), []
     for index in range(patients * slices):
         doubt = rng.random(1)
-        signals = Signals(
-            {"doubt": doubt}, *rng.normal(size=(2, 1, 3)), rng.normal(size=(1, 1, 32, 32)).astype(np.float32)
-        )
+        signals = Signals({"doubt": doubt}, *rng.normal(size=(2, 1, 3)))
         losses = {"outer": 1.0 * (doubt > GRID)}
         found.append(CaseRecord(f"secret-{site}-{index // slices}", signals, 2, site, 1 - doubt[0], losses))
     return found
@@ -92,7 +90,7 @@ def test_the_file_round_trips_exactly(calibration, path):
     def results(state):
         signals = signals_of(records(5, seed=2))
         shift = state.thresholds.shift
-        score = shift.score(shift.with_appearance(state.estimates.detectors.distances(signals), signals.appearance))
+        score = shift.score(shift.with_appearance(state.estimates.distances(signals), signals.appearance))
         return torch.cat([score, shift.p_value(score), state.estimates.quality.expect(signals.scores)]).numpy()
 
     read = Calibration.read(path)

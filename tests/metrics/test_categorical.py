@@ -88,7 +88,7 @@ def test_empty_masks_and_predictions_give_no_nan(channels, exclusive, predicted,
     found = metrics.summarise(sums)
     assert np.isfinite(list(found.values())).all()
     assert np.isfinite(metrics.curves(sums)["reliability"]["y"]).all()
-    assert (found["dice"] == 1) == (predicted == true)
+    assert (found["dice"] == 1) == (predicted == true) if predicted or true else "dice" not in found
 
 
 def test_comparisons_with_raters_follow_their_definitions():

@@ -3,7 +3,6 @@
 import json
 import shutil
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
@@ -75,8 +74,7 @@ def test_a_stored_split_is_kept_whatever_the_seed(stored, command):
 @folders("v*/bundles/*")
 def test_a_copy_of_a_bundles_configs_still_trains_and_infers(stored, command):
     bundle, output = f"inputs/{stored.name}", ["--output_dir", "run"]
-    with patch("uqmed.calibration.autoencoder._STEPS", 1):
-        assert command(stored, "run", bundle, "all", *output, *options(stored), "--max_epochs", "1") == 0
+    assert command(stored, "run", bundle, "all", *output, *options(stored), "--max_epochs", "1") == 0
     assert len(table(Path("run"))) == len(table(stored))
     assert command(stored, "run", bundle, "infer", *output, *options(stored)[:2], "--split", "val") == 0
     assert set(table(Path("run"))["status"]) == {"ok"}

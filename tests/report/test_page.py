@@ -5,6 +5,7 @@ import pytest
 from PIL import Image
 
 from tests.report.makers import LINE, evaluated, inferred, row, triage
+from uqmed.calibration import TriageRule
 from uqmed.calibration.shift import BatchShift
 from uqmed.files import WriteError
 from uqmed.report import Findings, Previews, Promise, names, write_figures, write_report
@@ -37,36 +38,36 @@ def test_a_broken_promise_says_so(words):
     assert "Inner mask, class 2 Little is wrong. 30% not kept" in words(evaluated(ROWS, promises=[promise]))
 
 
-def test_an_uncertified_threshold_is_called_so_and_comes_with_its_observed_rate(words):
-    text = words(evaluated(ROWS))
-    assert "uncertified threshold of 0.700" in text
-    assert "8% of those failed (95% interval 1% to 26%)" in text
-    assert "7% of the accepted cases failed (95% interval 2% to 19%), against 21% of all cases" in text
-    assert "Failures among accepted cases (uncertified)" in text
+def test_triage_states_its_promise_and_its_data_and_counts_as_the_table_does(words):
+    rows = [row(str(number), 0.8 if number < 7 else 0.1, failed=int(number > 5)) for number in range(10)]
+    text = words(evaluated(rows))
+    assert "at most 5% of cases are accepted although they have a Dice below 0.5" in text
+    assert "Without triage it was 20% in calibration, on 50 patients of cohort" in text
+    assert "4 cases had a Dice below 0.5, and 1 of them stand among the 7 accepted" in text
 
 
 def test_a_certified_threshold_states_its_confidence(words):
-    text = words(evaluated(ROWS, triage=triage(certified=True)))
-    assert "With 90% confidence, at most 10% of the cases that reach it fail" in text
-    assert "uncertified" not in text.partition("What the guarantees do not promise")[0]
+    text = words(evaluated(ROWS, triage=triage(rule=TriageRule(failure_threshold=0.5, failure_rate=0.1))))
+    assert "With 90% confidence, at most 10% of the cases that reach the threshold have a Dice below 0.5" in text
 
 
-def test_triage_without_a_threshold_reviews_everything(words):
-    assert "so every case goes to review" in words(inferred(ROWS, triage=triage(accept_from=None, observed_rate=None)))
+def test_triage_without_a_threshold_says_why(words):
+    text = words(inferred(ROWS, triage=triage(accept_from=None, refusal="Too few.")))
+    assert "Too few." in text and "accepted although" not in text
 
 
-def test_a_shifted_batch_voids_the_guarantees(words):
-    text = words(inferred(ROWS, batch_shift=BatchShift(patients=40, far=31, expected=1.6, p_value=1e-9)))
-    assert "Void for this batch" in text
-    assert (
-        "31 of 40 patients lie beyond nearly all calibration patients, where chance would give 1.6 (p < 0.001)" in text
-    )
+def test_no_promise_is_printed_for_cases_that_it_does_not_apply_to(words):
+    void = [row("far", 0.1, guarantee="void")]
+    text = words(inferred(void, batch_shift=BatchShift(patients=40, far=31, expected=1.6, p_value=1e-9)))
+    assert "No guarantee applies to these cases" in text and "at most" not in text.lower()
+    assert "31 of 40 patients lie beyond nearly all calibration patients, where chance would give 1.6" in text
+    assert "No guarantee applies to 1 of these cases" in words(inferred([*void, row("usual")]))
 
 
 def test_a_p_value_that_chance_often_gives_raises_no_alarm(words):
     text = words(inferred(ROWS, batch_shift=BatchShift(patients=40, far=6, expected=1.6, p_value=0.03)))
     assert "A weak sign of shift" in text
-    assert "Void for this batch" not in text
+    assert "No guarantee applies" not in text
 
 
 def test_a_flood_of_warnings_is_folded_and_none_is_lost(words):

@@ -61,10 +61,29 @@ def test_losses_match_a_worked_example():
     assert found == pytest.approx({"loss_outer": 1 / 3, "outer_ratio": 5 / 3, "loss_inner": 1 / 4, "loss_volume": 1})
 
 
-def test_an_absent_object_bears_on_no_outer_mask_and_an_empty_prediction_loses_nothing():
-    losses = TASK.losses(segmented(torch.full((1, 1, 4), -9.0), torch.zeros(1, 1, 4)))
-    assert set(losses) == {"inner", "volume"}
-    assert not np.any(list(losses.values()))
+def test_a_structure_in_neither_mask_enters_no_loss_and_no_quality():
+    logits, label = torch.full((1, 4, 4), -9.0), torch.zeros(1, 4, 4)
+    logits[0, 0, :2], label[0, 0, 1:3] = 9, 1  # half right
+    logits[0, 1, 0] = 9  # invented
+    label[0, 2, 0] = 1  # missed
+    case = segmented(logits, label, exclusive=False)
+    expected = {"outer_1", "outer_3", *(f"{kind}_{number}" for kind in ("inner", "volume") for number in (1, 2, 3))}
+    assert set(TASK.losses(case)) == expected
+    bounds = TASK.bounds(case.prediction, dict.fromkeys(TASK.bound_names(case.prediction), 1.0))
+    assert {name[5:] for name in TASK.achieved(case, bounds) if name.startswith("loss_")} == expected
+    assert TASK.quality(case) == pytest.approx(0.5 / 3)
+
+
+@pytest.mark.parametrize("counts_empty", [False, True])
+def test_a_case_that_rightly_has_nothing_is_no_failure_and_has_a_dice_only_by_convention(counts_empty):
+    case, metrics = (
+        segmented(-torch.ones(1, 1, 4), torch.zeros(1, 1, 4)),
+        Segmentation(counts_empty=counts_empty).metrics({}),
+    )
+    found = metrics.summarise(metrics.measure(case))
+    assert (
+        TASK.quality(case) == 1 and found.get("dice") == (1 if counts_empty else None) and "nonempty_dice" not in found
+    )
 
 
 def test_a_class_without_a_threshold_gets_bounds_that_claim_nothing():

@@ -16,7 +16,6 @@ class Signals:
     scores: dict[str, np.ndarray]  # the first is the case's uncertainty
     features: np.ndarray
     appearance: np.ndarray
-    thumbnails: np.ndarray | None  # for the detectors that ours is compared with, if they are wanted
 
     @property
     def uncertainty(self) -> np.ndarray:
@@ -28,7 +27,6 @@ class Signals:
             {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores},
             np.concatenate([batch.features for batch in batches]),
             np.concatenate([batch.appearance for batch in batches]),
-            np.concatenate([batch.thumbnails for batch in batches if batch.thumbnails is not None]),
         )
 
 

@@ -11,8 +11,7 @@ from scipy import linalg, stats
 from sklearn.covariance import ledoit_wolf
 from torch import Tensor
 
-from uqmed.calibration.autoencoder import Encoder
-from uqmed.calibration.records import Signals, case_weights, doubles, require_numbered
+from uqmed.calibration.records import case_weights, doubles, require_numbered
 from uqmed.stored import Array, Record, require_shapes
 
 SHIFT_LEVEL = 0.05
@@ -55,32 +54,6 @@ class Gaussian(Record):
         factor = np.zeros((len(self.centre),) * 2)
         factor[np.tril_indices(len(self.centre))] = self.whitening
         return (factor / self.spread).T
-
-
-class Detectors(Record):
-    """The distance of the network's features, and the BayesCap paper's three detectors."""
-
-    features: Gaussian
-    encoder: Encoder
-    code_centre: Array
-
-    @classmethod
-    def fit(cls, signals: Signals) -> Self:
-        assert signals.thumbnails is not None
-        # A channel that never varied would otherwise turn rounding noise into distance.
-        features = Gaussian.fit(signals.features, 1e-3 * float(np.abs(signals.features).mean()) + 1e-12, 1e-3)
-        encoder = Encoder.fit(signals.thumbnails)
-        return cls(features=features, encoder=encoder, code_centre=encoder.encode(signals.thumbnails).mean(0))
-
-    def distances(self, signals: Signals) -> dict[str, Tensor]:
-        ours = {FEATURES: self.features.distance(signals.features)}
-        if signals.thumbnails is None:
-            return ours
-        return ours | {
-            "uncertainty": doubles(signals.uncertainty),
-            "features": doubles(signals.features - self.features.centre).norm(dim=1),
-            "autoencoder": doubles(self.encoder.encode(signals.thumbnails) - self.code_centre).norm(dim=1),
-        }
 
 
 @dataclass(frozen=True)

@@ -5,21 +5,22 @@ from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
-import torch
-from pydantic import Field, PositiveInt, model_validator
+from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
+from torch import Tensor
 
-from uqmed.calibration.autoencoder import thumbnails
 from uqmed.calibration.guarantees import Guarantee
 from uqmed.calibration.quality import QualityModel
 from uqmed.calibration.records import (
     CaseRecord,
+    Signals,
+    doubles,
     patient_losses,
     patient_means,
     patient_numbers,
     require_numbered,
     signals_of,
 )
-from uqmed.calibration.shift import PATIENTS_TO_FLAG, Detectors, ShiftReference
+from uqmed.calibration.shift import FEATURES, PATIENTS_TO_FLAG, Gaussian, ShiftReference
 from uqmed.calibration.triage import Outcomes, Triage, TriageRule
 from uqmed.errors import InputError
 from uqmed.stored import LARGEST, Array, Record, StoredFile, require_shapes
@@ -27,13 +28,14 @@ from uqmed.stored import LARGEST, Array, Record, StoredFile, require_shapes
 FEWEST_TO_ESTIMATE = 3
 _ALPHAS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
 _FACTORS = ("interval", "volume")  # the bounds whose threshold multiplies a width
+_CLASSES = ("set_", "labels_")  # those that put one class into a set
 
 
 class Estimates(Record):
     """What is fitted on the training and validation patients, and never on those who set the thresholds."""
 
     quality: QualityModel
-    detectors: Detectors
+    features: Gaussian
     # The validation cases, from which triage takes the thresholds that it tries.
     held_out: Array
     true_quality: Array
@@ -42,11 +44,6 @@ class Estimates(Record):
     @model_validator(mode="after")
     def _check(self) -> Self:
         require_shapes(self, held_out=(require_numbered(self.patients),), true_quality=(len(self.patients),))
-        try:
-            code = self.detectors.encoder.model_copy().encode(thumbnails(torch.zeros(1, 1, 2, 2, dtype=torch.float32)))
-        except RuntimeError:
-            raise ValueError("the encoder's weights do not fit it") from None
-        require_shapes(self.detectors, code_centre=code[0].shape)
         return self
 
     @classmethod
@@ -55,15 +52,25 @@ class Estimates(Record):
     ) -> Self:
         patients, quality = patient_numbers(validation), np.array([record.quality for record in validation])
         model, held_out = QualityModel.fit(signals_of(validation).scores, quality, patients, quality_range)
-        detectors = Detectors.fit(signals_of(max(training, validation, key=len)))
+        seen = signals_of(max(training, validation, key=len)).features
+        # A channel that never varied would otherwise turn rounding noise into distance.
+        features = Gaussian.fit(seen, 1e-3 * float(np.abs(seen).mean()) + 1e-12, 1e-3)
         return cls(
-            quality=model, detectors=detectors, held_out=held_out, true_quality=quality, patients=patients.tolist()
+            quality=model, features=features, held_out=held_out, true_quality=quality, patients=patients.tolist()
         )
+
+    def distances(self, signals: Signals) -> dict[str, Tensor]:
+        """Ours, and two of the BayesCap paper's detectors, which decide nothing."""
+        return {
+            FEATURES: self.features.distance(signals.features),
+            "uncertainty": doubles(signals.uncertainty),
+            "features": doubles(signals.features - self.features.centre).norm(dim=1),
+        }
 
 
 class Bound(Record):
     threshold: float = Field(ge=-LARGEST, le=LARGEST)
-    patients: PositiveInt
+    patients: NonNegativeInt
     left_out_loss: float | None  # the mean loss of calibration patients, each left out in turn
     by_alpha: list[tuple[float, float]] = []  # noqa: RUF012 (the thresholds of other alphas, for the coverage plot)
 
@@ -151,8 +158,8 @@ class Calibration(StoredFile):
     @classmethod
     def upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:
         if estimates := content.get("estimates"):
-            detectors = estimates["detectors"]
-            detectors["features"] = {name: detectors.pop(name) for name in ("centre", "spread", "whitening")}
+            detectors = estimates.pop("detectors")
+            estimates["features"] = {name: detectors[name] for name in ("centre", "spread", "whitening")}
         if thresholds := content.get("thresholds"):
             thresholds["triage"] = None
         return content
@@ -170,7 +177,7 @@ def _fit_triage(
     expected, patients = np.full(len(records), np.inf), patient_numbers(records)
     expected[is_scored] = estimates.quality.expect(signals.scores).numpy()
     quality = np.where(is_scored, [record.quality for record in records], -np.inf)
-    distances = estimates.detectors.distances(signals)
+    distances = estimates.distances(signals)
     shift = ShiftReference.fit(distances, signals.appearance, expected[is_scored], patient_numbers(scored))
     refusal = ""
     if shift.patient_count < PATIENTS_TO_FLAG:
@@ -200,17 +207,21 @@ def _fit_bounds(
     bounds, losses, needed = {}, patient_losses(records), guarantee.patients_needed
     for name, grid in grids.items():
         count = len(losses.get(name, ()))
-        effect = "always holds its class" if name.startswith(("set_", "labels_")) else "is left out"
-        if count < needed:
-            warnings.append(
-                f"The bound '{name}'{where} {effect}: at alpha {guarantee.alpha:g} it needs at least {needed} "
-                f"calibration patients (about {2 * needed + 2} to be tight), and there are {count}."
+        index = guarantee.first_safe(losses[name]) if count >= needed else None
+        if index is None:
+            is_class = name.startswith(_CLASSES)
+            cause = (
+                f"at alpha {guarantee.alpha:g} it needs at least {needed} calibration patients (about "
+                f"{2 * needed + 2} to be tight), and there are {count}."
+                if count < needed
+                else f"on these {count} calibration patients, no threshold keeps the loss to alpha "
+                f"{guarantee.alpha:g}. Raise alpha or add patients."
             )
-        elif (index := guarantee.first_safe(losses[name])) is None:
             warnings.append(
-                f"The bound '{name}'{where} {effect}: on these {count} calibration patients, no threshold keeps "
-                f"the loss to alpha {guarantee.alpha:g}. Raise alpha or add patients."
+                f"The bound '{name}'{where} {'always holds its class' if is_class else 'is left out'}: {cause}"
             )
+            if is_class:
+                bounds[name] = Bound(threshold=LARGEST, patients=count, left_out_loss=None)
         else:
             safe = {alpha: guarantee.model_copy(update={"alpha": alpha}).first_safe(losses[name]) for alpha in _ALPHAS}
             others = [(alpha, grid[place]) for alpha, place in safe.items() if place is not None]

@@ -13,7 +13,6 @@ from monai.engines import Evaluator
 from uqmed import processes
 from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.appearance import sketch
-from uqmed.calibration.autoencoder import thumbnails
 from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
@@ -178,7 +177,7 @@ class Calibrator:
         features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
         if not np.isfinite(features).all():
             raise UnscorableError(NOT_FINITE)
-        signals = Signals({}, features, features[:, :0], thumbnails(inputs))
+        signals = Signals({}, features, features[:, :0])
         return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
 
     def _scale_statistics(self, sample: Sample, prediction: Prediction | None) -> tuple[str, Statistics]:

@@ -3,8 +3,6 @@
 from dataclasses import replace
 from pathlib import Path
 
-import numpy as np
-
 from uqmed.errors import InputError
 from uqmed.io.grids import is_same_grid, place_on_lattice
 from uqmed.io.images import read_image
@@ -15,11 +13,6 @@ from uqmed.io.scan import Limits, Scan
 
 def is_array_file(path: Path) -> bool:
     return path.suffix.lower() == ".npz"
-
-
-def read_output(path: Path, like: Scan, limits: Limits = Limits()) -> np.ndarray:
-    """The values alone of ``read_output_scan``."""
-    return read_output_scan(path, like, limits).array
 
 
 def read_output_scan(path: Path, like: Scan, limits: Limits = Limits()) -> Scan:

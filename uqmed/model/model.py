@@ -10,7 +10,6 @@ import torch
 from torch import Tensor, nn
 
 from uqmed.calibration.appearance import appearance
-from uqmed.calibration.autoencoder import thumbnails
 from uqmed.calibration.records import Signals
 from uqmed.calibration.shift import is_shifted
 from uqmed.calibration.state import Calibration
@@ -158,13 +157,8 @@ class UncertaintyModel:
         output, masks = deployed
         return prediction.deployed_as(output.to(self.device), None if masks is None else masks.to(self.device))
 
-    def scored(
-        self, inputs: Tensor, image: Tensor, prediction: Prediction | None = None, *, all_detectors: bool = True
-    ) -> tuple[Prediction, Signals]:
-        """A batch's prediction and signals. ``image`` is as it was before preprocessing.
-
-        Decisions rest on two shift detectors; the others serve comparisons.
-        """
+    def scored(self, inputs: Tensor, image: Tensor, prediction: Prediction | None = None) -> tuple[Prediction, Signals]:
+        """A batch's prediction and signals. ``image`` is as it was before preprocessing."""
         prediction = self.task.postprocessed(self.inferer(inputs, self.network) if prediction is None else prediction)
         scores = self.task.scores(prediction, inputs)
         table = torch.stack([score.double() for score in scores.values()]).cpu().numpy()  # one wait for a GPU
@@ -172,7 +166,6 @@ class UncertaintyModel:
             dict(zip(scores, table, strict=True)),
             prediction.features.cpu().numpy(),
             appearance(image).cpu().numpy(),
-            thumbnails(inputs) if all_detectors else None,
         )
         if not all(np.isfinite(values).all() for values in (table, signals.features, signals.appearance)):
             raise UnscorableError(NOT_FINITE)
@@ -183,7 +176,7 @@ class UncertaintyModel:
         estimates, thresholds = self.calibration.estimates, self.calibration.thresholds
         if not (estimates and thresholds and (reference := thresholds.shift)):
             return {}
-        distances = reference.with_appearance(estimates.detectors.distances(signals), signals.appearance)
+        distances = reference.with_appearance(estimates.distances(signals), signals.appearance)
         score = reference.score(distances)
         found = {f"shift_p_{name}": reference.p_value(values, name).numpy() for name, values in distances.items()}
         return {"shift_p": reference.p_value(score).numpy(), "shift_distance": score.numpy(), **found}

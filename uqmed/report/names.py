@@ -92,7 +92,6 @@ _DETECTORS = {
     "appearance": "Appearance of the raw image",
     "uncertainty": "Mean uncertainty",
     "features": "Network features",
-    "autoencoder": "Autoencoder features",
 }
 _BOUNDS = {
     "interval": "Interval",

@@ -76,7 +76,9 @@ def calibrate(job: "Job") -> None:
     calibration = CaseSet(job.cases("calibration"), reader)
     training = spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)
     calibrator.estimate(CaseSet(job.cases("val"), reader), CaseSet(training, reader, labelled=False))
-    thresholds = calibrator.set_thresholds(calibration, job.scrub(Path(job.get("dataset_dir")).absolute().name))
+    source = job.scrub(Path(job.get("dataset_dir")).absolute().name)
+    source += ", degraded by simulation" * getattr(reader, "simulate", False)
+    thresholds = calibrator.set_thresholds(calibration, source)
     job.models.keep(model.stored(), "calibrate")
     job.notes += calibrator.notes
     job.problems |= {name: one.message for name, one in calibrator.problems.items()}

@@ -14,7 +14,7 @@ from uqmed.data.classes import real_labels
 from uqmed.data.wording import listed
 from uqmed.errors import InputError
 from uqmed.io.labels import FOREGROUND_VALUES
-from uqmed.io.outputs import is_array_file, read_output
+from uqmed.io.outputs import is_array_file, read_output_scan
 from uqmed.io.scan import Limits
 from uqmed.workflow.names import escaped
 
@@ -147,9 +147,8 @@ class Survey:
                         return 1, True
                 except InputError:
                     pass  # several channels, or a fault that the next reader names
-            return len(
-                read_output(case.prediction, load_case(case, labels=None, limits=self._limits).grid, self._limits)
-            ), False
+            grid = load_case(case, labels=None, limits=self._limits).grid
+            return len(read_output_scan(case.prediction, grid, self._limits).array), False
 
         channels, are_labels = zip(*self._each(look), strict=True)
         return max(channels), all(are_labels)
