@@ -1,0 +1,249 @@
+"""The results of one stage in an output folder."""
+
+import shutil
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+from uqmed.errors import InputError
+from uqmed.files import digest_of, file_digest, whole_file, writing
+from uqmed.results.earlier import EARLIER, FINISHED, free, move, rows_of_first_release
+from uqmed.results.ids import Ids, folder_name
+from uqmed.results.maps import digests, move_in
+from uqmed.results.records import CaseRecord, Input, Row, read_records
+from uqmed.results.table import FORMAT_VERSION, Table, cell
+from uqmed.stored import StoredFile
+
+EVALUATE, INFER = "evaluate", "infer"
+CASES_FILE, REPORT_FILE, METRICS_FILE = "cases.csv", "report.html", "metrics.json"
+
+_RECORDS = ".results"
+_BESIDE = "evaluation_"
+# The table is written whole, so the wait between two writes grows with it, and they take a fixed share of the time.
+_WAIT_PER_SECOND_OF_WRITING = 10
+
+
+class _Written(StoredFile):
+    digests: dict[str, str] = {}  # noqa: RUF012 (of the report and the metrics)
+
+
+class Results:
+    """The rows and maps that ``infer``, or ``evaluate``, has made with one model.
+
+    A case's maps and then its record are written to a hidden folder, by any process. One process publishes them: it
+    prepares the table, and then only renames. What a kill leaves waiting is published when the folder is next opened.
+
+    Example:
+        >>> results = Results(Path("out"), INFER, model="m0123456789ab")
+        >>> results.open()
+        >>> results.load()
+        >>> (case_id,) = results.name([Input(name="t1", identity=digest)], [True])
+        >>> write_maps(results.workspace(case_id))
+        >>> results.add(row)
+        >>> results.settle([row])
+    """
+
+    def __init__(self, output_dir: Path, stage: str, model: str) -> None:
+        self.output_dir = output_dir
+        self.stage = stage
+        self.model = model
+        self.records: dict[str, CaseRecord] = {}
+        self._own = output_dir / _RECORDS / stage
+        self._waiting = self._own / "waiting"
+        self._inputs: dict[str, Input] = {}  # of this run
+        self._folders: dict[str, str] = {}
+        self._next_publication = 0.0
+
+    def path(self, name: str, stage: str | None = None) -> Path:
+        """Of the table, the report or the metrics. Once ``infer`` has run, the plain names are its own."""
+        is_beside = (stage or self.stage) == EVALUATE and (self._own.parent / INFER).exists() and name != METRICS_FILE
+        return self.output_dir / (_BESIDE + name if is_beside else name)
+
+    def open(self, *, replace: bool = False) -> None:
+        """Make the folder ready, from one process. ``replace`` lets ``infer`` move another model's results aside."""
+        with writing(self.output_dir):
+            self._share_with_other_stage()
+            self.records = {record.case_id: record for record in read_records(self._own).values()}
+            self.publish()
+            shutil.rmtree(self._waiting, ignore_errors=True)  # the maps of cases that were cut off
+            table = Table(self.path(CASES_FILE))
+            models = {cell(case_id): record.row["model"] for case_id, record in self.records.items()}
+            listed = dict(zip(table.column("case_id"), table.column("model"), strict=True))
+            others = set((listed | models).values()) - {self.model}
+            if others and (replace or self.stage == EVALUATE):
+                self._set_aside(table)
+            elif named := sorted(others - {""}):
+                raise InputError(
+                    f"{self.output_dir} holds results of another model or calibration ({named[0]}; this one is "
+                    f"{self.model}). Choose another --output_dir, or pass --overwrite true to move them to {EARLIER}/."
+                )
+
+    def load(self) -> None:
+        """Read what there is, in every process."""
+        records = read_records(self._own.parent, "*/*.json") | read_records(self._own.parent, "*/waiting/*.json")
+        self.records = {record.case_id: record for path, record in records.items() if path.parent == self._own}
+        table = Table(self.path(CASES_FILE))
+        self._listed = set(table.column("case_id"))
+        statuses = zip(table.column("case_id"), table.column("status"), strict=True)
+        taken = (case_id.removeprefix("'") for case_id, status in statuses if status != "error")
+        folders = (path.name for path in self.output_dir.glob("cases/*"))
+        self.ids = Ids(list(records.values()), taken, folders)
+
+    def name(self, inputs: Sequence[Input], names_patient: Sequence[bool]) -> list[str]:
+        """The inputs' ids. Every process has to ask for the same inputs."""
+        case_ids = self.ids.assign(inputs, names_patient)
+        for case_id, one in zip(case_ids, inputs, strict=True):
+            earlier = self.records.get(case_id)
+            self._inputs[case_id] = one
+            self._folders[case_id] = (earlier and earlier.row.get("folder")) or self.ids.new_folder(case_id)
+        return case_ids
+
+    def finished_row(self, case_id: str, key: str) -> Row | None:
+        """The row of a case that is complete under this ``key``. A map that the user has changed counts as there."""
+        record = self.records.get(case_id)
+        if record is None or not record.is_ok or record.key != key:
+            return None
+        if not all((self.output_dir / record.row["folder"] / name).exists() for name in record.files):
+            return None
+        return record.row | ({"_settled": True} if record.settled else {})
+
+    def rows_left_unsettled(self) -> list[Row]:
+        """Those of a run that was cut off, whose inputs are not among this run's."""
+        left = (record for case_id, record in self.records.items() if case_id not in self._inputs)
+        return [dict(record.row) for record in left if record.is_ok and not record.settled]
+
+    def count_beside(self, rows: Sequence[Row]) -> int:
+        """How many other rows the table has."""
+        return len(self._listed - {cell(row["case_id"]) for row in rows})
+
+    def workspace(self, case_id: str) -> Path:
+        """Where a case's maps are to be written."""
+        return self._waiting / digest_of(case_id) / folder_name(case_id)
+
+    def attachment(self, case_id: str) -> Path:
+        """For what is too large for a record, all of which are read by every run."""
+        return self._own / "attachments" / f"{digest_of(case_id)}.json"
+
+    def add(self, row: Row, key: str = "") -> None:
+        """Take a case whose maps are all written. If it failed, its earlier results stay."""
+        case_id, earlier, files = row["case_id"], self.records.get(row["case_id"]), {}
+        if row["status"] == "ok":
+            files = digests(self.workspace(case_id))
+            if earlier:  # what this run does not write again, such as DICOM objects, still holds
+                folder = self.output_dir / self._folders[case_id]
+                files = {name: digest for name, digest in earlier.files.items() if (folder / name).exists()} | files
+        elif earlier and earlier.is_ok:
+            return
+        row = self._completed(row, self._folders[case_id] if files else None)
+        self._submit(CaseRecord(input=self._inputs[case_id], row=row, key=key, files=files))
+
+    def publish_if_due(self) -> None:
+        if (started := time.monotonic()) >= self._next_publication:
+            self.publish()
+            self._next_publication = started + (time.monotonic() - started) * _WAIT_PER_SECOND_OF_WRITING
+
+    def settle(self, rows: Sequence[Row]) -> None:
+        """End a run with its final rows."""
+        self.publish()
+        for row in rows:
+            case_id = row["case_id"]
+            earlier = self.records.get(case_id) or CaseRecord(input=self._inputs[case_id], row=row)
+            if earlier.is_ok == (row["status"] == "ok"):
+                final = {"row": self._completed(row, earlier.row.get("folder")), "settled": True}
+                record = earlier.model_copy(update=final | {"input": self._inputs.get(case_id, earlier.input)})
+                if record.text() != earlier.text():
+                    self._submit(record)
+        # The error rows of files that have been restored, and so have their earlier id again.
+        places = {one.place for one in self._inputs.values()} - {""}
+        left = (record for case_id, record in self.records.items() if case_id not in self._inputs)
+        mended = [record for record in left if not record.is_ok and record.input.place in places]
+        self.publish([row["case_id"] for row in rows], mended)
+        shutil.rmtree(self._waiting, ignore_errors=True)
+
+    def publish(self, order: Sequence[str] = (), withdrawn: Sequence[CaseRecord] = ()) -> None:
+        """Bring the table and the maps up to date with the records."""
+        waiting, table = read_records(self._waiting), Table(path := self.path(CASES_FILE))
+        missing = [record.shown for case_id, record in self.records.items() if case_id not in table]
+        if self.stage == INFER and not self.records:
+            missing += [row for row in rows_of_first_release(self.output_dir) if row["case_id"] not in table]
+        if not (waiting or missing or withdrawn):
+            return
+        for row in missing:
+            table.put(row, {})
+        for record in waiting.values():
+            earlier = self.records.get(record.case_id)
+            table.put(record.shown, earlier.shown if earlier else {})
+        for record in withdrawn:
+            table.remove(record.shown)
+        settled = {case_id for case_id, record in self.records.items() if record.settled} if order else set()
+        table.arrange([case_id for case_id in order if case_id not in settled and case_id in table])
+        with whole_file(path) as partial:
+            table.write(partial)
+            if path.exists():
+                shutil.copymode(path, partial)
+            if table.loses_edits:
+                shutil.copy(path, free(self.output_dir / EARLIER / path.name))
+            for record in (record for record in waiting.values() if record.files):
+                written = self.records[record.case_id].files if record.case_id in self.records else {}
+                move_in(self.workspace(record.case_id), self.output_dir / record.row["folder"], written)
+        with writing(self._own):
+            for file, record in waiting.items():
+                file.replace(self._own / file.name)
+                self.records[record.case_id] = record
+            for record in withdrawn:  # the record stays, so that its id goes to no other file
+                name = f"{digest_of(self.records.pop(record.case_id).case_id)}.json"
+                move(self._own / name, self._own.parent / "withdrawn" / name)
+
+    @contextmanager
+    def rewriting(self, name: str, rows: Sequence[Row]) -> Iterator[Path]:
+        """Yield the path of the report or the metrics. One that was edited, or is about other cases, is kept."""
+        path, memo = self.path(name), self._own.with_suffix(".json")
+        known = (_Written.read(memo) if memo.exists() else _Written()).digests
+        with writing(path):
+            if path.exists() and (self.count_beside(rows) or file_digest(path) != known.get(name)):
+                move(path, self.output_dir / EARLIER / path.name)
+        yield path
+        _Written(digests=known | {name: file_digest(path)}).write(memo)
+
+    def _completed(self, row: Row, folder: str | None) -> Row:
+        row = {name: value for name, value in row.items() if name != "_settled"}
+        return row | {"model": self.model, "format_version": FORMAT_VERSION} | ({"folder": folder} if folder else {})
+
+    def _submit(self, record: CaseRecord) -> None:
+        record.write(self._waiting / f"{digest_of(record.case_id)}.json")
+
+    def _share_with_other_stage(self) -> None:
+        inferred, evaluated = self._own.parent / INFER, self._own.parent / EVALUATE
+        columns = Table(self.output_dir / CASES_FILE).columns
+        if columns and "quality" not in columns and not evaluated.exists():  # a table of infer, without records
+            inferred.mkdir(parents=True, exist_ok=True)
+        if self.stage == INFER and not inferred.exists() and columns:
+            for name in (name for name in (REPORT_FILE, CASES_FILE) if (self.output_dir / name).exists()):
+                move(beside := self.output_dir / (_BESIDE + name), self.output_dir / EARLIER / beside.name)
+                move(self.output_dir / name, beside)
+        self._own.mkdir(parents=True, exist_ok=True)
+
+    def _set_aside(self, table: Table) -> None:
+        """The records go last, so that the same command goes on with this after a kill."""
+        name = f"{self.stage}-{len(list(self._own.parent.glob(f'{self.stage}-*'))) + 1}"
+        target = self.output_dir / EARLIER / name
+        folders = {*table.column("folder"), *(record.row.get("folder") for record in self.records.values())}
+        if self.stage == EVALUATE and self.path(CASES_FILE) != (inferred := self.path(CASES_FILE, INFER)):
+            folders -= set(Table(inferred).column("folder"))  # the first release let infer write into these
+        for folder in list(self.output_dir.glob("cases/*")):
+            if f"cases/{folder.name}" in folders:
+                move(folder, target / "cases" / folder.name)
+        for file in (FINISHED if self.stage == INFER else METRICS_FILE, REPORT_FILE, CASES_FILE):
+            move(self.path(file), target / file)
+        self._own.rename(self._own.with_name(name))
+        self._own.mkdir()
+        self.records = {}
+
+
+def names_in_use(output_dir: Path) -> Iterator[str]:
+    """Texts that hold every id which the folder has given out."""
+    tables = (f"{folder}*{CASES_FILE}" for folder in ("", f"{EARLIER}/*/"))
+    for pattern in (*tables, "splits.json", f"{_RECORDS}/*/*.json", f"{_RECORDS}/*/waiting/*.json", f"{FINISHED}/*"):
+        yield from (path.read_text(errors="replace") for path in output_dir.glob(pattern) if path.is_file())
+    yield from (path.name for path in output_dir.glob("cases/*"))

@@ -1,0 +1,61 @@
+"""What an output folder remembers of each case."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from uqmed.files import whole_file
+from uqmed.stored import Record, StoredFile
+
+Row = dict[str, Any]
+
+_NOT_ENDED = "The run has not ended, so its cases have not been tested as a batch. Run it again."
+
+
+class Input(Record):
+    """What tells one input from another."""
+
+    name: str  # the id that the data gives it, which another input may have too
+    identity: str  # a digest of its content; empty if that cannot be read
+    place: str = ""  # a digest of where it lies
+
+
+class CaseRecord(StoredFile):
+    input: Input
+    row: Row
+    key: str = ""  # a digest of all else that the result depends on
+    files: dict[str, str] = {}  # noqa: RUF012 (the digest of each map, by its path in the row's folder)
+    settled: bool = False  # whether a run has ended since the case was computed
+
+    @property
+    def case_id(self) -> str:
+        return self.row["case_id"]
+
+    @property
+    def is_ok(self) -> bool:
+        return self.row["status"] == "ok"
+
+    @property
+    def shown(self) -> Row:
+        """The row for the table. The test of the batch may still object to a case, so none is accepted before it."""
+        row = {name: value for name, value in self.row.items() if not name.startswith("_")}
+        return row if self.settled or not self.is_ok else for_review(row, _NOT_ENDED)
+
+    def text(self) -> str:
+        # Pydantic's own JSON holds neither NaN nor a file name that is not UTF-8.
+        return json.dumps(self.model_dump(), default=lambda numbers: numbers.tolist())
+
+    def write(self, path: Path) -> None:
+        with whole_file(path) as partial:
+            partial.write_text(self.text(), encoding="ascii")
+
+
+def for_review(row: Row, reason: str) -> Row:
+    objections = f" {row['reason']}" if row["decision"] == "review" else ""
+    return row | {"decision": "review", "reason": reason + objections}
+
+
+def read_records(folder: Path, pattern: str = "*.json") -> dict[Path, CaseRecord]:
+    """A power cut can leave an empty file. Without its record a case keeps its row and maps, and is computed anew."""
+    paths = (path for path in sorted(folder.glob(pattern)) if not path.name.startswith(".") and path.stat().st_size)
+    return {path: CaseRecord.read(path) for path in paths}

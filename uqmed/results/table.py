@@ -1,0 +1,97 @@
+"""``cases.csv``, which users edit too. It is changed cell by cell, and never rebuilt."""
+
+import csv
+from collections.abc import Sequence
+from pathlib import Path
+
+from uqmed.files import WriteError
+from uqmed.results.records import Row
+
+FORMAT_VERSION = 1
+
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
+
+
+class Table:
+    """The file as text. ``loses_edits`` turns true once a cell has been replaced that uqmed had not written."""
+
+    def __init__(self, path: Path) -> None:
+        self.columns: list[str] = []
+        self.loses_edits = False
+        self._lines: list[list[str]] = []
+        if path.exists():
+            self._read(path)
+        self._places = {name: place for place, name in reversed(list(enumerate(self.columns)))}
+        self._index = {name: number for number, name in reversed(list(enumerate(self.column("case_id"))))}
+        if any(version.isdecimal() and int(version) > FORMAT_VERSION for version in self.column("format_version")):
+            raise WriteError(f"{path} has a newer format version than {FORMAT_VERSION}. Upgrade uqmed.")
+
+    def _read(self, path: Path) -> None:
+        try:
+            with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+                header, *lines = list(filter(None, csv.reader(file))) or [[]]
+        except (OSError, csv.Error) as error:
+            raise WriteError(f"Cannot read {path}: {error}. Move it away, or choose another output_dir.") from error
+        if header and not {"case_id", "expected_quality"} <= set(header):
+            raise WriteError(
+                f"{path} is a table that uqmed did not write, or was saved in another form. "
+                "Save it with commas and all its columns, move it away, or choose another output_dir."
+            )
+        self.columns = header + [""] * (max(map(len, lines), default=0) - len(header))
+        self._lines = lines
+
+    def column(self, name: str) -> list[str]:
+        return [_at(line, self._places.get(name, len(line))) for line in self._lines]
+
+    def __contains__(self, case_id: str) -> bool:
+        return cell(case_id) in self._index
+
+    def put(self, row: Row, before: Row) -> None:
+        """Add a row, or change those of its cells that differ from ``before``, which is what uqmed last wrote."""
+        if row["case_id"] not in self:
+            self._index[cell(row["case_id"])], before = len(self._lines), {}
+            self._lines.append([])
+        line = self._lines[self._index[cell(row["case_id"])]]
+        for name in row | before:
+            if name not in self._places:
+                self._places[name] = len(self.columns)
+                self.columns.append(name)
+            place, old, new = self._places[name], cell(before.get(name)), cell(row.get(name))
+            line += [""] * (place + 1 - len(line))
+            if new != old or name not in before:
+                self.loses_edits |= line[place] not in (old, new, "")
+                line[place] = new
+
+    def remove(self, row: Row) -> None:
+        if (number := self._index.pop(cell(row["case_id"]), None)) is not None:
+            cells = zip(self.columns, self._lines[number], strict=False)
+            self.loses_edits |= any(text not in ("", cell(row.get(name))) for name, text in cells)
+            self._lines[number] = []
+
+    def arrange(self, case_ids: Sequence[str]) -> None:
+        """Put these rows in this order, on the lines that they have. Several processes finish cases in any order."""
+        names = list(map(cell, case_ids))
+        lines = [self._lines[self._index[name]] for name in names]
+        for number, name, line in zip(sorted(self._index[name] for name in names), names, lines, strict=True):
+            self._lines[number], self._index[name] = line, number
+
+    def write(self, path: Path) -> None:
+        with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
+            writer = csv.writer(file)
+            writer.writerow(self.columns)
+            writer.writerows(line + [""] * (len(self.columns) - len(line)) for line in self._lines if line)
+
+
+def spreadsheet_cell(value: object) -> object:
+    """A spreadsheet would run text that starts like a formula."""
+    if isinstance(value, str) and value.lstrip(" ").startswith(_FORMULA_STARTS):
+        return "'" + value
+    return f"{value:.7g}" if isinstance(value, float) else value
+
+
+def cell(value: object) -> str:
+    return "" if value is None else str(spreadsheet_cell(value)).encode(errors="backslashreplace").decode()
+
+
+def _at(line: list[str], place: int) -> str:
+    return line[place] if place < len(line) else ""
