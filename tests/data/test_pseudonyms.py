@@ -55,8 +55,9 @@ def test_names_of_files_need_not_be_utf8(tmp_path):
     cohort = find_cases(tmp_path / "data", labelled=False, pseudonyms=pseudonyms)
     pseudonyms.save()
     assign_splits(cohort, purpose="adapt", seed=0, saved=tmp_path / "splits.json")
-    assert [case.case_id for case in cohort.cases] == ["series-0001", "M%FCller"]
-    pseudonyms.hide_folders_up_to(tmp_path)
+    assert [case.case_id for case in cohort.cases] == ["series-0001", "series-0002"]
+    folders.picture(tmp_path / "plain" / "M\udcfcller.png")
+    assert find_cases(tmp_path / "plain", labelled=False).cases[0].case_id == "M%FCller"
     assert "ller" not in pseudonyms.scrub(str(tmp_path / "data" / "M\udcfcller"))
 
 

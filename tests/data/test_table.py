@@ -55,8 +55,8 @@ def folder(tmp_path):
 @pytest.mark.parametrize("form", SAVED_FORMS)
 def test_a_table_means_the_same_however_it_was_saved(folder, form):
     assert find_cases(table(folder, SAVED_FORMS[form]), labelled=True).cases == (
-        Case("001", "007", (folder / "scans/a.nii",), (folder / "m.nii",), "train", "Zürich"),
-        Case("NA", "1e3", (folder / "scans/b.nii",), (folder / "m.nii",), "test"),
+        Case("001", "007", (folder / "scans/a.nii",), (folder / "m.nii",), "train", person="007", site="Zürich"),
+        Case("NA", "1e3", (folder / "scans/b.nii",), (folder / "m.nii",), "test", person="1e3"),
     )
 
 

@@ -30,7 +30,10 @@ def find_cases(
     A fault of one case is kept in its ``problem``. A fault of the data set as a whole raises ``InputError``.
     """
     search = Search(folder.absolute(), labelled, limits, pseudonyms or Pseudonyms(), exclude and exclude.resolve())
-    cohort = survey(search)
+    try:
+        cohort = survey(search)
+    finally:  # an error's message names folders too
+        search.pseudonyms.hide_folders_up_to(search.folder)
     if search.problems:
         lines = search.problems[:_PROBLEMS_SHOWN]
         if more := len(search.problems) - len(lines):

@@ -43,6 +43,7 @@ class Inventory:
     label_values: Counter[float] = field(default_factory=Counter)
     classes: Counter[str] = field(default_factory=Counter)
     empty_masks: int = 0
+    has_dicom: bool = False  # if so, the names of any folders and files may be those of patients
     duplicates: list[list[Case]] = field(default_factory=list)  # cases with the same voxels
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
@@ -53,12 +54,6 @@ class Inventory:
         if not scan.is_picture and scan.has_spacing:
             self.spacings[tuple(np.linalg.norm(scan.affine[:3, :3], axis=0).round(3).tolist())] += 1
 
-    @property
-    def has_dicom(self) -> bool:
-        """If so, the names of any folders and files may be those of patients."""
-        sources = (source for case in self.cohort.cases for source in case.images + case.labels)
-        return not all(isinstance(source, Path) and is_plain(source) for source in sources)
-
 
 def take_inventory(folder: Path, limits: Limits = Limits(), track: Track = iter) -> Inventory:
     """Read all of ``folder``, and gather every fault in place of raising the first. ``track`` can show progress."""
@@ -68,6 +63,10 @@ def take_inventory(folder: Path, limits: Limits = Limits(), track: Track = iter)
     except InputError as error:
         return Inventory(Cohort((), "none"), problems=[search.pseudonyms.scrub(str(error))])
     inventory = Inventory(cohort, notes=[*cohort.notes], problems=[*search.problems])
+    sources = (source for case in cohort.cases for source in case.images + case.labels)
+    is_all_plain = all(isinstance(source, Path) and is_plain(source) for source in sources)
+    inventory.has_dicom = not is_all_plain or search.holds_dicom(search.folder)
+    search.pseudonyms.hide_folders_up_to(search.folder)
     inventory.problems += patients_without_split(cohort.cases)
     with _collecting_warnings(inventory.notes):
         inventory.label_kind = labels = _label_kind(cohort.cases, limits) if search.labelled else None

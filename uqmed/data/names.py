@@ -44,6 +44,18 @@ def ids_from_paths(paths: Iterable[Path]) -> dict[Path, str]:
             depths[path] += 1
 
 
+def named_from(path: Path, case_id: str) -> Path | None:
+    """The highest file or folder whose name is in the id, if that is one which ``ids_from_paths`` could give."""
+    names = [storable(_own_name(path, with_suffix)) for with_suffix in (False, True)]
+    plain = re.sub(r"_nodule-\d+$", "", case_id)
+    candidates = {case_id, plain, re.sub(r"_\d+$", "", plain)}
+    for highest in (path, *path.parents):
+        names = names if highest is path else [f"{storable(highest.name)}_{name}" for name in names]
+        if candidates.intersection(names):
+            return highest
+    return None
+
+
 def numbered(names: list[str], separator: str = "_") -> list[str]:
     """The names, with a running number after those that stand more than once."""
     uses, seen = Counter(names), Counter[str]()

@@ -3,6 +3,8 @@
 import os
 import re
 from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
@@ -10,11 +12,16 @@ from pydantic import BaseModel, model_validator
 
 from uqmed.data.names import storable
 from uqmed.data.text_files import read_record
-from uqmed.files import whole_file
+from uqmed.files import file_digest, whole_file
 from uqmed.io.scan import DicomSeries
 
 # The standard's own UIDs, such as those of transfer syntaxes, name nobody and help to explain an error.
 _UID = r"(?<!\d)(?<!\d\.)(?!1\.2\.840\.10008\.)(?:\d+(?:\.\d+){4,}|2\.25\.\d{6,})"
+
+
+def is_pseudonym(name: str) -> bool:
+    """Also for a part of a series, such as ``series-0001_nodule-2``."""
+    return re.fullmatch(r"(patient|series)-[0-9]{4,9}(_.*)?", name) is not None
 
 
 class _Record(BaseModel):
@@ -36,9 +43,13 @@ class _Record(BaseModel):
 
 
 class Pseudonyms:
-    """Gives ``patient-0001`` and ``series-0001``, the same in every run that uses the file at ``path``."""
+    """Gives ``patient-0001`` and ``series-0001``, the same in every run that uses the file at ``path``.
 
-    def __init__(self, path: Path | None = None) -> None:
+    Args:
+        used: Texts with the pseudonyms that were given before, for when the file is lost or out of date.
+    """
+
+    def __init__(self, path: Path | None = None, used: Iterable[str] = ()) -> None:
         self.path = path
         self._record = read_record(_Record, path)
         self._saved = self._record.model_copy(deep=True)
@@ -46,6 +57,7 @@ class Pseudonyms:
         self._seen: set[Path] = set()  # the first file of each series, as the system spells it
         # Not their count, since a patient who withdraws may have been taken out of the file.
         self._highest = Counter[str]()
+        self._used = used
         for names in (self._record.patients, self._record.patients_without_id, self._record.series):
             for kind, number in (name.split("-") for name in names.values()):
                 self._highest[kind] = max(self._highest[kind], int(number))
@@ -59,6 +71,10 @@ class Pseudonyms:
 
     def _name(self, kind: str, names: dict[str, str], identifier: str) -> str:
         if identifier not in names:
+            for text in self._used:  # read only once a new name is needed
+                for used_kind, number in re.findall(r"(patient|series)-([0-9]{4,8})(?![0-9])", text):
+                    self._highest[used_kind] = max(self._highest[used_kind], int(number))
+            self._used = ()
             self._highest[kind] += 1
             names[identifier] = f"{kind}-{self._highest[kind]:04d}"
         return names[identifier]
@@ -79,6 +95,15 @@ class Pseudonyms:
     def unreadable(self, path: Path) -> str:
         """A series' pseudonym for a DICOM file or folder whose identifiers cannot be read."""
         name = self.series(DicomSeries((path,), series_uid="", patient_id="", modality=""))
+        self.hide(path, name)
+        return name
+
+    def image(self, path: Path) -> str:
+        """A series' pseudonym for an image file among DICOM. It goes by the content, as it does by a series' UID."""
+        uid = ""
+        with suppress(OSError):
+            uid = f"{file_digest(path)} {storable(path.name)}" if path.is_file() else ""
+        name = self.series(DicomSeries((path,), series_uid=uid, patient_id="", modality=""))
         self.hide(path, name)
         return name
 

@@ -6,7 +6,7 @@ from pathlib import Path
 from uqmed.data.case import Case
 from uqmed.data.cells import split_named
 from uqmed.data.classes import composed, with_class_list
-from uqmed.data.names import ids_from_paths, storable
+from uqmed.data.names import storable
 from uqmed.data.search import Search
 from uqmed.io.formats import Format, format_by_name
 from uqmed.io.tree import SYSTEM_FOLDERS, list_tree
@@ -42,7 +42,7 @@ def find(search: Search) -> list[Case] | None:
     search.notes.append(
         "Folders name no patients, so each picture counts as one. If a patient has several, list them in a dataset.csv."
     )
-    ids = ids_from_paths(pictures)
+    ids = search.ids(pictures)
     return with_class_list(
         [
             Case(

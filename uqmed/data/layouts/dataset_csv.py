@@ -128,7 +128,7 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
 def _source(row: Row, column: str, path: Path, search: Search) -> Source:
     if not row.cells[column]:
         raise InputError(f"The {column} cell is empty. Fill it in, or remove the row.")
-    if not is_plain(path):
+    if not is_plain(path) or search.is_private(path):
         search.pseudonyms.hide(path, f"the {column} of line {row.line}")
     if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
         name = f"file {path}" if is_plain(path) else "file or folder"
@@ -151,7 +151,8 @@ def _source(row: Row, column: str, path: Path, search: Search) -> Source:
 
 def _with_ids(cases: list[Case], table: Table, search: Search) -> list[Case]:
     firsts = [case.images[0] for case in cases]
-    by_path = ids_from_paths(source for source in firsts if isinstance(source, Path) and is_plain(source))
+    files = [source for source in firsts if isinstance(source, Path) and is_plain(source)]
+    by_path = ids_from_paths(files) if all(case.case_id for case in cases) else search.ids(files)
     scans = [
         search.pseudonyms.series(source) if isinstance(source, DicomSeries) else by_path.get(source, f"line-{row.line}")
         for source, row in zip(firsts, table.rows, strict=True)

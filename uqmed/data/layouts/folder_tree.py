@@ -4,7 +4,7 @@ from collections import defaultdict
 from pathlib import Path
 
 from uqmed.data.case import Case
-from uqmed.data.names import ids_from_paths, is_plain, numbered
+from uqmed.data.names import is_plain, numbered
 from uqmed.data.search import Search
 from uqmed.errors import InputError
 from uqmed.io.scan import DicomSeries
@@ -26,7 +26,7 @@ def find(search: Search) -> list[Case] | None:
 
     files: dict[Path, str | None] = {source: None for source in found.sources if isinstance(source, Path)}
     files |= broken
-    ids = ids_from_paths(path for path in files if is_plain(path))
+    ids = search.ids(path for path in files if is_plain(path))
     for path, problem in sorted(files.items()):
         name = ids.get(path) or search.pseudonyms.unreadable(path)
         cases.append(Case(name, name, (path,), problem=problem and search.pseudonyms.scrub(problem)))

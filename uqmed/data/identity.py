@@ -1,0 +1,37 @@
+"""What makes a case the same one on another day, wherever its files lie."""
+
+from functools import cache
+from pathlib import Path
+
+from uqmed.data.case import Case
+from uqmed.data.names import is_plain, named_from, stem
+from uqmed.data.pseudonyms import is_pseudonym
+from uqmed.files import digest_of, file_digest
+from uqmed.io import Source, source_files
+
+
+class Identities:
+    """Reads each source once, as thousands of cases can share one file."""
+
+    def __init__(self) -> None:
+        self._content = cache(_content)
+
+    def of(self, case: Case) -> tuple[str, str]:
+        """A digest of the case's content, which is empty if a file cannot be read, and a digest of its place."""
+        contents = [self._content(source) for source in (*case.images, *filter(None, [case.prediction]))]
+        first = case.images[0]
+        path = first if isinstance(first, Path) else first.files[0].parent
+        # An id that uqmed made up changes with the files around it. One that the user gave is part of the case.
+        is_made_up = is_pseudonym(case.case_id) or named_from(path, case.case_id)
+        name = (stem(path) if is_plain(path) else "") if is_made_up else case.case_id
+        part = name, case.position, case.nodule, case.row
+        place = path.absolute() if isinstance(first, Path) else first.series_uid or path.absolute()
+        return digest_of(contents, part) if all(contents) else "", digest_of(str(place), part)
+
+
+def _content(source: Source) -> str:
+    try:
+        files = source_files(source)
+        return digest_of(sorted(map(file_digest, files))) if files and all(map(Path.is_file, files)) else ""
+    except OSError:
+        return ""
