@@ -85,7 +85,7 @@ def test_a_map_that_cannot_be_written_makes_only_its_case_an_error(infer, before
         infer()
     rows = table(tmp_path / "out")
     assert rows.loc[rows["status"] == "error", "case_id"].tolist() == [case]
-    assert {path.stem for path in (tmp_path / "out/.finished").iterdir()} == set("abc") - {case}
+    assert {path.name for path in (tmp_path / "out/cases").iterdir()} == set("abc") - {case}
 
 
 def test_a_full_disk_stops_the_job(infer, tmp_path, monkeypatch):
@@ -95,5 +95,5 @@ def test_a_full_disk_stops_the_job(infer, tmp_path, monkeypatch):
     monkeypatch.setattr("uqmed.io.nifti.write_gzip", fill_up)
     with pytest.raises(SystemExit, match="No space left"):
         infer()
-    assert not (tmp_path / "out/.finished").exists()
+    assert not (tmp_path / "out/cases.csv").exists()
     assert not list((tmp_path / "out/cases").glob("*/*"))

@@ -70,7 +70,8 @@ def test_calibration_and_evaluation_equal_one_processs(folder, run):
     assert calibrations[0].scales == pytest.approx(calibrations[1].scales)
     assert (metrics(two)["cases"], metrics(two)["patients"]) == (7, 3)
     assert metrics(two) == pytest.approx(metrics(one), rel=1e-4, abs=1e-6)
-    pd.testing.assert_frame_equal(table(two), table(one), rtol=1e-4)
+    # The last bits of the two calibrations differ, and so do their digests.
+    pd.testing.assert_frame_equal(*(table(place).drop(columns="model") for place in (two, one)), rtol=1e-4)
     for case in table(two)["case_id"]:
         assert (read_map(two, case, "upper") == read_map(one, case, "upper")).all()
     assert (two / "report.html").read_text().count("data:image") == (one / "report.html").read_text().count(

@@ -47,6 +47,28 @@ def test_the_handlers_work_on_a_plain_monai_evaluator(task, decollate, tmp_path)
     assert "c11" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.parametrize("named", [True, False])
+def test_a_plain_monai_evaluator_loses_no_earlier_results(named, tmp_path):
+    images = torch.randn(3, 1, 1, 8, 8)
+    model = uqmed.attach(nn.Conv2d(1, 1, 1), task="regression", example=images[0])
+
+    def evaluate(image):
+        batch = {"image": image, "label": image} | ({"case_id": ["case-0001"]} if named else {})
+        chain = [kind(model, tmp_path) for kind in (handlers.MapWriter, handlers.TableWriter, handlers.ReportWriter)]
+        SupervisedEvaluator("cpu", [batch], model.network, inferer=model.inferer, val_handlers=chain).run()
+
+    evaluate(images[0])
+    (corrected := next(tmp_path.glob("cases/*/prediction.*"))).write_text("corrected")
+    for image in (images[1], images[0]):
+        evaluate(image)
+    rows = table(tmp_path)
+    assert rows["case_id"].tolist() == ["case-0001", "case-0001-2"] and rows["patient_id"].is_unique
+    assert corrected.read_text() == "corrected"
+    model.plain.bias += 1
+    evaluate(images[2])
+    assert len(table(tmp_path)) == 1 and table(tmp_path / "earlier/evaluate-1").equals(rows)
+
+
 def test_an_engine_without_the_inferer_is_told_so():
     images = torch.randn(1, 1, 4, 4)
     model = uqmed.attach(nn.Conv2d(1, 1, 1), task="regression", example=images)

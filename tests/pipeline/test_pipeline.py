@@ -37,6 +37,17 @@ def test_a_path_gives_paths_or_nibabel_images(pipeline, scan, tmp_path):
     assert result.decision == "review" and 0 < result.shift_p <= 1 and result.probability is None
 
 
+def test_maps_of_another_image_and_corrected_ones_are_not_overwritten(pipeline, scan, tmp_path):
+    other = save(tmp_path / "scan.nii.gz", np.random.default_rng(1).random((8, 8, 2), np.float32))
+    out = tmp_path / "out"
+    first, second = (pipeline(path, output_dir=out).prediction for path in (scan[0], other))
+    assert first == out / "prediction.nii.gz" and second.parent.parent == out
+    assert nib.load(first).shape == scan[1].shape and nib.load(second).shape == (8, 8, 2)
+    assert pipeline(other, output_dir=out).prediction == second
+    first.write_text("corrected")
+    assert pipeline(scan[0], output_dir=out).prediction != first and first.read_text() == "corrected"
+
+
 def test_nibabel_numpy_and_monai_images_come_back_as_they_came(pipeline, scan):
     path, expected = scan
     image = nib.load(path)

@@ -2,10 +2,11 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import closing
+from copy import copy
 from functools import partial
 from typing import Any
 
-from ignite.engine import Engine, Events
+from ignite.engine import Events
 from monai.engines import Evaluator, IterationEvents
 
 from uqmed import processes
@@ -14,6 +15,7 @@ from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, read_ahead
 from uqmed.datasets.sample import Sample
 from uqmed.handlers.backlog import Backlog
 from uqmed.handlers.base import Summary, summary_of
+from uqmed.handlers.recorder import Recorder
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Row, assess, error_row
 
@@ -29,6 +31,7 @@ class CaseEvaluator(Evaluator):
         self.model = model
         self.dataset = dataset
         self.earlier_row: Callable[[Case], Row | None] = lambda case: None
+        self.recorder: Recorder | None = None  # which the first writer sets
         self.backlog = Backlog()
         self._own = processes.share(range(len(dataset)))
         handlers = [self.backlog, _AllRows(), *(handler for handler in val_handlers if handler is not None)]
@@ -36,6 +39,7 @@ class CaseEvaluator(Evaluator):
         steps = self._own or range(min(len(dataset), 1))
         super().__init__(model.device, steps, val_handlers=handlers, decollate=False)
         self.add_event_handler(Events.EPOCH_STARTED, processes.wait_for_all)  # all have checked the output folder
+        self.add_event_handler(Events.EPOCH_STARTED, self._name_cases)
 
     @property
     def summary(self) -> Summary:
@@ -46,9 +50,14 @@ class CaseEvaluator(Evaluator):
         with closing(self.backlog), closing(self._upcoming):
             super().run(global_epoch)
 
+    def _name_cases(self) -> None:
+        self._named = copy(self.dataset)
+        if self.recorder is not None:
+            self._named.data = self.recorder.name_cases(self.dataset.data, labelled=self.dataset.labelled)
+
     def _reader(self, index: int) -> Callable[[], Row | Sample | Unreadable]:
-        row = self.earlier_row(self.dataset.data[index])
-        return partial(self.dataset.__getitem__, index) if row is None else row.copy
+        row = self.earlier_row(self._named.data[index])
+        return partial(self._named.__getitem__, index) if row is None else row.copy
 
     def _iteration(self, engine: "CaseEvaluator", batchdata: Any) -> dict[str, Any]:
         engine.state.output = {"cases": []}
@@ -75,9 +84,12 @@ class CaseEvaluator(Evaluator):
 class _AllRows:
     """Gives the later handlers every process's rows, in the order of the cases."""
 
-    def attach(self, engine: Engine) -> None:
+    def attach(self, engine: CaseEvaluator) -> None:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._gather)
 
-    def _gather(self, engine: Engine) -> None:
+    def _gather(self, engine: CaseEvaluator) -> None:
         summary = summary_of(engine)
         summary.rows = [row for rows in processes.gathered(summary.rows) for row in rows]
+        # A run that was cut off leaves cases that no batch was tested with. An evaluation's would enter the metrics.
+        if engine.recorder is not None and not engine.dataset.labelled:
+            summary.rows += engine.recorder.results.rows_left_unsettled()

@@ -117,8 +117,11 @@ def _assessments(engine: Engine, model: UncertaintyModel) -> list[Assessment]:
         store["cases"] = []
         for batch, prediction in _batches(engine):
             for index, sample in enumerate(samples_of(batch)):
-                if sample.case_id == sample.content:
-                    sample = replace(sample, case_id=f"case-{len(rows) + 1:04d}")
+                numbered = f"case-{len(rows) + 1:04d}"
+                if recorder := getattr(engine, "recorder", None):
+                    sample = recorder.name_sample(sample, numbered)
+                elif sample.case_id == sample.content:
+                    sample = replace(sample, case_id=numbered)
                 store["cases"].append(assess(model, sample, prediction.case(index)))
                 rows.append(store["cases"][-1].row)
     return store["cases"]

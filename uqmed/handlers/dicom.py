@@ -16,7 +16,15 @@ _RESEARCH = "research only"
 
 def write_dicom(folder: Path, result: Result, name: str, grid: Scan, placed: Callable[[Tensor], np.ndarray]) -> None:
     """Masks become Segmentations, a synthetic MR image a derived series, and all else Parametric Maps."""
-    from uqmed.io import dicom_out  # highdicom takes a second to import
+    from uqmed.io.dicom_out.access import as_private_as  # highdicom takes a second to import
+
+    assert grid.dicom is not None
+    with as_private_as(grid.dicom, folder):
+        _write_objects(folder, result, name, grid, placed)
+
+
+def _write_objects(folder: Path, result: Result, name: str, grid: Scan, placed: Callable[[Tensor], np.ndarray]) -> None:
+    from uqmed.io import dicom_out
 
     def write_channels(write: Callable[..., Path], stem: str, ending: str, maps: Tensor, description: str) -> None:
         for suffix, channel in zip(suffixes(maps.shape[1]), maps.split(1, dim=1), strict=True):

@@ -4,15 +4,16 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from uqmed.handlers.base import CaseHandler, Summary
+from uqmed.data.wording import counted
+from uqmed.handlers.base import Summary
+from uqmed.handlers.recorder import Writer
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment
 from uqmed.report import Findings, Previews, write_report
+from uqmed.results.folder import CASES_FILE, REPORT_FILE
 
-REPORT_FILE = "report.html"
 
-
-class ReportWriter(CaseHandler):
+class ReportWriter(Writer):
     """Writes what the handlers before it have found as one offline page.
 
     Args:
@@ -27,8 +28,8 @@ class ReportWriter(CaseHandler):
         facts: Mapping[str, str] | None = None,
         notes: Sequence[str] = (),
     ) -> None:
-        super().__init__(model)
-        self.path = Path(output_dir) / REPORT_FILE
+        super().__init__(model, output_dir)
+        self.path = self.output_dir / REPORT_FILE
         self.facts = facts or {}
         self.notes = notes
         self.findings: Findings | None = None
@@ -68,13 +69,19 @@ class ReportWriter(CaseHandler):
         ]
         summary.warnings += dict.fromkeys(row["message"] for row in summary.good_rows if row["message"])
         summary.warnings += thresholds.warnings if thresholds else []
+        results, notes = self.recorder.results, list(self.notes)
+        if others := results.count_beside(summary.rows):
+            notes.append(
+                f"This report and its figures are about this run's cases alone. {results.path(CASES_FILE).name} "
+                f"also holds {counted(others, 'row')} from earlier runs."
+            )
         self.findings = Findings(
             stage="evaluate" if summary.has_labels else "infer",
-            facts={"Task": task.name, "Method": self.model.inferer.name, **self.facts},
+            facts={"Task": task.name, "Method": self.model.inferer.name, **self.facts, "Model digest": results.model},
             quality_name=task.quality_name,
             rows=summary.rows,
             warnings=summary.warnings,
-            notes=self.notes,
+            notes=notes,
             promises=summary.promises,
             triage=thresholds.triage if thresholds else None,
             batch_shift=summary.batch_shift,
@@ -84,4 +91,5 @@ class ReportWriter(CaseHandler):
             sites=summary.sites,
             curves=summary.curves,
         )
-        write_report(self.path, self.findings, self.previews)
+        with results.rewriting(REPORT_FILE, summary.rows) as self.path:
+            write_report(self.path, self.findings, self.previews)

@@ -23,6 +23,7 @@ from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import assess
 from uqmed.model.folder import read_manifest
 from uqmed.pipeline.kinds import Back, as_scan, channels_last
+from uqmed.results.maps import write_alone
 from uqmed.workflow.opening import open_job
 from uqmed.workflow.settings import chosen_device
 
@@ -119,7 +120,8 @@ class Pipeline:
                 the voxels as the model's own size.
             position: Of a nodule, in LPS millimetres.
             output_dir: For a path: where the maps are written, so that they come back as paths. Without it they
-                come back as nibabel images, or for a picture as arrays.
+                come back as nibabel images, or for a picture as arrays. If the folder holds other maps, or corrected
+                ones, the new ones go to a folder below it.
         """
         case = Case("image", "image", (), site=site)
         if isinstance(image, str | Path | list):
@@ -137,16 +139,25 @@ class Pipeline:
         loaded = around_position(scan, position)
         result = assess(self.model, self._reader.sample_of(case, loaded)).result
 
-        def converted(name: str, maps: Tensor | None) -> Any:
-            if maps is None:
-                return None
-            if not self.model.task.gives_maps:
-                return maps[0].cpu().numpy()
-            array = io.paste(maps[0].cpu().numpy(), loaded.image, scan)
-            return back(array) if output_dir is None else io.write_map(Path(output_dir) / name, array, scan)
+        def placed(maps: Tensor) -> np.ndarray:
+            return io.paste(maps[0].cpu().numpy(), loaded.image, scan)
+
+        given = {name: maps for name, maps in result.maps.items() if maps is not None}
+        outputs: dict[str, Any] = dict.fromkeys(result.maps)
+        if not self.model.task.gives_maps:
+            outputs |= {name: maps[0].cpu().numpy() for name, maps in given.items()}
+        elif output_dir is None:
+            outputs |= {name: back(placed(maps)) for name, maps in given.items()}
+        else:
+
+            def write(folder: Path) -> None:
+                outputs.update({name: io.write_map(folder / name, placed(maps), scan) for name, maps in given.items()})
+
+            folder = write_alone(Path(output_dir), write)
+            outputs |= {name: folder / outputs[name].name for name in given}
 
         return CaseResult(
-            **{name: converted(name, maps) for name, maps in result.maps.items()},
+            **outputs,
             expected_quality=None if result.expected_quality is None else float(result.expected_quality[0]),
             shift_p=None if result.shift_p is None else float(result.shift_p[0]),
             decision=result.decision[0],

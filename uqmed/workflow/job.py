@@ -3,8 +3,9 @@
 import inspect
 import logging
 import os
+import re
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from contextlib import contextmanager
 from datetime import datetime
 from functools import cached_property
@@ -15,11 +16,14 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.utils import set_determinism
 
 from uqmed import __version__, processes
+from uqmed.calibration import TriageRule
 from uqmed.data import Case, Pseudonyms, find_cases
 from uqmed.errors import InputError
+from uqmed.handlers.recorder import model_digest
 from uqmed.io.scan import Limits
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import Manifest, digest
+from uqmed.results import INFER, Results, names_in_use
 from uqmed.tracking import Tracker
 from uqmed.tracking.tracker import SilentTracker
 from uqmed.workflow import closing, settings, stages
@@ -95,6 +99,8 @@ class Job(Config):
             processes.wait_for_all()
             started, cpu_started = time.monotonic(), time.process_time()
             set_determinism(self.get("seed"))
+            if stage == INFER and self.config.get("overwrite") and processes.is_first():
+                Results(self.output_dir, INFER, model_digest(self.ready_model())).open(replace=True)
             stages.RUN[stage](self)
             self.times[stage] = {
                 "seconds": time.monotonic() - started,
@@ -102,7 +108,7 @@ class Job(Config):
             }
             self.tracker.log_metrics({f"{stage}/{clock}": value for clock, value in self.times[stage].items()})
         if self.models.current is not None:
-            self.tracker.log_settings({"model": self.models.current.manifest.settings})
+            self.tracker.log_settings({"model": self.models.current.manifest.settings, **self.calibrated_settings()})
         if processes.is_first() and self._learns:
             self.unfinished.clear()
 
@@ -141,7 +147,7 @@ class Job(Config):
 
     @cached_property
     def pseudonyms(self) -> Pseudonyms:
-        return Pseudonyms(self.output_dir / "pseudonyms.json")
+        return Pseudonyms(self.output_dir / "pseudonyms.json", names_in_use(self.output_dir))
 
     @cached_property
     def tracker(self) -> Tracker:
@@ -168,7 +174,6 @@ class Job(Config):
         cohort = find_cases(
             folder, labelled=labelled, limits=self.limits, pseudonyms=self.pseudonyms, exclude=self.output_dir
         )
-        self.pseudonyms.hide_folders_up_to(folder)
         self.pseudonyms.save()
         refuse_inputs_below(self.output_dir / "cases", cohort)
         return Selection(
@@ -228,11 +233,31 @@ class Job(Config):
         return self.pseudonyms.scrub(text) if "pseudonyms" in vars(self) else text
 
     def plain_settings(self) -> dict[str, Any]:
+        """Those that this job goes by. The calibration's are the model's own, whatever the config says."""
+        idle = set(self.config.get("calibration_settings", ()))
+        if not self._learns:
+            in_use = self._referred_to("model", "reader", "calibrate", "evaluate", "evaluator")
+            described = {*self.config.get("network_settings", ()), *self.config.get("method_settings", ())}
+            idle |= self._referred_to("train", "validate", "fit") - in_use - described - {"seed", "device"}
         return {
             name: self.pseudonyms.scrub(value) if isinstance(value, str) else value
             for name, value in self.config.items()
-            if not isinstance(value, dict | list) and not settings.is_expression(value)
+            if name not in idle and not isinstance(value, dict | list) and not settings.is_expression(value)
         }
+
+    def calibrated_settings(self) -> dict[str, Any]:
+        calibration = self.models.current and self.models.current.calibration
+        if not (calibration and (thresholds := calibration.thresholds)):
+            return {}
+        rule = {name: getattr(thresholds.triage, name, None) for name in TriageRule.model_fields}
+        return {name: value for name, value in rule.items() if value is not None} | thresholds.guarantee.model_dump()
+
+    def _referred_to(self, *sections: str) -> Set[str]:
+        found, waiting = set[str](), set(sections)
+        while waiting := (waiting & self.config.keys()) - found:
+            found |= waiting
+            waiting = set(re.findall(r"[@%](\w+)", repr([self.config[name] for name in waiting])))
+        return found
 
     @contextmanager
     def scrubbed_log(self) -> Iterator[None]:

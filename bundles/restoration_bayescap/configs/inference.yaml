@@ -9,6 +9,7 @@ stages: [infer]
 device: auto                    # cuda where there is one, else cpu
 seed: 0
 split: null                     # a split's name takes only its rows
+overwrite: false                # whether another model's results in output_dir move to earlier/
 write_dicom: true               # whether DICOM input also gives DICOM objects
 note: ""                        # a sentence for the report
 tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
