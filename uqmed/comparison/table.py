@@ -10,7 +10,7 @@ import pandas as pd
 from uqmed.comparison.plan import CLEAN, CONTROL, Condition
 from uqmed.comparison.trials import Trial
 from uqmed.files import WriteError, whole_file
-from uqmed.handlers.tables import spreadsheet_cell
+from uqmed.results.table import spreadsheet_cell
 
 FORMAT_VERSION = 1
 _FIRST = ("method", "seed", "corruption", "severity")

@@ -101,6 +101,7 @@ class Config:
             "experiment",
             "split",
             "note",
+            "overwrite",
         )
         items = {name: item for name, item in self.config.items() if name not in elsewhere}
         wrapped = sorted(self.configs.parent.glob("original/configs/*.*"))

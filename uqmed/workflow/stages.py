@@ -16,9 +16,9 @@ from uqmed.datasets.sample import image_and_label
 from uqmed.datasets.seeding import seed_epoch
 from uqmed.engines import Calibrator, CaseEvaluator, fitting
 from uqmed.errors import InputError
-from uqmed.handlers import ReportWriter
+from uqmed.handlers import ReportWriter, TableWriter
 from uqmed.handlers.guarantees import promises
-from uqmed.handlers.tables import CASES_FILE, FORMAT_VERSION, METRICS_FILE
+from uqmed.handlers.tables import FORMAT_VERSION
 from uqmed.model.folder import Manifest, ModelFolder, load_weights
 from uqmed.networks.outputs import one_output
 from uqmed.report import write_figures
@@ -105,10 +105,9 @@ def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
     for warning in summary.warnings:
         logger.warning(warning)
     job.tracker.log_metrics({**metrics, "format_version": FORMAT_VERSION})
-    for name in (CASES_FILE, METRICS_FILE) if summary.has_labels else (CASES_FILE,):
-        if (job.output_dir / name).exists():
-            job.tracker.log_file(job.output_dir / name, private=True)
     for handler in job.get(handlers_id):
+        for path in handler.paths if isinstance(handler, TableWriter) else ():
+            job.tracker.log_file(path, private=True)
         if isinstance(handler, ReportWriter) and handler.findings:
             job.tracker.log_file(handler.path, private=True)
             with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
