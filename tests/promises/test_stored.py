@@ -42,9 +42,12 @@ def options(stored):
 def test_a_saved_model_gives_what_it_gave(stored):
     expected = np.load(stored.parent / "expected.npz")
     model = uqmed.load(stored, network_for(stored.name.split("-")[0]))
-    found = outputs(model.predict(torch.from_numpy(expected["images"])))
+    found = outputs(result := model.predict(torch.from_numpy(expected["images"])))
     names = [name.split("/")[1] for name in expected if name.startswith(f"{stored.name}/")]
     assert {"prediction", "uncertainty", "lower", "upper"} <= set(names)
+    if stored.parents[1].name == "v1":  # whose triage had no guarantee
+        assert not found["accept"].any() and all("Recalibrate" in reason for reason in result.reason)
+        names.remove("accept")
     for name in names:
         close = np.isclose(found[name], expected[f"{stored.name}/{name}"], rtol=1e-3, atol=1e-4)
         assert close.mean() > 0.995, name  # another processor may round a pixel over a threshold
@@ -57,10 +60,14 @@ def test_a_stored_run_keeps_its_results(stored, command):
     assert command(stored, "run", bundle, "evaluate", "--output_dir", "run", *options(stored)[:2]) == 0
 
     then, now = table(stored), table(Path("run"))
-    wording = ["message", "reason", "format_version"]
-    kept = then.columns.difference(wording)
+    assert set(now["decision"]) == {"review"} and now["reason"].str.contains("Recalibrate").all()
+    # A stored p-value hung on the last bit where a case had set it, and there ties now count.
+    assert (now["shift_p"] - then["shift_p"]).between(-1e-6, 0.051).all()
+    kept = then.columns.difference(["message", "reason", "format_version", "decision", "failed"])
+    kept = kept[~kept.str.startswith("shift_p")]
     pd.testing.assert_frame_equal(now[kept], then[kept], rtol=0.02, atol=0.02, check_dtype=False)
-    assert metrics(stored).keys() <= metrics(Path("run")).keys()
+    lost = metrics(stored).keys() - metrics(Path("run")).keys()
+    assert all(name.startswith("triage_") or name.endswith("_autoencoder") for name in lost)
 
 
 @folders("v*/bundles/isic_lesion_vvl")

@@ -84,6 +84,7 @@ class ReportWriter(Writer):
             notes=notes,
             promises=summary.promises,
             triage=thresholds.triage if thresholds else None,
+            origin=thresholds.origin if thresholds else "",
             batch_shift=summary.batch_shift,
             headline=[name for name in task.headline if name in metrics],
             metrics={name: value for name, value in metrics.items() if isinstance(value, float)},

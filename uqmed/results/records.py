@@ -52,7 +52,7 @@ class CaseRecord(StoredFile):
 
 def for_review(row: Row, reason: str) -> Row:
     objections = f" {row['reason']}" if row["decision"] == "review" else ""
-    return row | {"decision": "review", "reason": reason + objections}
+    return row | {"decision": "review", "guarantee": "", "reason": reason + objections}
 
 
 def read_records(folder: Path, pattern: str = "*.json") -> dict[Path, CaseRecord]:

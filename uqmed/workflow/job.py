@@ -16,7 +16,6 @@ from monai.bundle import ConfigParser, ConfigWorkflow
 from monai.utils import set_determinism
 
 from uqmed import __version__, processes
-from uqmed.calibration import TriageRule
 from uqmed.data import Case, Pseudonyms, find_cases
 from uqmed.errors import InputError
 from uqmed.handlers.recorder import model_digest
@@ -78,7 +77,8 @@ class Job(Config):
             with alone_in(self.output_dir):
                 logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
                 self.take_stored_settings()
-                self.warn_of_idle_settings()
+                calibration = self.models.current and self.models.current.calibration
+                self.require_effect(calibration.thresholds if calibration else None)
                 with self.scrubbed_log():
                     with processes.first_before_others():  # it saves the split and the pseudonyms
                         for note in self.selection.notes:
@@ -249,8 +249,7 @@ class Job(Config):
         calibration = self.models.current and self.models.current.calibration
         if not (calibration and (thresholds := calibration.thresholds)):
             return {}
-        rule = {name: getattr(thresholds.triage, name, None) for name in TriageRule.model_fields}
-        return {name: value for name, value in rule.items() if value is not None} | thresholds.guarantee.model_dump()
+        return thresholds.settings
 
     def _referred_to(self, *sections: str) -> Set[str]:
         found, waiting = set[str](), set(sections)

@@ -51,7 +51,7 @@ network_def:
   upsample_kernel_size: $[2] * (len(@filters) - 1)
   norm_name: batch
 method_settings: [smallest_slice, method, layers, scheme, samples, sigma, use_mean, sample_seed]
-task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true}
+task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true, failure_level: 0.5, counts_empty: true}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 methods:
   vvl:

@@ -47,7 +47,7 @@ network_def:
   blocks_up: [1, 1]
   norm: batch
 method_settings: [method, cap, use_features, sample_seed]
-task: {_target_: uqmed.tasks.Regression, data_range: 1.0}
+task: {_target_: uqmed.tasks.Regression, data_range: 1.0, failure_level: 28.0}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 methods:
   bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
