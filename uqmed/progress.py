@@ -1,13 +1,13 @@
 """Progress with the time left: a bar on a terminal, and an occasional line in a log."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Generator, Sequence
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
 
-from rich import progress
 from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 logger = logging.getLogger(__name__)
 
@@ -15,47 +15,19 @@ T = TypeVar("T")
 _SECONDS_A_LINE = 30
 
 
-class Bar:
-    def __init__(self, title: str, total: int | None) -> None:
-        self.title, self.total = title, total
-        self.status = ""
-        self._done = 0
-        self._started = self._logged = monotonic()
-        console = Console(stderr=True)
-        self._display = progress.Progress(
-            progress.TextColumn("{task.description}", markup=False),
-            progress.BarColumn(),
-            progress.TaskProgressColumn(),
-            progress.TimeRemainingColumn(),
-            progress.TextColumn("left  {task.fields[status]}", markup=False),
-            console=console,
-            transient=True,
-            disable=not console.is_terminal,
-            refresh_per_second=4,
-        )
-        self._task = self._display.add_task(title, total=total, status="")
-        if not self._display.disable:
-            self._display.start()
-
-    def advance(self) -> None:
-        self._done += 1
-        self._display.update(self._task, completed=self._done, status=self.status)
-        now = monotonic()
-        if self._display.disable and self.total and now - self._logged > _SECONDS_A_LINE:
-            self._logged = now
-            left = timedelta(seconds=round((now - self._started) * (self.total / self._done - 1)))
-            logger.info("%s: %d%%, %s left  %s", self.title, 100 * self._done / self.total, left, self.status)
-
-    def close(self) -> None:
-        if not self._display.disable:
-            self._display.stop()
-
-
-def tracked(items: Sequence[T], title: str) -> Iterator[T]:
-    bar = Bar(title, len(items))
-    try:
-        for item in items:
-            yield item
-            bar.advance()
-    finally:
-        bar.close()
+def tracked(items: Sequence[T], title: str, status: Callable[[], str] = str) -> Generator[T, None, None]:
+    if (console := Console(stderr=True)).is_terminal:
+        before, after = (TextColumn(text, markup=False) for text in ("{task.description}", "left  {task.fields[text]}"))
+        columns = before, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), after
+        with Progress(*columns, console=console, transient=True, refresh_per_second=4) as bar:
+            task = bar.add_task(title, total=len(items), text="")
+            for item in items:
+                yield item
+                bar.update(task, advance=1, text=status())
+        return
+    started = logged = monotonic()
+    for done, item in enumerate(items, start=1):
+        yield item
+        if (now := monotonic()) - logged > _SECONDS_A_LINE:
+            logged, left = now, timedelta(seconds=round((now - started) * (len(items) / done - 1)))
+            logger.info("%s: %d%%, %s left  %s", title, 100 * done / len(items), left, status())

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 import pytest
 
 from uqmed.tracking import Tracker
-from uqmed.tracking.stores import default_store
+from uqmed.tracking.stores import default_store, prepare
 
 
 @pytest.fixture(autouse=True)
@@ -26,7 +26,7 @@ def no_inherited_store(monkeypatch):
 def empty_database(tmp_path_factory):
     folder = tmp_path_factory.mktemp("empty")
     Tracker(folder, run_name="unused")  # sets MLflow's switches
-    default_store(folder).prepare()
+    prepare(default_store(folder))
     return folder / "mlflow.db"
 
 

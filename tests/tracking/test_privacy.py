@@ -58,4 +58,4 @@ def test_a_refused_uri_is_quoted_without_its_password(tmp_path):
 @pytest.mark.parametrize("uri", ["http://127.0.0.1:5000", "postgresql://db.example/runs", "databricks"])
 def test_anything_but_sqlite_is_remote(tmp_path, uri):
     # Only entering the tracker would connect.
-    assert Tracker(tmp_path, tracking_uri=uri, run_name="job").is_remote
+    assert Tracker(tmp_path, tracking_uri=uri, run_name="job").ui_command == uri

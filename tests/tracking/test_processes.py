@@ -3,7 +3,11 @@ import os
 import subprocess
 import sys
 
+import pytest
+
 from uqmed.tracking import Tracker
+
+pytestmark = pytest.mark.slow
 
 WAITING_JOB = """
 import sys

@@ -10,6 +10,8 @@ import pytest
 
 from uqmed.tracking import Tracker
 
+pytestmark = pytest.mark.slow
+
 
 class Relay(socketserver.ThreadingTCPServer):
     """Stands before the real server, to see every byte sent to it and to play its death."""
@@ -62,7 +64,7 @@ def test_a_server_gets_nothing_private(server, tmp_path, read_store):
     with Tracker(tmp_path, tracking_uri=server.address, experiment="discreet", run_name="job") as tracker:
         log_a_job(tracker, tmp_path)
 
-    assert tracker.is_remote
+    assert tracker.ui_command == server.address
     assert b"a plot" in server.sent
     assert b"smith" not in server.sent and tmp_path.name.encode() not in server.sent
     store = read_store(server.address, "discreet")

@@ -25,7 +25,6 @@ def test_a_run_holds_settings_versions_metrics_and_private_files(output_dir, rep
 
     store = read_store(output_dir)
     run = store.runs["job"]
-    assert not tracker.is_remote
     assert run.info.status == "FINISHED"
     assert {"seed": "3", "dataset_dir": "/data/ixi", "optimizer/lr": "0.001"}.items() <= run.data.params.items()
     assert {f"version/{name}" for name in ["uqmed", "python", "torch", "monai", "ignite", "mlflow"]} <= {

@@ -33,49 +33,31 @@ class MLFlowHandler:
 
     def attach(self, engine: Engine) -> None:
         """Attach this after the engine's metrics, as MONAI's engines do with their ``handlers``."""
-        epoch = _EpochSummary()
-        engine.add_event_handler(Events.EPOCH_STARTED, epoch.reset)
-        engine.add_event_handler(Events.ITERATION_STARTED, epoch.note_learning_rate)
-        engine.add_event_handler(Events.ITERATION_COMPLETED, epoch.add_loss)
+        epoch: dict[str, Any] = {}  # one for each engine
+        engine.add_event_handler(Events.EPOCH_STARTED, lambda: epoch.update(losses=[], learning_rate=None))
+        engine.add_event_handler(Events.ITERATION_STARTED, _note_learning_rate, epoch)
+        engine.add_event_handler(Events.ITERATION_COMPLETED, lambda: epoch["losses"].extend(_loss(engine.state.output)))
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._log, epoch)
 
-    def _log(self, engine: Engine, epoch: "_EpochSummary") -> None:
-        values = flatten({**epoch.values(), **engine.state.metrics}, self.prefix)
+    def _log(self, engine: Engine, epoch: dict[str, Any]) -> None:
+        loss = sum(epoch["losses"]) / len(epoch["losses"]) if epoch["losses"] else None
+        values = flatten({"loss": loss, "learning_rate": epoch["learning_rate"], **engine.state.metrics}, self.prefix)
         scalars = {name: float(value) for name, value in values.items() if _is_scalar(value)}
         self.tracker.log_metrics(scalars, step=engine.state.epoch)
 
 
-class _EpochSummary:
-    def __init__(self) -> None:
-        self.reset()
-
-    def reset(self) -> None:
-        self.loss_sum: torch.Tensor | float = 0.0
-        self.steps = 0
-        self.learning_rate: float | None = None
-
-    def note_learning_rate(self, engine: Engine) -> None:
-        # By the epoch's end, a scheduler may have set the next epoch's rate.
-        if (optimizer := getattr(engine, "optimizer", None)) is not None:
-            self.learning_rate = optimizer.param_groups[0]["lr"]
-
-    def add_loss(self, engine: Engine) -> None:
-        if losses := _losses(engine.state.output):
-            # The sum stays on the loss's device, so that no step waits for the GPU.
-            self.loss_sum = self.loss_sum + sum(losses) / len(losses)
-            self.steps += 1
-
-    def values(self) -> dict[str, Any]:
-        return {"loss": self.loss_sum / self.steps if self.steps else None, "learning_rate": self.learning_rate}
+def _note_learning_rate(engine: Engine, epoch: dict[str, Any]) -> None:
+    # By the epoch's end, a scheduler may have set the next epoch's rate.
+    if (optimizer := getattr(engine, "optimizer", None)) is not None:
+        epoch["learning_rate"] = optimizer.param_groups[0]["lr"]
 
 
-def _losses(output: Any) -> list[Any]:
-    """Find the losses in a dict, in a decollated list of dicts, or in the bare number of ignite's own trainers."""
-    if _is_scalar(output):
-        output = {"loss": output}
-    items = output if isinstance(output, list) else [output]
+def _loss(output: Any) -> list[Any]:
+    """A step's loss, if any, from a dict, a decollated list of dicts, or the bare number of ignite's own trainers."""
+    items = [{"loss": output}] if _is_scalar(output) else output if isinstance(output, list) else [output]
     losses = [item["loss"] for item in items if isinstance(item, Mapping) and item.get("loss") is not None]
-    return [loss.detach().float().mean() if isinstance(loss, torch.Tensor) else loss for loss in losses]
+    # It stays on its device, so that no step waits for the GPU.
+    return [sum(torch.as_tensor(loss).detach().float().mean() for loss in losses) / len(losses)] if losses else []
 
 
 def _is_scalar(value: object) -> bool:

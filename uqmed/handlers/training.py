@@ -10,52 +10,53 @@ import torch
 from ignite.engine import Events
 from ignite.metrics import Metric
 from monai.engines import Evaluator, IterationEvents, SupervisedTrainer
+from monai.optimizers import WarmupCosineSchedule
 from torch import Tensor
+from torch.optim.lr_scheduler import MultiStepLR
 
 from uqmed import processes
 from uqmed.errors import InputError, choose
 
 logger = logging.getLogger(__name__)
 
-
-def _cosine(step: int, steps: int) -> float:
-    if step < (warm_up := steps // 20):
-        return 0.05 + 0.95 * step / warm_up
-    return (1 + math.cos(math.pi * (step - warm_up) / (steps - warm_up))) / 2
-
-
-_FACTORS: dict[str, Callable[[int, int], float]] = {
-    "cosine": _cosine,
-    "steps": lambda step, steps: 0.1 ** sum(10 * step >= tenths * steps for tenths in (3, 6, 9)),
-    "constant": lambda step, steps: 1.0,
+_SCHEDULERS: dict[str, Callable[..., object]] = {
+    "cosine": lambda optimizer, n, **at: WarmupCosineSchedule(optimizer, n // 20, n, warmup_multiplier=0.05, **at),
+    "steps": lambda optimizer, n, **at: MultiStepLR(optimizer, [math.ceil(n * k / 10) for k in (3, 6, 9)], **at),
+    "constant": lambda optimizer, n, **at: MultiStepLR(optimizer, [], **at),
 }
 
 
 class Schedule:
     """Moves the learning rate, and a loss that has ``anneal(progress)``, along the whole run.
 
-    Both follow from the step alone, so a run that is resumed has no scheduler to restore.
-
     Args:
-        kind: ``"cosine"`` after a short warm-up, ``"constant"``, or ``"steps"`` to a tenth
-            at 30, 60 and 90% of the run.
+        kind: ``"cosine"`` after a short warm-up, ``"constant"``, or ``"steps"`` to a tenth at 30, 60 and 90%.
+
+    Example:
+        >>> Schedule("cosine").attach(trainer)
     """
 
     def __init__(self, kind: str = "cosine") -> None:
-        self._factor = choose("schedule", kind, _FACTORS)
+        self._scheduler = choose("schedule", kind, _SCHEDULERS)
 
     def attach(self, engine: SupervisedTrainer) -> None:
         engine.add_event_handler(Events.ITERATION_STARTED, self._set)
 
     def _set(self, engine: SupervisedTrainer) -> None:
         step, steps = engine.state.iteration - 1, engine.state.max_epochs * engine.state.epoch_length
-        for group in engine.optimizer.param_groups:
-            group["lr"] = group.setdefault("initial_lr", group["lr"]) * self._factor(step, steps)
+        # A new scheduler sets its step's rate, so a resumed run has none to restore.
+        self._scheduler(engine.optimizer, steps, last_epoch=step - 1)
         if anneal := getattr(engine.loss_function, "anneal", None):
             anneal(step / steps)
 
 
 class ClipGradients:
+    """Scales the gradients down to a norm of at most ``max_norm`` before each step.
+
+    Example:
+        >>> ClipGradients(max_norm=1.0).attach(trainer)
+    """
+
     def __init__(self, max_norm: float = 1.0) -> None:
         self.max_norm = max_norm
 
@@ -72,13 +73,18 @@ class ClipGradients:
 class KeepBest:
     """Ends training with the weights that ``validator`` scored best. Attach it after the ``ValidationHandler``.
 
+    MONAI's ``CheckpointSaver`` and ``EarlyStopHandler`` take the highest score for the best, whatever the validator's
+    ``metric_cmp_fn``, and forget it when a run is resumed.
+
     Args:
         patience: Training stops once this many epochs have brought no better score. ``None`` runs all.
+
+    Example:
+        >>> train_handlers = [ValidationHandler(1, validator), KeepBest(validator, patience=20)]
     """
 
     def __init__(self, validator: Evaluator, patience: int | None = None) -> None:
-        self.validator = validator
-        self.patience = patience
+        self.validator, self.patience = validator, patience
 
     def attach(self, engine: SupervisedTrainer) -> None:
         self.validator.add_event_handler(Events.COMPLETED, lambda: self._consider(engine))
@@ -113,6 +119,9 @@ class MeanScore(Metric):
     """The mean over cases of ``score(pred, label)``, for an engine that does not decollate.
 
     A loss that changes during training offers ``for_validation``, which is then taken in its place.
+
+    Example:
+        >>> key_val_metric = {"loss": MeanScore(nn.MSELoss())}
     """
 
     def __init__(self, score: Callable[[Any, Tensor], Tensor]) -> None:

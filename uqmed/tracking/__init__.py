@@ -1,5 +1,5 @@
 """Recording a job in MLflow."""
 
-from uqmed.tracking.tracker import Tracker
+from uqmed.tracking.tracker import SilentTracker, Tracker
 
 __all__ = ["Tracker"]

@@ -2,24 +2,28 @@
 
 import logging
 import math
+import os
 import platform
+import shlex
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from copy import copy
 from importlib.metadata import version
 from pathlib import Path
-from types import TracebackType
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from uqmed.errors import InputError
-from uqmed.tracking.environment import configure_mlflow
 from uqmed.tracking.names import flatten, legal_name
 from uqmed.tracking.privacy import looks_like_path, may_hold_path, setting_as_text
-from uqmed.tracking.run import Run
 from uqmed.tracking.stores import choose_store, default_store
 
+if TYPE_CHECKING:
+    from uqmed.tracking.run import Run
+
 logger = logging.getLogger("uqmed")
+# The tracker warns once; urllib3 would add a warning for each retry.
+logging.getLogger("urllib3.connectionpool").addFilter(lambda record: "/mlflow" not in record.getMessage())
 
 MAX_SETTING_LENGTH, MAX_EXPERIMENT_LENGTH = 6000, 500
 PACKAGES = {"uqmed": "uqmed", "torch": "torch", "monai": "monai", "ignite": "pytorch-ignite", "mlflow": "mlflow"}
@@ -54,16 +58,12 @@ class Tracker:
     ) -> None:
         if not 0 < len(experiment or "") <= MAX_EXPERIMENT_LENGTH:  # MLflow's refusal would pass for a failed store
             raise InputError(f"--experiment needs a name of 1 to {MAX_EXPERIMENT_LENGTH} characters.")
-        configure_mlflow()
+        _configure_mlflow()
         self._output_dir = Path(output_dir).resolve()
         self._store = choose_store(self._output_dir, tracking_uri)
-        self._experiment = experiment
-        self._run_name = run_name
-        self._share_private = share_private
+        self._experiment, self._run_name, self._share_private = experiment, run_name, share_private
         self._is_open = False
         self._run: Run | None = None
-        self._history: list[Callable[[Run], None]] = []
-        self._settings: dict[str, str] = {}
         self._parent: Tracker | None = None
 
     def nested(self, run_name: str) -> "Tracker":
@@ -73,26 +73,22 @@ class Tracker:
         return child
 
     @property
-    def is_remote(self) -> bool:
-        """Whether the run goes to anything but a SQLite file. It turns false when the server fails."""
-        return self._store.is_remote
-
-    @property
     def ui_command(self) -> str:
-        """The shell command that opens MLflow's UI on this run's store, or the server's address."""
-        return self._store.ui_command
+        """The shell command that opens MLflow's UI, which has telemetry of its own, or else the server's address."""
+        command = f"env MLFLOW_DISABLE_TELEMETRY=true mlflow ui --backend-store-uri {shlex.quote(self._store.uri)}"
+        return command if self._store.database else self._store.address
 
     def __enter__(self) -> Self:
-        self._history, self._settings = [], {}
+        # MLflow drops what it cannot send, so a server's requests are kept for the local store.
+        self._history: list[Callable[[Run], None]] = []
+        self._settings: dict[str, str] = {}
         self._start()
         self._is_open = True
         versions = {name: version(package) for name, package in PACKAGES.items()}
         self.log_settings({"version": {"python": platform.python_version(), **versions}})
         return self
 
-    def __exit__(
-        self, kind: type[BaseException] | None, error: BaseException | None, traceback: TracebackType | None
-    ) -> None:
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         succeeded = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
         self._record(lambda run: run.end("FINISHED" if succeeded else "FAILED"))
         self._is_open, self._run = False, None
@@ -115,8 +111,8 @@ class Tracker:
         """Log metrics in one request, but for ``None``, NaN and infinity, which MLflow makes 1.8e308."""
         numbers = {legal_name(name): float(value) for name, value in metrics.items() if value is not None}
         numbers = {name: value for name, value in numbers.items() if math.isfinite(value)}
-        now = time.time()
-        self._record(lambda run: run.log_metrics(numbers, step=int(step or 0), seconds_since_1970=now))
+        now = int(time.time() * 1000)
+        self._record(lambda run: run.log_metrics(numbers, now, int(step or 0)))
 
     def log_file(self, path: Path, *, private: bool) -> None:
         """Copy a file into the run. It is ``private`` if it shows an image, a case id or a path."""
@@ -124,15 +120,15 @@ class Tracker:
         if not path.is_file():
             raise FileNotFoundError(f"There is no file {path} to log.")
 
-        def log(run: Run) -> None:
+        def log(run: "Run") -> None:
             # The file may be gone by the time that the history is written again.
             if path.is_file() and (not private or self._gets_private(run)):
                 run.log_file(path)
 
         self._record(log)
 
-    def _gets_private(self, run: Run) -> bool:
-        return self._share_private or not run.store.is_remote
+    def _gets_private(self, run: "Run") -> bool:
+        return self._share_private or run.store.database is not None
 
     def _claim_name(self, name: str, text: str) -> str:
         # MLflow refuses to change a setting.
@@ -143,11 +139,11 @@ class Tracker:
         return candidate
 
     def _start(self) -> None:
+        from uqmed.tracking.run import Run  # MLflow takes seconds to import
+
         try:
             parent = self._parent._run if self._parent else None
-            self._run = Run(
-                self._store, self._output_dir, experiment=self._experiment, name=self._run_name, parent=parent
-            )
+            self._run = Run(self._store, self._output_dir, self._experiment, self._run_name, parent)
             for entry in self._history:
                 entry(self._run)
         except Exception as error:
@@ -155,10 +151,10 @@ class Tracker:
                 raise
             self._leave_store(error)
 
-    def _record(self, entry: Callable[[Run], None]) -> None:
+    def _record(self, entry: Callable[["Run"], None]) -> None:
         if not self._is_open:
             raise RuntimeError("A Tracker logs only inside its `with` block.")
-        if self.is_remote:
+        if self._store.database is None:
             self._history.append(entry)
         if self._run is not None:
             try:
@@ -167,26 +163,21 @@ class Tracker:
                 self._leave_store(error)
 
     def _leave_store(self, error: Exception) -> None:
+        failed, cause = self._store, _kind_of_failure(error)
         if self._run is not None:
-            with suppress(OSError):
+            with suppress(Exception):
                 self._run.abandon()
-            if not isinstance(error, TimeoutError):  # A store that refused one request may well take this one.
-                with suppress(Exception):
+                if cause != "TimeoutError":  # a store that refused one request may well take this one
                     self._run.end("FAILED")
             self._run = None
-        failed = self._store
-        if failed.is_remote:
-            self._store = default_store(self._output_dir)
-            logger.warning(
-                "MLflow at %s failed (%s). The job goes on, and its run is kept in %s instead.",
-                failed.address,
-                _kind_of_failure(error),
-                self._store.address,
-            )
-            self._start()
-        else:
+        if failed.database:
             cause = str(error).partition("\n")[0]
             logger.warning("MLflow cannot use %s (%s). The job goes on without tracking.", failed.address, cause)
+            return
+        self._store = default_store(self._output_dir)
+        message = "MLflow at %s failed (%s). The job goes on, and its run is kept in %s instead."
+        logger.warning(message, failed.address, cause, self._store.address)
+        self._start()
 
 
 class SilentTracker(Tracker):
@@ -196,10 +187,22 @@ class SilentTracker(Tracker):
         pass
 
 
+def _configure_mlflow() -> None:
+    """Make MLflow silent, quick to give up, and unwilling to call home. It takes switches from the environment only."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # that link includes the URI's password
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "5")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER", "false")
+    # A pooled connection would go on writing to a database that has been moved or deleted.
+    os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
+    # MLflow reads this variable on import, which may be past.
+    logging.getLogger("mlflow").setLevel(os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING").upper())
+
+
 def _kind_of_failure(error: BaseException) -> str:
-    """Name the first cause without quoting it, because MLflow's messages hold the URI with its password."""
-    while not isinstance(error, TimeoutError) and (cause := error.__cause__ or error.__context__):
-        error = cause
-    if isinstance(error, TimeoutError):
-        return "no answer in time"
-    return getattr(error, "error_code", type(error).__name__)
+    """Name the system's error, or else MLflow's code. Its messages hold the URI with the password."""
+    cause: BaseException | None = error
+    while cause and not (isinstance(cause, TimeoutError) or getattr(cause, "errno", None)):
+        cause = cause.__cause__ or cause.__context__
+    return type(cause).__name__ if cause else getattr(error, "error_code", type(error).__name__)
