@@ -57,6 +57,7 @@ class StoredFile(Record):
     """A record with a file of its own, which carries a format version."""
 
     newest_version: ClassVar[int] = 1
+    indent: ClassVar[int | None] = None  # for a file that people read
     format_version: int = 1
 
     @classmethod
@@ -64,9 +65,10 @@ class StoredFile(Record):
         """A file of an older format as the newest."""
         return content
 
-    def write(self, path: Path) -> None:
+    def write(self, path: Path, mode: int = 0o666) -> None:
         with whole_file(path) as partial:
-            partial.write_text(self.model_dump_json(), encoding="utf-8")
+            partial.touch(mode)
+            partial.write_text(self.model_dump_json(indent=self.indent), encoding="utf-8")
 
     @classmethod
     def read(cls, path: Path) -> Self:

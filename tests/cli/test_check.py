@@ -129,3 +129,10 @@ def test_no_deep_learning_library_is_imported(tmp_path):
         "sys.exit(check(pathlib.Path(sys.argv[1])) or 'torch' in sys.modules or 'monai' in sys.modules)"
     )
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 0
+
+
+def test_doubts_are_listed_with_their_cases(tmp_path, run, caplog):
+    for seed, name in enumerate("ab"):
+        write_nifti(tmp_path / f"{name}.nii", make_volume(seed=seed), None)
+    status, text = run(tmp_path)
+    assert status == 0 and "Doubts - a, b: The image's file states no orientation" in text and not caplog.text

@@ -6,10 +6,11 @@ from PIL import Image
 
 from tests.data import folders
 from uqmed.cli.check import check
-from uqmed.data import assign_splits, find_cases, load_case, npz
+from uqmed.data import assign_splits, find_cases, load_case
 from uqmed.data.case import ClassList
 from uqmed.data.classes import indicators
 from uqmed.errors import InputError
+from uqmed.io import npz
 
 
 def write_npz(path, shape=(6, 5, 3), columns=1, **changes):
@@ -57,7 +58,7 @@ def test_several_labels_of_an_npz_come_back_and_calibration_spares_test(tmp_path
     labels = write_npz(tmp_path / "own.npz", columns=3)["test_labels"]
     cohort = assign_splits(find_cases(tmp_path / "own.npz", labelled=True), purpose="train", seed=0, saved=None)
     assert np.array_equal([indicators(case, case.class_list) for case in cohort.select("test")], labels)
-    assert {case.row[0] for case in cohort.select("calibration")} == {"train_images"}
+    assert {case.images[0].index[0] for case in cohort.select("calibration")} == {"train_images"}
 
 
 class Trap:

@@ -10,6 +10,7 @@ from tests.io.makers import FLIP_XY, PATIENT
 from uqmed import io
 from uqmed.data import find_cases, load_case
 from uqmed.errors import InputError
+from uqmed.io import lidc_nodules
 
 POINT = [(0, [(20, 20)], "TRUE")]  # how a nodule under 3 mm is marked
 # The readers list the two nodules in different orders, and the last saw neither.
@@ -24,7 +25,7 @@ READERS = [
 def on_ct(case):
     loaded = load_case(case, labels="mask")
     assert loaded.label.shape == (4, 128, 128, 1) and loaded.image.shape == (128, 128, 1)
-    return io.paste(loaded.label, loaded.image, io.read_image(case.images[0]))
+    return io.paste(loaded.label, loaded.image, io.read_image(case.images[0].whole))
 
 
 @pytest.mark.parametrize("renewed_uids", [False, True])
@@ -44,10 +45,18 @@ def test_each_slice_of_a_nodule_has_four_masks_inside_the_contours(tmp_path, ren
     assert on_ct(cases[3]).sum(axis=(1, 2, 3)).tolist() == [9, 9, 0, 0]
 
 
+def test_outlines_are_no_image_to_predict(tmp_path):
+    lidc_series(tmp_path, READERS)
+    with pytest.raises(InputError, match="no image to predict"):
+        load_case(find_cases(tmp_path, labelled=True).cases[0], labels="image")
+
+
 def test_a_series_is_read_once_for_all_its_slices(tmp_path, monkeypatch):
     lidc_series(tmp_path, READERS)
     reads, read_image = [], io.read_image
-    monkeypatch.setattr(io, "read_image", lambda *arguments: reads.append(arguments) or read_image(*arguments))
+    monkeypatch.setattr(
+        lidc_nodules, "read_image", lambda *arguments: reads.append(arguments) or read_image(*arguments)
+    )
     cases = find_cases(tmp_path, labelled=True).cases
     for case in cases:
         load_case(case, labels="mask").label[:] = 0
@@ -128,6 +137,8 @@ def test_real_series_gives_the_published_patches(real_data):
         # The published patches are centred one row higher.
         assert np.array_equal(made.label[:, :, :-1, 0].transpose(0, 2, 1), expected.label[:, 1:])
         row = made.image.affine[:3, 1] * (-1, -1, 1)
-        stack = load_case(replace(case, nodule=None, position=tuple(case.position - row)), labels=None).image.array
+        (patch,) = case.images
+        moved = replace(case, images=(patch.whole,), position=tuple(patch.index[1] - row))
+        stack = load_case(moved, labels=None).image.array
         assert np.abs(stack[0, :, :, 8].T - expected.image.array[0]).max() <= 1  # ties in rounding
         assert np.abs(made.image.array[0, :, :-1, 0] - stack[0, :, 1:, 8]).max() <= 2

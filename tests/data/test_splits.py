@@ -79,7 +79,7 @@ def test_data_that_cannot_be_split_is_refused(given, cause):
         assigned(cohort(**given))
 
 
-@pytest.mark.parametrize(("text", "cause"), [("{}", "Move it away"), ('{"format_version": 2}', "Upgrade")])
+@pytest.mark.parametrize(("text", "cause"), [("{}", "not written by uqmed"), ('{"format_version": 2}', "Upgrade")])
 def test_a_foreign_or_newer_record_is_refused(tmp_path, text, cause):
     (tmp_path / "splits.json").write_text(text)
     with pytest.raises(InputError, match=cause):

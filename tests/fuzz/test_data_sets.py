@@ -16,6 +16,8 @@ from uqmed.data import SPLITS, Case, Cohort, Pseudonyms, assign_splits, find_cas
 from uqmed.errors import InputError
 from uqmed.io import DicomSeries
 
+pytestmark = pytest.mark.slow
+
 TABLES = {
     "masks": "case_id,patient_id,image,label,split,site\n1,a,a.nii,m.nii,train,x\n2,b,b.nii,m.nii,test,y\n",
     "classes": "image;label;split\na.png;mass|edema;train\nb.png;none;val\nc.png;2.0;test\n",

@@ -8,6 +8,8 @@ from pydicom import Dataset, FileMetaDataset, dcmread, uid
 from pydicom.valuerep import format_number_as_ds
 from scipy.spatial.transform import Rotation
 
+from uqmed.io import read_mask_scan
+
 FLIP_XY = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 PATIENT = {"PatientName": "Secret^Sabine", "PatientID": "SECRET-4711", "PatientBirthDate": "19570304"}
 STORAGE = {"MR": uid.MRImageStorage, "CT": uid.CTImageStorage}
@@ -23,6 +25,11 @@ def make_affine(spacing=(0.8, 1.1, 2.0), degrees=(10, -20, 30), origin=(-31.5, 1
 
 def make_volume(shape=(7, 6, 5), seed=0):
     return np.random.default_rng(seed).integers(0, 120, shape).astype(np.int16)
+
+
+def read_mask(*arguments):
+    (values,) = read_mask_scan(*arguments).array
+    return values
 
 
 def reorient(array, affine, order, flips):

@@ -2,7 +2,10 @@
 
 import logging
 import shutil
+import threading
+import time
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import nibabel
@@ -19,6 +22,7 @@ from tests.io.makers import (
     item,
     make_affine,
     make_volume,
+    read_mask,
     write_dicom_picture,
     write_dicom_series,
     write_multi_frame,
@@ -27,8 +31,8 @@ from tests.io.makers import (
 from tests.io.test_structures import box
 from tests.io.test_volumes import write_nrrd_text
 from uqmed.errors import InputError
-from uqmed.io import Scan, find_images, mask_values, read_image, read_mask, write_map
-from uqmed.io.dicom.datasets import discreetly
+from uqmed.io import Scan, find_images, mask_values, read_image, write_map
+from uqmed.io.dicom.datasets import silenced
 from uqmed.io.dicom_out import write_segmentation
 
 VOLUME, AFFINE = make_volume(), make_affine()
@@ -185,15 +189,19 @@ def test_a_structure_that_was_never_drawn_keeps_its_rank(tmp_path):
     assert mask_values(path) == np.unique(read_mask(path, GRID, 3)).tolist() == [0, 2]
 
 
-def test_discretion_lasts_until_the_last_thread_is_done():
+def test_silence_lasts_until_the_last_thread_is_done():
     def state():
         return logging.getLogger("pydicom").level, pydicom.config.settings.writing_validation_mode, [*warnings.filters]
 
-    before, reader, writer = state(), discreetly(), discreetly()
-    reader.__enter__()
-    writer.__enter__()
-    within = state()
-    reader.__exit__(None, None, None)
-    meanwhile = state()
-    writer.__exit__(None, None, None)
-    assert meanwhile == within != before == state()
+    def write():
+        with silenced():
+            reader_is_done.wait()
+            return state()
+
+    before, reader_is_done = state(), threading.Event()
+    with ThreadPoolExecutor() as pool:
+        with silenced():
+            within, writer = state(), pool.submit(write)
+            time.sleep(0.05)
+        reader_is_done.set()
+    assert writer.result() == within != before == state()

@@ -7,10 +7,10 @@ import pytest
 import SimpleITK as sitk
 from pydicom import dcmread
 
-from tests.io.makers import FLIP_XY, PATIENT, make_affine, make_volume, write_dicom_series, write_multi_frame
+from tests.io.makers import FLIP_XY, PATIENT, make_affine, make_volume, read_mask, write_dicom_series, write_multi_frame
 from uqmed.errors import InputError
 from uqmed.files import WriteError
-from uqmed.io import Scan, read_image, read_mask, resample_like
+from uqmed.io import Scan, read_image, resample_like
 from uqmed.io.dicom_out import write_parametric_map, write_segmentation, write_synthetic_mr
 
 # Rows of whole bytes, since ITK makes up the last bits of a SEG that ends within one.

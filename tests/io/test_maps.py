@@ -3,9 +3,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.io.makers import make_affine, make_volume
+from tests.io.makers import make_affine, make_volume, read_mask
 from uqmed.files import WriteError
-from uqmed.io import Scan, read_image, read_mask, write_map
+from uqmed.io import Scan, read_image, write_map
 
 VOLUME = Scan(make_volume()[None] / np.float32(7), make_affine())
 SLICE = Scan(VOLUME.array[..., :1], VOLUME.affine)
@@ -67,3 +67,7 @@ def test_a_full_disk_leaves_no_half_file(tmp_path, full_disk, like, dtype):
     with pytest.raises(WriteError, match="Cannot write"), full_disk():
         write_map(tmp_path / "a", like.array.astype(dtype), like)
     assert not list(tmp_path.iterdir())
+
+
+def test_a_compressed_map_holds_no_time_or_name(tmp_path):
+    assert write_map(tmp_path / "a", VOLUME.array, VOLUME).read_bytes()[3:8] == bytes(5)

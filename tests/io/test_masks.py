@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.io.makers import make_affine, make_volume, reorient, write_dicom_series, write_itk, write_nifti
+from tests.io.makers import make_affine, make_volume, read_mask, reorient, write_dicom_series, write_itk, write_nifti
 from uqmed.errors import InputError
-from uqmed.io import Scan, mask_values, read_mask
+from uqmed.io import Scan, mask_values
 
 DISC = np.hypot(*np.ogrid[-14:18, -25:23]) < 9
 PICTURE = Scan(np.zeros((1, *DISC.shape)), np.eye(4))

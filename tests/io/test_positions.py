@@ -10,8 +10,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.io import makers
-from tests.io.makers import FLIP_XY, make_affine, make_volume, reorient
-from uqmed.io import Scan, read_image, read_mask, resample_like, write_map
+from tests.io.makers import FLIP_XY, make_affine, make_volume, read_mask, reorient
+from uqmed.io import Scan, read_image, resample_like, write_map
 from uqmed.io.dicom_out import write_parametric_map, write_segmentation, write_synthetic_mr
 
 WRITERS = {

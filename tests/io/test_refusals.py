@@ -14,8 +14,9 @@ import tifffile
 from PIL import Image
 
 from tests.io import makers
+from tests.io.makers import read_mask
 from uqmed.errors import InputError
-from uqmed.io import Limits, Scan, mask_values, read_image, read_mask
+from uqmed.io import Limits, Scan, mask_values, read_image
 
 VOLUME, AFFINE = makers.make_volume((20, 18, 3)), makers.make_affine()
 NAMES = ["a.nii", "a.nii.gz", "a.nrrd", "a.mha", "a.dcm", "a.png", "a.jpg", "a.tif"]
@@ -65,6 +66,7 @@ def write_oversized(folder):
             file.pages.first.tags[tag].overwrite(HUGE)
 
 
+@pytest.mark.slow
 def test_oversized_headers_are_refused_within_a_second_under_a_memory_cap(tmp_path, monkeypatch):
     write_oversized(tmp_path)
     monkeypatch.setenv("OMP_NUM_THREADS", "1")  # every thread reserves address space
@@ -105,3 +107,11 @@ def test_missing_and_foreign_files_are_refused_by_name(tmp_path, name):
     (tmp_path / name).write_text("no image " * 100)
     with pytest.raises(InputError, match=name):
         read_image(tmp_path / name)
+
+
+@pytest.mark.parametrize("fault", [lambda *_: 1 + "", lambda *_: int("x"), lambda *_: np.ones(2) + np.ones(3)])
+def test_a_fault_of_our_own_is_not_called_damage(tmp_path, monkeypatch, fault):
+    monkeypatch.setattr("uqmed.io.nifti.form_doubts", fault)
+    with pytest.raises((TypeError, ValueError)) as raised:
+        read_image(write_any(tmp_path / "a.nii"))
+    assert not isinstance(raised.value, InputError)

@@ -6,9 +6,9 @@ import pytest
 from pydicom import dcmread, uid
 from pydicom.sr.coding import Code
 
-from tests.io.makers import make_affine, make_volume, reorient, write_dicom_series, write_rtstruct
+from tests.io.makers import make_affine, make_volume, read_mask, reorient, write_dicom_series, write_rtstruct
 from uqmed.errors import InputError
-from uqmed.io import Scan, mask_values, read_image, read_mask
+from uqmed.io import Scan, mask_values, read_image
 from uqmed.io.dicom_out import write_segmentation
 
 AFFINE = make_affine()

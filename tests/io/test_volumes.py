@@ -172,6 +172,12 @@ from uqmed.io import *
 folder = pathlib.Path(sys.argv[1])
 scan = read_image(find_images(folder).sources[0])
 for like in (scan, Scan(scan.array[..., 0], numpy.eye(4))):
-    read_mask(write_map(folder / "mask", like.array > 9, like), like, 2)
+    read_mask_scan(write_map(folder / "mask", like.array > 9, like), like, 2)
 """
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 0
+
+
+def test_a_spacing_of_zero_is_not_made_up(tmp_path):
+    fields = {"sform_code": 0, "qform_code": 1, "pixdim": [1, 1, 1, 0, 1, 1, 1, 1]}
+    with pytest.raises(InputError, match="singular"):
+        read_image(patch_header(write_nifti(tmp_path / "a.nii", VOLUME, AFFINE), **fields))

@@ -7,8 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from rich.console import Console
-from rich.progress import track
 
 from uqmed.data import SPLITS, Case
 from uqmed.data.inventory import Inventory, take_inventory
@@ -26,20 +24,13 @@ _SHAPES_SHOWN = 4
 
 def check(folder: Path, limits: Limits = Limits()) -> int:
     """Print the findings, and return 1 if there is a problem among them, else 0."""
-    console = Console(stderr=True)
-    inventory = take_inventory(
-        folder,
-        limits,
-        lambda cases: track(cases, "Reading", console=console, transient=True, disable=not console.is_terminal),
-    )
+    inventory = take_inventory(folder, limits)
+    doubts = [f"{listed(cases)}: {doubt}" for doubt, cases in inventory.doubts.items()]
     lines = [f"{name:<14}{text}" for name, text in _facts(inventory, folder.absolute())]
-    for title, entries in (("Notes", inventory.notes), ("Problems", inventory.problems)):
+    for title, entries in (("Notes", inventory.notes), ("Doubts", doubts), ("Problems", inventory.problems)):
         lines += ["", title, *(f"- {entry}" for entry in entries)] if entries else []
-    lines += [
-        "",
-        f"{counted(len(inventory.problems), 'problem')} found." if inventory.problems else "No problems found.",
-    ]
-    print("\n".join(map(_printable, lines)).strip())
+    verdict = counted(len(inventory.problems), "problem") if inventory.problems else "No problems"
+    print("\n".join(map(_printable, [*lines, "", f"{verdict} found."])).strip())
     return 1 if inventory.problems else 0
 
 
@@ -69,10 +60,7 @@ def _facts(inventory: Inventory, folder: Path) -> Iterator[tuple[str, str]]:
     if inventory.empty_masks:
         yield "Empty masks", counted(inventory.empty_masks, "case")
     yield "Skipped files", _skipped(inventory, folder)
-    yield (
-        "Duplicates",
-        f"{counted(len(inventory.duplicates), 'image')} in several cases" if inventory.duplicates else "none",
-    )
+    yield "Duplicates", f"{counted(inventory.duplicates, 'image')} in several cases" if inventory.duplicates else "none"
 
 
 def _splits(cases: Sequence[Case]) -> list[str]:

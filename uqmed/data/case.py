@@ -33,10 +33,8 @@ class Case:
     position: tuple[float, float, float] | None = None  # LPS millimetres
     problem: str | None = None  # why the case cannot be read, where the listing already shows it
     label_values: tuple[int, ...] | None = None  # the values that the data set declares for its masks
-    nodule: int | None = None  # where the label is an LIDC XML file: its nodule, of which the case is one slice
     classes: tuple[str, ...] | None = None  # in place of ``labels``, where the label is of the whole image
     class_list: ClassList | None = None  # the data set's
-    row: tuple[str, int] | None = None  # where the image is part of an .npz file: the array, and its place in that
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_in_two_splits, with_blank_splits_filled
 from uqmed.errors import InputError
-from uqmed.io.scan import DicomSeries, Limits
+from uqmed.io.scan import DicomSeries, Limits, whole_source
 
 _PROBLEMS_SHOWN = 5
 
@@ -74,7 +74,7 @@ def _with_person(case: Case) -> Case:
     """A pseudonym means nothing in another run, and a file's name need not be a patient's."""
     if case.person:
         return case
-    if isinstance(series := case.images[0], DicomSeries):
+    if isinstance(series := whole_source(case.images[0]), DicomSeries):
         return replace(case, person=series.patient_id.strip() or None)
     return case if case.patient_id == case.case_id else replace(case, person=case.patient_id)
 

@@ -7,7 +7,8 @@ from uqmed.data.case import Case
 from uqmed.data.names import is_plain, named_from, stem
 from uqmed.data.pseudonyms import is_pseudonym
 from uqmed.files import digest_of, file_digest
-from uqmed.io import Source, source_files
+from uqmed.io import DicomSeries, source_files
+from uqmed.io.scan import whole_source
 
 
 class Identities:
@@ -18,18 +19,18 @@ class Identities:
 
     def of(self, case: Case) -> tuple[str, str]:
         """A digest of the case's content, which is empty if a file cannot be read, and a digest of its place."""
-        contents = [self._content(source) for source in (*case.images, *filter(None, [case.prediction]))]
-        first = case.images[0]
+        sources = [*map(whole_source, case.images), *filter(None, [case.prediction])]
+        first, contents = sources[0], [*map(self._content, sources)]
         path = first if isinstance(first, Path) else first.files[0].parent
         # An id that uqmed made up changes with the files around it. One that the user gave is part of the case.
         is_made_up = is_pseudonym(case.case_id) or named_from(path, case.case_id)
         name = (stem(path) if is_plain(path) else "") if is_made_up else case.case_id
-        part = name, case.position, case.nodule, case.row
+        part = name, case.position, getattr(case.images[0], "index", None)
         place = path.absolute() if isinstance(first, Path) else first.series_uid or path.absolute()
         return digest_of(contents, part) if all(contents) else "", digest_of(str(place), part)
 
 
-def _content(source: Source) -> str:
+def _content(source: Path | DicomSeries) -> str:
     try:
         files = source_files(source)
         return digest_of(sorted(map(file_digest, files))) if files and all(map(Path.is_file, files)) else ""

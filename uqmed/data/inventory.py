@@ -1,11 +1,9 @@
 """What a data folder holds and what is wrong with it, found by reading every case."""
 
-import logging
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
-from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Literal
 
@@ -14,18 +12,19 @@ import numpy as np
 from uqmed.data.case import SPLITS, Case, Cohort
 from uqmed.data.classes import indicators
 from uqmed.data.find import survey
-from uqmed.data.load import content_hash, load_case
+from uqmed.data.load import load_case
 from uqmed.data.names import is_plain
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_without_split
 from uqmed.data.wording import listed
 from uqmed.errors import InputError
-from uqmed.io import Limits, Scan, mask_values
+from uqmed.io import Limits, Scan, content_hash, doubts, mask_values
 from uqmed.io.labels import FOREGROUND_VALUES
+from uqmed.io.scan import first_file
+from uqmed.progress import tracked
 
 _Labels = Literal["image", "mask", "class"]
-Track = Callable[[Sequence[Case]], Iterable[Case]]
 
 _MOST_CLASSES = 64  # a label file with more values is taken for an image, unless its data set declares them
 _LABELS_SAMPLED = 9
@@ -44,19 +43,14 @@ class Inventory:
     classes: Counter[str] = field(default_factory=Counter)
     empty_masks: int = 0
     has_dicom: bool = False  # if so, the names of any folders and files may be those of patients
-    duplicates: list[list[Case]] = field(default_factory=list)  # cases with the same voxels
+    duplicates: int = 0  # images that several cases have
+    doubts: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # to their cases
     notes: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
 
-    def count(self, scan: Scan) -> None:
-        self.sizes[scan.shape] += 1
-        self.channels[len(scan.array)] += 1
-        if not scan.is_picture and scan.has_spacing:
-            self.spacings[tuple(np.linalg.norm(scan.affine[:3, :3], axis=0).round(3).tolist())] += 1
 
-
-def take_inventory(folder: Path, limits: Limits = Limits(), track: Track = iter) -> Inventory:
-    """Read all of ``folder``, and gather every fault in place of raising the first. ``track`` can show progress."""
+def take_inventory(folder: Path, limits: Limits = Limits()) -> Inventory:
+    """Read all of ``folder``, and gather every fault in place of raising the first."""
     search = Search(folder.absolute(), True, limits, Pseudonyms())
     try:
         cohort, search = _survey_with_or_without_labels(search)
@@ -64,16 +58,19 @@ def take_inventory(folder: Path, limits: Limits = Limits(), track: Track = iter)
         return Inventory(Cohort((), "none"), problems=[search.pseudonyms.scrub(str(error))])
     inventory = Inventory(cohort, notes=[*cohort.notes], problems=[*search.problems])
     sources = (source for case in cohort.cases for source in case.images + case.labels)
-    is_all_plain = all(isinstance(source, Path) and is_plain(source) for source in sources)
+    is_all_plain = all(is_plain(first_file(source)) for source in sources)
     inventory.has_dicom = not is_all_plain or search.holds_dicom(search.folder)
     search.pseudonyms.hide_folders_up_to(search.folder)
     inventory.problems += patients_without_split(cohort.cases)
-    with _collecting_warnings(inventory.notes):
+    by_content = defaultdict(list)
+    doubts.logger.disabled = True  # its lines name files, which may name patients
+    try:
         inventory.label_kind = labels = _label_kind(cohort.cases, limits) if search.labelled else None
-        by_content = defaultdict(list)
-        for case in track(cohort.cases):
+        for case in tracked(cohort.cases, "Reading"):
             if image := _read(case, labels, inventory, limits):
                 by_content[content_hash(image)].append(case)
+    finally:
+        doubts.logger.disabled = False
     _judge_duplicates(by_content.values(), inventory)
     inventory.notes = [search.pseudonyms.scrub(note) for note in dict.fromkeys(inventory.notes)]
     inventory.problems = [search.pseudonyms.scrub(problem) for problem in inventory.problems]
@@ -94,7 +91,7 @@ def _label_kind(cases: Sequence[Case], limits: Limits) -> _Labels:
     if cases[0].class_list:
         return "class"
     labelled = [case for case in cases if case.labels and not case.problem]
-    if any(case.label_values or case.nodule is not None for case in labelled):
+    if any(case.label_values for case in labelled):
         return "mask"
     looks_like_mask = []
     for case in labelled[:: max(1, len(labelled) // _LABELS_SAMPLED)]:
@@ -114,7 +111,8 @@ def _read(case: Case, labels: _Labels | None, inventory: Inventory, limits: Limi
         _count_classes(case, inventory)
         labels = None
     try:
-        values = _mask_values(case, limits) if labels == "mask" and not case.problem else set()
+        masks = case.labels if labels == "mask" and not case.problem else ()
+        values = {value for source in masks for value in mask_values(source, limits)}
         is_binary = any(values <= {0, white} for white in FOREGROUND_VALUES)
         classes = 2 if is_binary and len(case.label_values or ()) <= 2 else 256
         loaded = load_case(case, labels=labels, classes=classes, limits=limits)
@@ -127,9 +125,15 @@ def _read(case: Case, labels: _Labels | None, inventory: Inventory, limits: Limi
                 inventory.problems.append(f"{case.case_id}: {image_error}")
             return None
     if loaded.label is not None and labels == "mask":
-        inventory.label_values.update(values or np.unique(loaded.label).tolist())
+        inventory.label_values.update(values)
         inventory.empty_masks += not loaded.label.any()
-    inventory.count(loaded.grid)
+    grid = loaded.grid
+    inventory.sizes[grid.shape] += 1
+    inventory.channels[len(grid.array)] += 1
+    if not grid.is_picture and grid.has_spacing:
+        inventory.spacings[tuple(np.linalg.norm(grid.affine[:3, :3], axis=0).round(3).tolist())] += 1
+    for doubt in grid.doubts:
+        inventory.doubts[doubt].append(case.case_id)
     return loaded.image
 
 
@@ -147,15 +151,9 @@ def _count_classes(case: Case, inventory: Inventory) -> None:
         inventory.classes.update(dict(zip(case.class_list.names, found.tolist(), strict=True)))
 
 
-def _mask_values(case: Case, limits: Limits) -> set[float]:
-    """The values as the files hold them. An XML file holds none."""
-    sources = case.labels if case.nodule is None else ()
-    return {value for source in sources for value in mask_values(source, limits)}
-
-
 def _judge_duplicates(alike: Iterable[list[Case]], inventory: Inventory) -> None:
-    inventory.duplicates = [cases for cases in alike if len(cases) > 1]
-    for cases in inventory.duplicates:
+    for cases in (cases for cases in alike if len(cases) > 1):
+        inventory.duplicates += 1
         cases.sort(key=lambda case: SPLITS.index(case.split) if case.split else 0)
         names = listed(f"{case.case_id} ({case.split})" if case.split else case.case_id for case in cases)
         if len({case.split for case in cases} - {None}) > 1:
@@ -164,17 +162,3 @@ def _judge_duplicates(alike: Iterable[list[Case]], inventory: Inventory) -> None
             )
         elif len({case.patient_id for case in cases}) > 1:
             inventory.notes.append(f"Duplicate: {names} are the same image, yet count as different patients.")
-
-
-@contextmanager
-def _collecting_warnings(notes: list[str]) -> Iterator[None]:
-    """The readers' warnings name files, so they are kept from the log until they have been scrubbed."""
-    logger, handler = logging.getLogger("uqmed.io"), BufferingHandler(capacity=1 << 30)
-    propagated, logger.propagate = logger.propagate, False
-    logger.addHandler(handler)
-    try:
-        yield
-    finally:
-        logger.removeHandler(handler)
-        logger.propagate = propagated
-    notes += [record.getMessage() for record in handler.buffer]

@@ -8,12 +8,12 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Self
 
-from pydantic import BaseModel, model_validator
+from pydantic import Field, model_validator
 
 from uqmed.data.names import storable
-from uqmed.data.text_files import read_record
-from uqmed.files import file_digest, whole_file
+from uqmed.files import file_digest
 from uqmed.io.scan import DicomSeries
+from uqmed.stored import StoredFile
 
 # The standard's own UIDs, such as those of transfer syntaxes, name nobody and help to explain an error.
 _UID = r"(?<!\d)(?<!\d\.)(?!1\.2\.840\.10008\.)(?:\d+(?:\.\d+){4,}|2\.25\.\d{6,})"
@@ -24,19 +24,21 @@ def is_pseudonym(name: str) -> bool:
     return re.fullmatch(r"(patient|series)-[0-9]{4,9}(_.*)?", name) is not None
 
 
-class _Record(BaseModel):
-    format_version: int = 1
-    patients: dict[str, str] = {}  # PatientID to pseudonym
-    patients_without_id: dict[str, str] = {}  # SeriesInstanceUID to pseudonym
-    series: dict[str, str] = {}  # SeriesInstanceUID to pseudonym
-    locations: dict[str, str] = {}  # a series' pseudonym to the first of its files
+class _SavedPseudonyms(StoredFile):
+    indent = 1
+    patients: dict[str, str] = Field(default_factory=dict)  # PatientID to pseudonym
+    patients_without_id: dict[str, str] = Field(default_factory=dict)  # SeriesInstanceUID to pseudonym
+    series: dict[str, str] = Field(default_factory=dict)  # SeriesInstanceUID to pseudonym
+    locations: dict[str, str] = Field(default_factory=dict)  # a series' pseudonym to the first of its files
+
+    def names(self) -> list[str]:
+        return [*self.patients.values(), *self.patients_without_id.values(), *self.series.values()]
 
     @model_validator(mode="after")
     def _check(self) -> Self:
         """Two patients under one name would be split, and counted, as one."""
-        names = [*self.patients.values(), *self.patients_without_id.values(), *self.series.values()]
-        if len(set(names)) < len(names) or not all(
-            re.fullmatch(r"(patient|series)-[0-9]{1,9}", name) for name in names
+        if len({name for name in self.names() if re.fullmatch(r"(patient|series)-[0-9]{1,9}", name)}) < len(
+            self.names()
         ):
             raise ValueError("a pseudonym stands twice, or was changed")
         return self
@@ -51,16 +53,15 @@ class Pseudonyms:
 
     def __init__(self, path: Path | None = None, used: Iterable[str] = ()) -> None:
         self.path = path
-        self._record = read_record(_Record, path)
+        self._record = _SavedPseudonyms.read(path) if path and path.exists() else _SavedPseudonyms()
         self._saved = self._record.model_copy(deep=True)
         self._hidden: dict[str, str] = {}
         self._seen: set[Path] = set()  # the first file of each series, as the system spells it
         # Not their count, since a patient who withdraws may have been taken out of the file.
         self._highest = Counter[str]()
         self._used = used
-        for names in (self._record.patients, self._record.patients_without_id, self._record.series):
-            for kind, number in (name.split("-") for name in names.values()):
-                self._highest[kind] = max(self._highest[kind], int(number))
+        for kind, number in (name.split("-") for name in self._record.names()):
+            self._highest[kind] = max(self._highest[kind], int(number))
 
     def patient(self, series: DicomSeries) -> str:
         record = self._record
@@ -92,20 +93,18 @@ class Pseudonyms:
             self.hide(folder, name)
         return name
 
-    def unreadable(self, path: Path) -> str:
+    def unreadable(self, path: Path, uid: str = "") -> str:
         """A series' pseudonym for a DICOM file or folder whose identifiers cannot be read."""
-        name = self.series(DicomSeries((path,), series_uid="", patient_id="", modality=""))
+        name = self.series(DicomSeries((path,), series_uid=uid, patient_id="", modality=""))
         self.hide(path, name)
         return name
 
     def image(self, path: Path) -> str:
         """A series' pseudonym for an image file among DICOM. It goes by the content, as it does by a series' UID."""
-        uid = ""
         with suppress(OSError):
-            uid = f"{file_digest(path)} {storable(path.name)}" if path.is_file() else ""
-        name = self.series(DicomSeries((path,), series_uid=uid, patient_id="", modality=""))
-        self.hide(path, name)
-        return name
+            if path.is_file():
+                return self.unreadable(path, f"{file_digest(path)} {storable(path.name)}")
+        return self.unreadable(path)
 
     def hide(self, path: Path, replacement: str) -> None:
         """Have ``scrub`` replace this path, and its last part where that is no ordinary word."""
@@ -139,12 +138,9 @@ class Pseudonyms:
 
     def save(self) -> None:
         """Write the file that maps pseudonyms back, if there is anything new to write."""
-        if self.path is None or self._record == self._saved:
-            return
-        with whole_file(self.path) as partial:
-            partial.touch(mode=0o600)
-            partial.write_text(self._record.model_dump_json(indent=1), encoding="utf-8")
-        self._saved = self._record.model_copy(deep=True)
+        if self.path is not None and self._record != self._saved:
+            self._record.write(self.path, mode=0o600)
+            self._saved = self._record.model_copy(deep=True)
 
 
 def _identity(series: DicomSeries) -> str:

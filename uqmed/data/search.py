@@ -2,16 +2,16 @@
 
 import os
 from collections.abc import Iterable
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from uqmed.data.names import ids_from_paths, is_plain, named_from, numbered
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.errors import InputError
-from uqmed.io import DicomSeries, FoundImages, Limits, Source, find_images
-from uqmed.io.formats import Format, format_by_name, format_of, starts_like_dicom
+from uqmed.io import FoundImages, Limits, find_images
+from uqmed.io.formats import format_of
 from uqmed.io.refusals import reading
+from uqmed.io.tree import holds_dicom
 
 
 @dataclass
@@ -42,7 +42,7 @@ class Search:
             return []
         except OSError as error:
             raise InputError(f"Cannot list {folder}: {error.strerror}.") from error
-        wanted = (entry for entry in visible if not (_is_folder(entry) and self.is_output(Path(entry.path))))
+        wanted = (entry for entry in visible if not _is_folder(entry) or self.is_input(Path(entry.path)))
         return sorted(wanted, key=lambda entry: entry.name)
 
     def subfolders(self, folder: Path) -> list[Path]:
@@ -51,13 +51,13 @@ class Search:
     def files(self, folder: Path) -> list[Path]:
         return [folder / entry.name for entry in self.entries(folder) if not _is_folder(entry)]
 
-    def is_output(self, folder: Path) -> bool:
-        return self.exclude is not None and folder.name == self.exclude.name and folder.resolve() == self.exclude
+    def is_input(self, folder: Path) -> bool:
+        return self.exclude is None or folder.name != self.exclude.name or folder.resolve() != self.exclude
 
     def images(self, path: Path) -> FoundImages:
         """The images in a folder tree, or the one that a file stands for. Each path is searched only once."""
         if path not in self._found:
-            self._found[path] = self._without_output(path, find_images(path)) if path.is_dir() else _of_file(path)
+            self._found[path] = find_images(path, self.is_input) if path.is_dir() else _of_file(path)
         return self._found[path]
 
     def ids(self, paths: Iterable[Path]) -> dict[Path, str]:
@@ -78,40 +78,15 @@ class Search:
 
     def holds_dicom(self, folder: Path) -> bool:
         if folder not in self._holds_dicom:
-            self._holds_dicom[folder] = self._has_dicom_below(folder)
+            self._holds_dicom[folder] = self._names_inputs(folder) and holds_dicom(folder, self._names_inputs)
             if self._holds_dicom[folder]:
                 self.pseudonyms.hide(folder, "the data folder" if folder == self.folder else "a folder of DICOM files")
         return self._holds_dicom[folder]
 
-    def _has_dicom_below(self, folder: Path) -> bool:
-        waiting, seen = [folder], set()
-        while waiting:
-            with suppress(InputError):  # a folder that cannot be listed is named by the layout that needs it
-                current = waiting.pop()
-                # Links can lead in a circle, and DICOM objects among results say nothing about the inputs' names.
-                if (real := os.path.realpath(current)) in seen or _holds_maps(current):
-                    continue
-                seen.add(real)
-                for entry in self.entries(current):
-                    if _is_folder(entry):
-                        waiting.append(Path(entry.path))
-                    elif _is_dicom(Path(entry.path)):
-                        return True
-        return False
-
-    def _without_output(self, folder: Path, found: FoundImages) -> FoundImages:
-        if self.exclude is None or folder.resolve() not in self.exclude.parents:
-            return found
-        output = folder / self.exclude.relative_to(folder.resolve())
-
-        def is_input(source: Source) -> bool:
-            return not (source.files[0] if isinstance(source, DicomSeries) else source).is_relative_to(output)
-
-        return FoundImages(
-            list(filter(is_input, found.sources)),
-            list(filter(is_input, found.skipped)),
-            [(path, reason) for path, reason in found.broken if is_input(path)],
-        )
+    def _names_inputs(self, folder: Path) -> bool:
+        """DICOM objects among results say nothing about the inputs' names."""
+        holds_maps = folder.name == "cases" and folder.with_name(".cases_are_results").exists()
+        return self.is_input(folder) and not holds_maps
 
 
 def _is_folder(entry: os.DirEntry[str]) -> bool:
@@ -119,21 +94,6 @@ def _is_folder(entry: os.DirEntry[str]) -> bool:
         return entry.is_dir()
     except OSError:  # a link to itself, or to a place that may not be read
         return False
-
-
-def _holds_maps(folder: Path) -> bool:
-    return folder.name == "cases" and folder.with_name(".cases_are_results").exists()
-
-
-def _is_dicom(path: Path) -> bool:
-    if is_plain(path):
-        return False
-    with suppress(OSError):
-        is_voxel_data = path.suffix.lower() in (".raw", ".zraw", ".img")  # which can start with any bytes
-        return format_by_name(path) is Format.DICOM or (
-            path.is_file() and starts_like_dicom(path, needs_preamble=is_voxel_data)
-        )
-    return False
 
 
 def _of_file(path: Path) -> FoundImages:

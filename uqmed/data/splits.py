@@ -7,22 +7,19 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import Field
 
 from uqmed.data.case import SPLITS, Case, Cohort
 from uqmed.data.split_sizes import ENOUGH_TO_ACCEPT, Purpose, carving, sizes_without_split
-from uqmed.data.text_files import read_record
 from uqmed.data.wording import counted, listed
 from uqmed.errors import InputError
-from uqmed.files import whole_file
-
-_Split = Literal["train", "val", "calibration", "test"]
+from uqmed.stored import StoredFile
 
 
-class _Record(BaseModel):
-    format_version: int = 1
+class _SavedSplits(StoredFile):
+    indent = 1
     # Patient to split, under the split that the data gave the patient, or under "none".
-    splits: dict[str, dict[str, _Split]] = {}
+    splits: dict[str, dict[str, Literal["train", "val", "calibration", "test"]]] = Field(default_factory=dict)
 
 
 def assign_splits(cohort: Cohort, *, purpose: Purpose, seed: int, saved: Path | None) -> Cohort:
@@ -33,7 +30,7 @@ def assign_splits(cohort: Cohort, *, purpose: Purpose, seed: int, saved: Path | 
     cases = with_blank_splits_filled(cohort.cases)
     if problems := patients_in_two_splits(cases) + patients_without_split(cases):
         raise InputError("\n".join(problems[:5]))
-    record = read_record(_Record, saved)
+    record = _SavedSplits.read(saved) if saved and saved.exists() else _SavedSplits()
     earlier = {patient: split for section in record.splits.values() for patient, split in section.items()}
     given = {case.patient_id: case.split for case in cases if case.split}
 
@@ -60,9 +57,7 @@ def assign_splits(cohort: Cohort, *, purpose: Purpose, seed: int, saved: Path | 
         notes = [*(notes if new else []), f"The split saved in {saved} is kept for {counted(len(known), 'patient')}."]
     if new and saved is not None:
         section = record.splits.get(source, {}) | {patient: chosen[patient] for patient in sorted(new)}
-        content = _Record.model_validate({"splits": record.splits | {source: section}})
-        with whole_file(saved) as partial:
-            partial.write_text(content.model_dump_json(indent=1), encoding="utf-8")
+        _SavedSplits.model_validate({"splits": record.splits | {source: section}}).write(saved)
     splits = given | chosen
     counts = Counter(splits.values())
     notes.append(f"Patients: {', '.join(f'{counts[split]:,} {split}' for split in SPLITS if counts[split])}.")
@@ -110,7 +105,7 @@ def _deal_by_class(
     strata = defaultdict(set)
     for patient, names in classes.items():
         strata[min(((counts[name], name) for name in names), default=(0, ""))].add(patient)
-    dealt: dict[str, str] = {}
+    dealt: dict[str, str] = Field(default_factory=dict)
     filled, wanted = Counter[str](), dict.fromkeys(sizes, 0.0)
     for (_, name), patients in sorted(strata.items()) if new else ():
         shares = {split: size * len(patients) / len(classes) for split, size in sizes.items()}

@@ -1,25 +1,17 @@
-"""Reading the small text files that describe data, and the records that uqmed keeps about it."""
+"""Reading the small text files that describe data."""
 
 import json
 from pathlib import Path
-from typing import Any, TypeVar
-
-from pydantic import BaseModel, ValidationError
+from typing import Any
 
 from uqmed.errors import InputError
+from uqmed.io.refusals import check_text_size
 from uqmed.io.scan import Limits
-
-Model = TypeVar("Model", bound=BaseModel)
 
 
 def read_text(path: Path, limits: Limits) -> str:
     try:
-        size = path.stat().st_size
-        if size > limits.max_table_bytes:
-            raise InputError(
-                f"{path} has {size:,} bytes, and the limit is {limits.max_table_bytes:,}. "
-                "Raise max_table_bytes if it really is that large."
-            )
+        check_text_size(path, limits)
         return path.read_text(encoding="utf-8-sig")
     except UnicodeDecodeError as error:
         raise InputError(
@@ -39,31 +31,6 @@ def read_json(path: Path, limits: Limits) -> dict[str, Any]:
     if not isinstance(content, dict):
         raise InputError(f"{path} should hold one JSON object, in braces. Correct it, or restore the original.")
     return content
-
-
-def validated(model: type[Model], content: dict[str, Any], path: Path) -> Model:
-    try:
-        return model.model_validate(content)
-    except ValidationError as error:
-        first = error.errors()[0]
-        where = ".".join(str(part) for part in first["loc"][:2])
-        entry = f"entry '{where}'" if where else "entry"
-        raise InputError(
-            f"{path} has an unusable {entry}: {first['msg']}. Correct it, or restore the original."
-        ) from None
-
-
-def read_record(model: type[Model], path: Path | None) -> Model:
-    """What an earlier run saved, or an empty record. The model's default ``format_version`` is the newest known."""
-    if path is None or not path.exists():
-        return model()
-    content = read_json(path, Limits())
-    version, known = content.get("format_version"), model.model_fields["format_version"].default
-    if not isinstance(version, int):
-        raise InputError(f"{path} has no format_version, so uqmed did not write it. Move it away.")
-    if version > known:
-        raise InputError(f"{path} has format version {version}, and this uqmed reads up to {known}. Upgrade uqmed.")
-    return validated(model, content, path)
 
 
 def _without_repeated_keys(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

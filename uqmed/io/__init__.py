@@ -1,9 +1,8 @@
 """Files to images and back. SimpleITK, pydicom and highdicom are imported only for the formats that need them."""
 
 from uqmed.io.finding import FoundImages, find_images, source_files
-from uqmed.io.grids import covered, resample_like
+from uqmed.io.grids import covered, paste, resample_like
 from uqmed.io.images import read_image
 from uqmed.io.maps import write_map
-from uqmed.io.masks import mask_values, read_mask, read_mask_scan
-from uqmed.io.patches import paste
-from uqmed.io.scan import DicomSeries, Limits, Scan, Source
+from uqmed.io.masks import mask_values, read_mask_scan
+from uqmed.io.scan import DicomSeries, Limits, Scan, Source, content_hash

@@ -1,10 +1,11 @@
 """Which format a source is in."""
 
+from contextlib import suppress
 from enum import Enum
 from pathlib import Path
 
 from uqmed.errors import InputError
-from uqmed.io.scan import DicomSeries, Source
+from uqmed.io.scan import DicomSeries
 
 
 class Format(Enum):
@@ -19,22 +20,27 @@ def format_by_name(path: Path) -> Format | None:
     return next((candidate for candidate in Format if name.endswith(candidate.value)), None)
 
 
-def starts_like_dicom(path: Path, *, needs_preamble: bool = False) -> bool:
-    with path.open("rb") as file:
+def may_be_dicom(path: Path) -> bool:
+    """By its name, or else by its first bytes."""
+    if named := format_by_name(path):
+        return named is Format.DICOM
+    start = b""
+    with suppress(OSError), path.open("rb") as file:
         start = file.read(132)
-    # Old exports have no preamble, and begin with one of the first tags of group 2 or 8.
+    # Old exports have no preamble, and begin with one of the first tags of group 2 or 8. Voxel data can begin so too.
     bare = len(start) == 132 and start[:2] in (b"\x02\x00", b"\x08\x00") and start[2] <= 0x16 and start[3] == 0
-    return start[128:] == b"DICM" or (bare and not needs_preamble)
+    return start[128:] == b"DICM" or (bare and path.suffix.lower() not in (".raw", ".zraw", ".img"))
 
 
-def format_of(source: Source) -> Format:
+def format_of(source: Path | DicomSeries) -> Format:
     if isinstance(source, DicomSeries) or source.is_dir():
         return Format.DICOM
     if source.stat().st_size == 0:
         raise InputError(f"{source} is empty. Copy or export it again.")
     if named := format_by_name(source):
         return named
-    if starts_like_dicom(source):
+    source.open().close()  # so that a file that may not be read is called so
+    if may_be_dicom(source):
         return Format.DICOM
     raise InputError(
         f"{source} is in no known image format. Convert it to DICOM, NIfTI, NRRD, MetaImage, PNG, JPEG or TIFF."

@@ -1,7 +1,7 @@
 """Bringing one image onto the grid of another."""
 
 import itertools
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -20,9 +20,6 @@ class Placement:
     array: np.ndarray
     start: np.ndarray
 
-    def fills(self, shape: tuple[int, ...]) -> bool:
-        return self.array.shape[1:] == shape and not self.start.any()
-
     def overlap(self, shape: tuple[int, ...]) -> tuple[tuple[slice, ...], np.ndarray]:
         """The region of the grid that the array reaches, and the part of the array that lies there."""
         low = np.clip(self.start, 0, shape)
@@ -33,6 +30,8 @@ class Placement:
 
 def place_on_lattice(scan: Scan, like: Scan) -> Placement | None:
     """Flip and permute a volume to ``like``'s axes; None unless all its voxel centres fall on ``like``'s lattice."""
+    if scan.is_picture or like.is_picture:
+        return None
     to_like = np.linalg.solve(like.affine, scan.affine)[:3]
     # An axis of one voxel has no spacing or direction to compare.
     long_axes = [axis for axis in range(3) if scan.shape[axis] > 1]
@@ -53,14 +52,41 @@ def place_on_lattice(scan: Scan, like: Scan) -> Placement | None:
     return Placement(turned, (ideal @ ends).min(axis=1).astype(int))
 
 
+def reoriented(scan: Scan, like: Scan) -> np.ndarray | None:
+    """``scan``'s values on ``like``'s grid, or None if more differs than the order and sense of their axes."""
+    if is_same_grid(scan, like) or (like.is_picture and scan.shape == like.shape):
+        return scan.array
+    placement = place_on_lattice(scan, like)
+    if placement is None or placement.array.shape[1:] != like.shape or placement.start.any():
+        return None
+    # Always a copy: NumPy calls a flipped axis of length 1 contiguous, while torch refuses its negative stride.
+    return placement.array.copy()
+
+
+def paste(array: np.ndarray, patch: Scan, grid: Scan) -> np.ndarray:
+    """Put ``array`` (channel, *patch.shape) on ``grid`` without interpolation, with zeros where it does not reach.
+
+    The two must share a voxel lattice, in any order of axes. Where they are one grid, ``array`` itself is returned.
+    """
+    if array.shape[1:] != patch.shape:
+        raise ValueError(f"Expected a map of shape (channel, {patch.shape}), got {array.shape}.")
+    if is_same_grid(patch, grid):
+        return array
+    if (placement := place_on_lattice(replace(patch, array=array), grid)) is None:
+        raise ValueError("The patch does not lie on the voxels of the grid.")
+    region, part = placement.overlap(grid.shape)
+    pasted = np.zeros((len(array), *grid.shape), array.dtype)
+    pasted[:, *region] = part
+    return pasted
+
+
 def resample_like(scan: Scan, like: Scan) -> Scan:
     """Put ``scan`` on ``like``'s grid: exactly where only the axes' order differs, else by linear interpolation.
 
     Voxels outside ``scan``'s field of view become 0; ``covered`` tells which.
     """
-    same_grid = _on_same_grid(scan, like)
-    if same_grid is not None:
-        return Scan(same_grid, like.affine, like.dicom)
+    if (exact := reoriented(scan, like)) is not None:
+        return Scan(exact, like.affine, like.dicom)
     inside = _field_of_view(scan, like)
     if not inside.any():
         raise InputError("The images of this case do not overlap in space. Check the pairing, or register them first.")
@@ -76,32 +102,20 @@ def resample_like(scan: Scan, like: Scan) -> Scan:
 
 def covered(scan: Scan, like: Scan) -> np.ndarray | None:
     """The voxels of ``like`` inside ``scan``'s field of view, or None when that is all of them."""
-    if _on_same_grid(scan, like) is not None:
-        return None
-    inside = _field_of_view(scan, like)
-    return None if inside.all() else inside
+    inside = None if reoriented(scan, like) is not None else _field_of_view(scan, like)
+    return None if inside is None or inside.all() else inside
 
 
 def is_same_grid(scan: Scan, like: Scan) -> bool:
     return scan.shape == like.shape and np.array_equal(scan.affine, like.affine)
 
 
-def _on_same_grid(scan: Scan, like: Scan) -> np.ndarray | None:
-    if scan.is_picture or like.is_picture:
-        if scan.shape != like.shape:
-            raise InputError(
-                f"The images of this case have the sizes {size_text(like.shape)} and {size_text(scan.shape)}. "
-                "Pictures have no position to resample by, so save them at one size."
-            )
-        return scan.array
-    if is_same_grid(scan, like):
-        return scan.array
-    placement = place_on_lattice(scan, like)
-    # Always a copy: NumPy calls a flipped axis of length 1 contiguous, while torch refuses its negative stride.
-    return placement.array.copy() if placement and placement.fills(like.shape) else None
-
-
 def _field_of_view(scan: Scan, like: Scan) -> np.ndarray:
+    if scan.is_picture or like.is_picture:
+        raise InputError(
+            f"The images of this case have the sizes {size_text(like.shape)} and {size_text(scan.shape)}. "
+            "Pictures have no position to resample by, so save them at one size."
+        )
     to_scan = np.linalg.solve(scan.affine, like.affine)
     j, k = np.ogrid[: like.shape[1], : like.shape[2]]
     inside = np.ones(like.shape, bool)

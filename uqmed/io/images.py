@@ -4,12 +4,14 @@ from dataclasses import replace
 
 import numpy as np
 
+from uqmed.errors import InputError
 from uqmed.io.doubts import logged
 from uqmed.io.formats import Format, format_of
 from uqmed.io.nifti import read_nifti
+from uqmed.io.npz import read_row
 from uqmed.io.pictures import read_picture
 from uqmed.io.refusals import check_affine, check_finite, reading
-from uqmed.io.scan import DicomSeries, Limits, Scan, Source
+from uqmed.io.scan import ArrayRow, DicomSeries, Limits, NoduleSlice, Scan, Source
 
 
 def read_image(source: Source, limits: Limits = Limits()) -> Scan:
@@ -17,6 +19,8 @@ def read_image(source: Source, limits: Limits = Limits()) -> Scan:
 
     A DICOM file stands for its whole series, and a folder for the one series in it.
     """
+    if isinstance(source, NoduleSlice) and source.is_label:
+        raise InputError(f"{source.xml} has outlines, and no image to predict. Use a segmentation bundle.")
     with reading(source), np.errstate(over="ignore"):
         scan = read_stored(source, limits)
         array = np.require(scan.array, np.float32, ["C_CONTIGUOUS", "WRITEABLE", "ENSUREARRAY"])
@@ -26,6 +30,12 @@ def read_image(source: Source, limits: Limits = Limits()) -> Scan:
 
 def read_stored(source: Source, limits: Limits) -> Scan:
     """Read an image in the number type that its file has."""
+    if isinstance(source, ArrayRow):
+        return read_row(source, limits)
+    if isinstance(source, NoduleSlice):
+        from uqmed.io.lidc_nodules import read_nodule_slice
+
+        return read_nodule_slice(source, limits)
     kind = format_of(source)
     if isinstance(source, DicomSeries) or kind is Format.DICOM:
         from uqmed.io.dicom.series import read_series
@@ -39,6 +49,6 @@ def read_stored(source: Source, limits: Limits) -> Scan:
     else:
         from uqmed.io.itk import read_itk
 
-        scan = read_itk(source, limits)
+        scan = read_itk(source, limits)[0]
     check_affine(source, scan.affine)
     return scan

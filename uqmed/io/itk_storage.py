@@ -4,6 +4,8 @@ import re
 import zlib
 from pathlib import Path
 
+from uqmed.io.refusals import DamageError
+
 LONGEST_HEADER = 1 << 20
 DATA_FILE_FIELD = re.compile(r"^(?:data ?file:|ElementDataFile\s*=)[ \t]*(.*?)\s*$", re.MULTILINE | re.IGNORECASE)
 COMPRESSED_FIELD = re.compile(r"^(?:encoding: *gz|CompressedData\s*=\s*[T1])", re.MULTILINE | re.IGNORECASE)
@@ -33,7 +35,7 @@ def data_files(path: Path) -> list[Path]:
 
 
 def verify_checksums(path: Path) -> None:
-    """Raise ``zlib.error`` for damaged compressed voxels, of which ITK returns whatever it could unpack."""
+    """Raise for damaged compressed voxels, of which ITK returns whatever it could unpack."""
     text = header_text(path)
     if not COMPRESSED_FIELD.search(text) or re.search(r"^(line ?skip:|HeaderSize *=) *[1-9]", text, re.MULTILINE):
         return
@@ -47,4 +49,4 @@ def verify_checksums(path: Path) -> None:
             while not stream.eof and (block := file.read(1 << 14)):
                 stream.decompress(block)
         if not stream.eof:
-            raise EOFError(data_file)
+            raise DamageError

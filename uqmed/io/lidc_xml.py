@@ -1,27 +1,27 @@
 """The XML files in which LIDC-IDRI's radiologists outlined nodules."""
 
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 from xml.etree.ElementTree import Element
 
+from pydantic import BaseModel
+
 from uqmed.errors import InputError
-from uqmed.io.refusals import reading
+from uqmed.io.refusals import DamageError, check_text_size, reading
 from uqmed.io.scan import Limits
 
 READERS = 4
 
 
-@dataclass(frozen=True)
-class Contour:
+class Contour(BaseModel, frozen=True):
     instance_uid: str
     z_mm: float
-    is_hole: bool
+    is_inclusion: bool  # or else a hole
     points: tuple[tuple[int, int], ...]  # (column, row) of the pixels just outside the nodule
 
 
-@dataclass(frozen=True)
-class Outline:
+class Outline(NamedTuple):
     """One nodule as one reader saw it."""
 
     reader: int
@@ -39,7 +39,9 @@ def is_lidc_xml(path: Path) -> bool:
 def annotated_series(path: Path, limits: Limits) -> str:
     """The SeriesInstanceUID of the CT that the file belongs to."""
     with reading(path):
-        return _text(_root(path, limits), "ResponseHeader/{*}SeriesInstanceUid")
+        if (uid := _root(path, limits).findtext("{*}ResponseHeader/{*}SeriesInstanceUid")) is None:
+            raise DamageError
+        return uid.strip()
 
 
 def read_outlines(path: Path, limits: Limits) -> tuple[Outline, ...]:
@@ -59,25 +61,12 @@ def read_outlines(path: Path, limits: Limits) -> tuple[Outline, ...]:
 def _root(path: Path, limits: Limits) -> Element:
     from defusedxml.ElementTree import parse
 
-    if (size := path.stat().st_size) > limits.max_table_bytes:
-        raise InputError(
-            f"{path} has {size:,} bytes, above the limit of {limits.max_table_bytes:,}. "
-            "If that size is right, raise --max_table_bytes."
-        )
+    check_text_size(path, limits)
     return parse(path).getroot()
 
 
 def _contour(roi: Element) -> Contour:
-    return Contour(
-        instance_uid=roi.findtext("{*}imageSOP_UID", "").strip(),
-        z_mm=float(_text(roi, "imageZposition")),
-        is_hole={"TRUE": False, "FALSE": True}[_text(roi, "inclusion").upper()],
-        points=tuple((int(_text(edge, "xCoord")), int(_text(edge, "yCoord"))) for edge in roi.findall("{*}edgeMap")),
-    )
-
-
-def _text(parent: Element, name: str) -> str:
-    text = parent.findtext("{*}" + name)
-    if text is None:
-        raise KeyError(name)
-    return text.strip()
+    names = {"instance_uid": "imageSOP_UID", "z_mm": "imageZposition", "is_inclusion": "inclusion"}
+    texts = {field: roi.findtext("{*}" + name, "").strip() for field, name in names.items()}
+    points = [(edge.findtext("{*}xCoord"), edge.findtext("{*}yCoord")) for edge in roi.findall("{*}edgeMap")]
+    return Contour.model_validate(texts | {"points": points})

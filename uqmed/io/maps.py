@@ -1,9 +1,9 @@
 """Writing a map on the grid of the image that it belongs to."""
 
-from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
+import tifffile
 
 from uqmed.files import whole_file
 from uqmed.io.nifti import write_nifti
@@ -19,21 +19,15 @@ def write_map(stem: Path, array: np.ndarray, like: Scan) -> Path:
     if array.shape[1:] != like.shape:
         raise ValueError(f"Expected a map of shape (channel, {like.shape}), got {array.shape}.")
     array = _in_file_type(array)
-    if not like.is_picture:
-        return _write(
-            stem, ".nii.gz", lambda path: write_nifti(path, array, like.affine, has_orientation=like.has_orientation)
-        )
-    if array.dtype == np.uint8 and len(array) == 1:
-        return _write(stem, ".png", lambda path: write_label_png(path, array[0]))
-    from uqmed.io.tiff import write_tiff
-
-    return _write(stem, ".tiff", lambda path: write_tiff(path, array))
-
-
-def _write(stem: Path, ending: str, write: Callable[[Path], None]) -> Path:
-    path = stem.with_name(stem.name + ending)
+    is_label_map = array.dtype == np.uint8 and len(array) == 1
+    path = stem.with_name(stem.name + (".nii.gz" if not like.is_picture else ".png" if is_label_map else ".tiff"))
     with whole_file(path) as partial:
-        write(partial)
+        if not like.is_picture:
+            write_nifti(partial, array, like.affine, has_orientation=like.has_orientation)
+        elif is_label_map:
+            write_label_png(partial, array[0])
+        else:  # a page for each channel, marked the way that ImageJ does
+            tifffile.imwrite(partial, array, imagej=True, photometric="minisblack", metadata={"axes": "CYX"})
     return path
 
 

@@ -7,21 +7,16 @@ import numpy as np
 from uqmed.errors import InputError
 from uqmed.io.doubts import logged
 from uqmed.io.formats import Format, format_of
-from uqmed.io.grids import is_same_grid, place_on_lattice
+from uqmed.io.grids import paste, place_on_lattice, reoriented
 from uqmed.io.images import read_stored
 from uqmed.io.labels import picture_labels, to_classes
 from uqmed.io.pictures import read_picture
 from uqmed.io.refusals import check_affine, describe, reading, size_text
-from uqmed.io.scan import Limits, Scan, Source
-
-
-def read_mask(source: Source, like: Scan, classes: int, limits: Limits = Limits()) -> np.ndarray:
-    """The values alone of ``read_mask_scan``, in the shape ``like.shape``."""
-    return read_mask_scan(source, like, classes, limits).array[0]
+from uqmed.io.scan import DicomSeries, Limits, NoduleSlice, Scan, Source
 
 
 def read_mask_scan(source: Source, like: Scan, classes: int, limits: Limits = Limits()) -> Scan:
-    """Read a uint8 label map of one channel on ``like``'s grid, or raise ``InputError``.
+    """Read a uint8 label map, with a channel for each rater in the file, on ``like``'s grid, or raise ``InputError``.
 
     ``classes`` counts the background. A mask is flipped and permuted to fit its image, but never interpolated.
     """
@@ -30,11 +25,11 @@ def read_mask_scan(source: Source, like: Scan, classes: int, limits: Limits = Li
             from uqmed.io.dicom.structures import read_structures
 
             mask = read_structures(structures, like, limits)
-            values = mask.array[0]
+            values = mask.array
         else:
             mask, may_be_cropped = _read_label_image(source, limits)
             values = _fit(source, mask, like, may_be_cropped)
-        return logged(source, Scan(to_classes(source, values, classes)[None], like.affine, doubts=mask.doubts))
+        return logged(source, Scan(to_classes(source, values, classes), like.affine, doubts=mask.doubts))
 
 
 def mask_values(source: Source, limits: Limits = Limits()) -> list[float]:
@@ -48,7 +43,7 @@ def mask_values(source: Source, limits: Limits = Limits()) -> list[float]:
 
 
 def _structure_file(source: Source) -> Path | None:
-    if format_of(source) is not Format.DICOM:
+    if not isinstance(source, Path | DicomSeries) or format_of(source) is not Format.DICOM:
         return None
     from uqmed.io.dicom.grouping import structure_file
 
@@ -56,35 +51,29 @@ def _structure_file(source: Source) -> Path | None:
 
 
 def _read_label_image(source: Source, limits: Limits) -> tuple[Scan, bool]:
-    """Return a one-channel label image, and whether its format crops it to what was drawn."""
-    kind = format_of(source)
-    if isinstance(source, Path) and kind is Format.PICTURE:
+    """Return a label image, and whether its format crops it to what was drawn."""
+    if isinstance(source, Path) and format_of(source) is Format.PICTURE:
         return Scan(picture_labels(source, read_picture(source, limits))[None], np.eye(4)), False
-    if isinstance(source, Path) and kind is Format.ITK:
+    if isinstance(source, Path) and format_of(source) is Format.ITK:
         from uqmed.io.itk import read_itk_labels
 
         mask, may_be_cropped = read_itk_labels(source, limits)
         check_affine(source, mask.affine)
     else:
         mask, may_be_cropped = read_stored(source, limits), False
-    if len(mask.array) > 1:
+    if len(mask.array) > 1 and not isinstance(source, NoduleSlice):
         raise InputError(f"{describe(source)} has {len(mask.array)} channels. Save the labels as one map of classes.")
     return mask, may_be_cropped
 
 
 def _fit(source: Source, mask: Scan, like: Scan, may_be_cropped: bool) -> np.ndarray:
-    if is_same_grid(mask, like):
-        return mask.array[0]
-    placement = None if mask.is_picture or like.is_picture else place_on_lattice(mask, like)
-    if placement and placement.fills(like.shape):
-        return placement.array[0]
+    if (values := reoriented(mask, like)) is not None:
+        return values
     if may_be_cropped and not like.is_picture and not mask.array.any():
-        return np.zeros(like.shape, np.uint8)  # Slicer saves an empty segmentation as one voxel, anywhere
-    if placement and may_be_cropped:
-        region, part = placement.overlap(like.shape)
-        if np.count_nonzero(part) == np.count_nonzero(mask.array):
-            values = np.zeros(like.shape, part.dtype)
-            values[region] = part[0]
+        return np.zeros((1, *like.shape), np.uint8)  # Slicer saves an empty segmentation as one voxel, anywhere
+    if may_be_cropped and place_on_lattice(mask, like):
+        values = paste(mask.array, mask, like)
+        if np.count_nonzero(values) == np.count_nonzero(mask.array):
             return values
     raise InputError(
         f"{describe(source)} {_mismatch(mask, like)}. "

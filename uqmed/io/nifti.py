@@ -1,33 +1,33 @@
 """NIfTI 1 and 2."""
 
-import gzip
 import math
-from collections.abc import Iterator
-from itertools import chain, product
 from pathlib import Path
 from typing import Any
 
 import nibabel
 import numpy as np
+from isal import igzip
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from uqmed.errors import InputError
-from uqmed.io.deflate import write_gzip
 from uqmed.io.nifti_forms import form_doubts
-from uqmed.io.refusals import check_voxels, size_text
+from uqmed.io.refusals import check_size, size_text
 from uqmed.io.scan import Limits, Scan
 
 MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the codes for metre and micron
 LONGEST_NIFTI1_AXIS = 32767
-_SLICES_AT_ONCE, _PART_VOXELS = 32, 2**18
 
 
 def read_nifti(path: Path, limits: Limits) -> Scan:
-    """Read the values in their stored type. Skipping ``nibabel.load`` halves the time for a small file."""
+    """Read the values in their stored type.
+
+    ``nibabel.load`` would return damaged voxels without comparing gzip's checksum, make up a spacing that is 0, and
+    refuse a rounded quaternion or a misnamed file.
+    """
     with _open(path) as file:
         header = _parse_header(path, file.read(nibabel.Nifti2Header.sizeof_hdr))
     shape = header.get_data_shape()
-    check_voxels(path, shape, limits)
+    check_size(path, shape, limits)
     if sum(length > 1 for length in shape[3:]) > 1:
         raise InputError(f"{path} has the axes {size_text(shape)}. Save three of space and at most one of channels.")
     if header.get_data_dtype().kind == "c":
@@ -62,29 +62,15 @@ def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray, *, has_orient
     if not has_orientation:  # each viewer has its own guess, and must make the same for the map as for its image
         image.header["sform_code"] = image.header["qform_code"] = 0
     image.header.set_xyzt_units("mm")
-    if path.suffix != ".gz":
-        image.to_filename(path)
-        return
-    image.header.set_slope_inter(1, 0)
-    image.header.set_data_offset(image.header.single_vox_offset)
-    header = np.frombuffer(image.header.binaryblock.ljust(image.header.single_vox_offset, b"\0"), np.uint8)
-    with path.open("wb") as file:
-        write_gzip(file, chain([header], _in_file_order(array)))
-
-
-def _in_file_order(array: np.ndarray) -> Iterator[np.ndarray]:
-    """The first axis runs fastest in a file. Several slices are turned at once, as they share the cache's lines."""
-    step = max(_SLICES_AT_ONCE, _PART_VOXELS // (array.shape[1] * array.shape[2]))
-    for channel, start in product(array, range(0, array.shape[3], step)):
-        slab = np.ascontiguousarray(channel[:, :, start : start + step].swapaxes(0, 1))  # (j, i, k)
-        slab = np.ascontiguousarray(np.ascontiguousarray(slab.swapaxes(1, 2)).swapaxes(0, 1))  # (k, j, i)
-        yield from np.array_split(slab.reshape(-1), max(slab.size // _PART_VOXELS, 1))
+    # Python's own gzip takes seven times as long for a float map, and longer than a small network.
+    with path.open("wb") as file, igzip.GzipFile("", "wb", 1, file, mtime=0) as stream:
+        image.to_stream(stream)
 
 
 def _open(path: Path) -> Any:
     with path.open("rb") as file:
         is_compressed = file.read(3) == b"\x1f\x8b\x08" and path.suffix.lower() != ".img"
-    return gzip.open(path) if is_compressed else path.open("rb")
+    return igzip.open(path) if is_compressed else path.open("rb")
 
 
 def _parse_header(path: Path, start: bytes) -> nibabel.Nifti1Header:

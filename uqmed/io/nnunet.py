@@ -1,6 +1,5 @@
 """nnU-Net's ``.npz`` of probabilities. It has no geometry, and the ``.pkl`` beside it is never opened."""
 
-import math
 import zipfile
 from itertools import permutations, product
 from pathlib import Path
@@ -8,6 +7,7 @@ from pathlib import Path
 import numpy as np
 
 from uqmed.errors import InputError
+from uqmed.io.npz import StoredArray
 from uqmed.io.refusals import check_finite, reading, size_text
 from uqmed.io.scan import Limits, Scan
 
@@ -19,8 +19,7 @@ _VOXELS_COMPARED = 200_000  # for each of up to 48 orientations
 
 
 def label_map_beside(path: Path) -> Path | None:
-    candidates = (path.with_name(path.stem + ending) for ending in _LABEL_MAP_ENDINGS)
-    return next((candidate for candidate in candidates if candidate.is_file()), None)
+    return next(filter(Path.is_file, (path.with_suffix(ending) for ending in _LABEL_MAP_ENDINGS)), None)
 
 
 def read_probabilities(path: Path, like: Scan, labels: Scan | None, limits: Limits) -> Scan:
@@ -29,39 +28,29 @@ def read_probabilities(path: Path, like: Scan, labels: Scan | None, limits: Limi
     if labels is None:
         if stored.shape[1:] != like.shape:
             raise InputError(f"{path} has other axes than its image. Put nnU-Net's label map beside it, to orient it.")
-        array = stored
-        doubts: tuple[str, ...] = (
-            "The file has no label map beside it, so the order and sense of its axes are a guess.",
-        )
-    else:
-        array, doubts = _oriented(path, stored, labels.array[0])
-        doubts += labels.doubts
-    return Scan(np.array(array, np.float32, order="C"), like.affine, doubts=doubts)
+        doubt = "The file has no label map beside it, so the order and sense of its axes are a guess."
+        return Scan(np.array(stored, np.float32, order="C"), like.affine, doubts=(doubt,))
+    array, doubts = _oriented(path, stored, labels.array[0])
+    return Scan(np.array(array, np.float32, order="C"), like.affine, doubts=doubts + labels.doubts)
 
 
 def _read_array(path: Path, like: Scan, limits: Limits) -> np.ndarray:
     """As (class, i, j, k) or (class, row, column), if nnU-Net did not reorient."""
     with reading(path), zipfile.ZipFile(path) as archive:
-        name = next((f"{name}.npy" for name in _ARRAY_NAMES if f"{name}.npy" in archive.namelist()), None)
-        if name is None:
-            raise InputError(f"{path} holds no array named probabilities. Run nnU-Net with --save_probabilities.")
-        with archive.open(name) as file:
-            first = np.lib.format.read_magic(file) == (1, 0)
-            read_header = np.lib.format.read_array_header_1_0 if first else np.lib.format.read_array_header_2_0
-            shape, _, dtype = read_header(file)
-        if dtype.kind != "f":
-            raise InputError(f"{path} holds {dtype} values, not probabilities. Pickled objects are never loaded.")
-        space = shape[2:] if like.is_picture and len(shape) == 4 and shape[1] == 1 else shape[1:]
-        if sorted(space) != sorted(like.shape):
-            raise InputError(
-                f"{path} has the size {size_text(shape[1:])}, where its image has {size_text(like.shape)}. "
-                "nnU-Net 1 saves cropped probabilities; pass its label maps instead."
-            )
-        if math.prod(shape) > limits.max_voxels:
-            raise InputError(f"{path} holds {math.prod(shape):,} values. Raise --max_voxels to read it.")
-        with archive.open(name) as file:
-            array = np.lib.format.read_array(file, allow_pickle=False)
-        check_finite(path, array)
+        name = next((name for name in _ARRAY_NAMES if f"{name}.npy" in archive.namelist()), None)
+    if name is None:
+        raise InputError(f"{path} holds no array named probabilities. Run nnU-Net with --save_probabilities.")
+    stored = StoredArray(path, name, limits)
+    if stored.dtype.kind != "f":
+        raise InputError(f"{path} holds {stored.dtype} values, not probabilities. Pass nnU-Net's own file.")
+    shape = stored.shape
+    space = shape[2:] if like.is_picture and len(shape) == 4 and shape[1] == 1 else shape[1:]
+    if sorted(space) != sorted(like.shape):
+        raise InputError(
+            f"{path} has the size {size_text(shape[1:])}, where its image has {size_text(like.shape)}. "
+            "nnU-Net 1 saves cropped probabilities; pass its label maps instead."
+        )
+    check_finite(path, array := stored.whole())
     return array.reshape(-1, *space) if like.is_picture else array.transpose(0, 3, 2, 1)
 
 

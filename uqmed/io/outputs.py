@@ -4,7 +4,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from uqmed.errors import InputError
-from uqmed.io.grids import is_same_grid, place_on_lattice
+from uqmed.io.grids import reoriented
 from uqmed.io.images import read_image
 from uqmed.io.nnunet import label_map_beside, read_probabilities
 from uqmed.io.refusals import size_text
@@ -21,12 +21,9 @@ def read_output_scan(path: Path, like: Scan, limits: Limits = Limits()) -> Scan:
         beside = label_map_beside(path)
         return read_probabilities(path, like, read_output_scan(beside, like, limits) if beside else None, limits)
     scan = read_image(path, limits)
-    if is_same_grid(scan, like):
-        return scan
-    placement = None if scan.is_picture or like.is_picture else place_on_lattice(scan, like)
-    if placement is None or not placement.fills(like.shape):
+    if (array := reoriented(scan, like)) is None:
         raise InputError(
             f"{path} ({size_text(scan.shape)}) lies on another grid than its image ({size_text(like.shape)}). "
             "Pass predictions that were saved on their images' grid, or pass the resampled images."
         )
-    return replace(scan, array=placement.array.copy(), affine=like.affine)
+    return replace(scan, array=array, affine=like.affine)

@@ -10,8 +10,9 @@ from PIL.PngImagePlugin import PngImageFile
 from PIL.TiffImagePlugin import TiffImageFile
 
 from uqmed.errors import InputError
-from uqmed.io.refusals import check_pixels
+from uqmed.io.refusals import check_size
 from uqmed.io.scan import Limits
+from uqmed.io.tiff import read_deep_tiff
 
 
 @dataclass(frozen=True)
@@ -44,15 +45,13 @@ def read_picture(path: Path, limits: Limits) -> Picture:
         if start.startswith(b"\xff\xd8"):
             return _decode(path, JpegImageFile(file), limits)
         if start.startswith((b"II", b"MM")):
-            from uqmed.io.tiff import read_deep_tiff
-
             deep = read_deep_tiff(path, limits)
             return _decode(path, TiffImageFile(file), limits) if deep is None else Picture(deep)
     raise InputError(f"{path} is no PNG, JPEG or TIFF, whatever its name says. Export it again as one of these.")
 
 
 def _decode(path: Path, image: Image.Image, limits: Limits) -> Picture:
-    check_pixels(path, image.size, limits)
+    check_size(path, image.size, limits, "pixels")
     is_jpeg = image.format == "JPEG"
     ImageOps.exif_transpose(image, in_place=True)
     indices = np.asarray(image) if image.mode == "P" else None

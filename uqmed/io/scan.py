@@ -1,9 +1,11 @@
 """An image in memory, and the places that images come from."""
 
+import hashlib
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+from nibabel.orientations import apply_orientation, io_orientation
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,33 @@ class DicomSeries:
     modality: str
 
 
-Source = Path | DicomSeries
+@dataclass(frozen=True)
+class ArrayRow:
+    """One image of an ``.npz`` file that holds many, as MedMNIST's do."""
+
+    whole: Path
+    index: tuple[str, int]  # the array's name, and the row in it
+
+
+@dataclass(frozen=True)
+class NoduleSlice:
+    """The patch around one slice of an LIDC nodule, or as a label, the four readers' masks on that patch."""
+
+    whole: DicomSeries
+    index: tuple[int, tuple[float, float, float]]  # the nodule's number, and the patch's centre in LPS
+    xml: Path
+    is_label: bool = False
+
+
+Source = Path | DicomSeries | ArrayRow | NoduleSlice
+
+
+def whole_source(source: Source) -> Path | DicomSeries:
+    return source.whole if isinstance(source, ArrayRow | NoduleSlice) else source
+
+
+def first_file(source: Source) -> Path:
+    return whole.files[0] if isinstance(whole := whole_source(source), DicomSeries) else whole
 
 
 @dataclass(frozen=True)
@@ -55,3 +83,15 @@ class Limits:
     max_voxels: int = 600_000_000
     max_pixels: int = 100_000_000
     max_table_bytes: int = 100_000_000
+
+
+def content_hash(scan: Scan) -> str:
+    """16 hex digits of the voxels, whatever format, orientation and number type they were stored in."""
+    array = scan.array
+    if not scan.is_picture:
+        array = np.moveaxis(apply_orientation(np.moveaxis(array, 0, -1), io_orientation(scan.affine)), -1, 0)
+    digest = hashlib.sha256(str(array.shape).encode())
+    for channel in array:
+        for plane in channel if channel.ndim > 2 else [channel]:
+            digest.update((plane.astype("<f4") + 0.0).tobytes())  # adding zero turns -0.0 into 0.0
+    return digest.hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""The TIFF files that Pillow misreads or cannot hold: signed, wide or many-channelled ones."""
+"""The TIFF files that Pillow misreads: signed, wide or many-channelled ones."""
 
 from pathlib import Path
 
@@ -6,7 +6,7 @@ import numpy as np
 import tifffile
 
 from uqmed.errors import InputError
-from uqmed.io.refusals import check_pixels, check_voxels
+from uqmed.io.refusals import check_size
 from uqmed.io.scan import Limits
 
 # Orientation tag -> (swap rows with columns, row step, column step)
@@ -25,9 +25,9 @@ def read_deep_tiff(path: Path, limits: Limits) -> np.ndarray | None:
     """Return (channel, row, column), or None for a file that is left to Pillow, which knows more compressions."""
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
-        check_pixels(path, (page.imagewidth, page.imagelength), limits)
+        check_size(path, (page.imagewidth, page.imagelength), limits, "pixels")
         series = file.series[0]
-        check_voxels(path, series.shape, limits)
+        check_size(path, series.shape, limits)
         axes = series.get_axes(False)
         stacked = [axis for axis, length in zip(axes, series.get_shape(False), strict=True) if length > 1]
         if len(file.series) > 1 or set(stacked) - set("YXSC") or {"S", "C"} <= set(stacked):
@@ -60,8 +60,3 @@ def _suits_pillow(page: tifffile.TiffPage) -> bool:
     is_plain_grey = page.samplesperpixel == 1 and page.photometric == tifffile.PHOTOMETRIC.MINISBLACK
     # Pillow swaps the bytes of compressed big-endian files twice.
     return is_plain_grey and page.parent.byteorder == "<" and page.dtype in (np.uint16, np.int16, np.float32)
-
-
-def write_tiff(path: Path, array: np.ndarray) -> None:
-    """Write one page a channel, marked as channels the way that ImageJ does."""
-    tifffile.imwrite(path, array, imagej=True, photometric="minisblack", metadata={"axes": "CYX"})

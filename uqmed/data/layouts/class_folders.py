@@ -24,9 +24,9 @@ def find(search: Search) -> list[Case] | None:
     folders = [folder for parent in parents for folder in search.subfolders(parent)]
     if any(_NO_CLASS.fullmatch(folder.name) for folder in folders):
         return None
-    trees = {folder: list_tree(folder) for folder in folders if folder.name not in SYSTEM_FOLDERS}
+    trees = {folder: list_tree(folder, search.is_input) for folder in folders if folder.name not in SYSTEM_FOLDERS}
     files = [(path, folder) for folder, tree in trees.items() for path in tree.image_files]
-    pictures = {path: folder for path, folder in sorted(files) if _is_picture(path) and not _is_result(path, search)}
+    pictures = {path: folder for path, folder in sorted(files) if _is_picture(path)}
     # Folders of scans are far more often patients than classes.
     others = len(files) - len(pictures) + sum(len(tree.dicom_files) for tree in trees.values())
     if len({folder.name for folder in pictures.values()}) < 2 or others > len(pictures):
@@ -56,7 +56,3 @@ def find(search: Search) -> list[Case] | None:
 
 def _is_picture(path: Path) -> bool:
     return format_by_name(path) is Format.PICTURE
-
-
-def _is_result(path: Path, search: Search) -> bool:
-    return any(search.is_output(parent) for parent in path.parents if search.folder in parent.parents)

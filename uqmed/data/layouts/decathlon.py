@@ -5,13 +5,13 @@ import re
 from dataclasses import replace
 from pathlib import Path
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ValidationError
 
 from uqmed.data.case import Case
 from uqmed.data.cells import path_in
 from uqmed.data.names import ids_from_paths, is_plain, stem
 from uqmed.data.search import Search
-from uqmed.data.text_files import read_json, validated
+from uqmed.data.text_files import read_json
 from uqmed.data.wording import counted, listed
 from uqmed.errors import InputError
 
@@ -46,7 +46,12 @@ def find(search: Search) -> list[Case] | None:
     content = read_json(path, search.limits)
     if not ({"training", "dataset", "channel_names"} & set(content) or (folder / "imagesTr").is_dir()):
         return None
-    description = validated(_Description, content, path)
+    try:
+        description = _Description.model_validate(content)
+    except ValidationError as error:
+        first = error.errors()[0]
+        where = ".".join(map(str, first["loc"][:2]))
+        raise InputError(f"{path} has an unusable entry '{where}': {first['msg']}. Correct it.") from None
     parts = {
         "train": _part(description, description.training, folder, "Tr", search),
         "val": _part(description, description.validation, folder, "Tr", search),

@@ -15,7 +15,7 @@ NAME = "images in folders"
 def find(search: Search) -> list[Case] | None:
     if search.labelled:
         return None
-    if search.is_output(search.folder.resolve()):
+    if not search.is_input(search.folder.resolve()):
         raise InputError(
             f"{search.folder} is the output folder too, so results would be taken for images. Change output_dir."
         )

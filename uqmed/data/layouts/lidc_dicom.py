@@ -10,7 +10,7 @@ from uqmed.data.search import Search
 from uqmed.data.wording import listed
 from uqmed.errors import InputError
 from uqmed.io.lidc_xml import annotated_series, is_lidc_xml, read_outlines
-from uqmed.io.scan import DicomSeries
+from uqmed.io.scan import DicomSeries, NoduleSlice
 
 NAME = "LIDC series with XML"
 
@@ -53,7 +53,7 @@ def find(search: Search) -> list[Case] | None:
 
 
 def _nodule_cases(scan: Case, series: DicomSeries, xmls: list[Path], search: Search) -> list[Case]:
-    from uqmed.data.nodules import locate_nodules  # which imports pydicom
+    from uqmed.io.lidc_nodules import locate_nodules  # which imports pydicom
 
     if not xmls:
         raise InputError(f"No XML file annotates {scan.case_id}. Add it, or list the nodules in a dataset.csv.")
@@ -67,12 +67,13 @@ def _nodule_cases(scan: Case, series: DicomSeries, xmls: list[Path], search: Sea
     cases = []
     for number, nodule in enumerate(locate_nodules(series, outlines, xmls[0]) if outlines else []):
         name = f"{scan.case_id}_nodule-{number}"
-        whole = replace(scan, case_id=name, group=name, position=nodule.position())
         if not search.labelled:
-            cases.append(whole)
+            cases.append(replace(scan, case_id=name, group=name, position=nodule.position()))
             continue
-        cases += [
-            replace(whole, case_id=f"{name}_slice-{j}", labels=(xmls[0],), position=nodule.position(k), nodule=number)
-            for j, k in enumerate(nodule.slices)
-        ]
+        for j, k in enumerate(nodule.slices):
+            patch = NoduleSlice(series, (number, nodule.position(k)), xmls[0])
+            masks = replace(patch, is_label=True)
+            cases.append(
+                Case(f"{name}_slice-{j}", scan.patient_id, (patch,), (masks,), group=name, label_values=(0, 1))
+            )
     return cases

@@ -7,11 +7,12 @@ import numpy as np
 
 from uqmed.data.case import Case, ClassList
 from uqmed.data.medmnist_classes import official_names
-from uqmed.data.npz import StoredArray
 from uqmed.data.search import Search
 from uqmed.data.wording import listed
 from uqmed.errors import InputError
+from uqmed.io.npz import StoredArray
 from uqmed.io.refusals import reading, size_text
+from uqmed.io.scan import ArrayRow
 
 NAME = "MedMNIST"
 _SPLITS = ("train", "val", "test")
@@ -33,9 +34,9 @@ def find(search: Search) -> list[Case] | None:
     cases = []
     for split, rows in labels.items():
         for number, row in enumerate(rows):
-            case_id, row_place = f"{path.stem}_{split}_{number}", (f"{split}_images", number)
+            case_id, image = f"{path.stem}_{split}_{number}", ArrayRow(path, (f"{split}_images", number))
             own = tuple(classes.names[index] for index in (np.flatnonzero(row) if classes.multi_label else row))
-            cases.append(Case(case_id, case_id, (path,), split=split, classes=own, class_list=classes, row=row_place))
+            cases.append(Case(case_id, case_id, (image,), split=split, classes=own, class_list=classes))
     return cases
 
 

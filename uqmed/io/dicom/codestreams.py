@@ -35,7 +35,7 @@ def _jpeg_layout(stream: bytes) -> tuple[int, ...]:
     """Bits, rows, columns and samples; zeros where the chain of markers is broken."""
     layout = broken = (0, 0, 0, 0)
     offset = 2
-    while stream[offset] == 0xFF and (marker := stream[offset + 1]) >= 0xC0:
+    while offset + 1 < len(stream) and stream[offset] == 0xFF and (marker := stream[offset + 1]) >= 0xC0:
         if marker == START_OF_SCAN:
             return layout
         if marker in START_OF_FRAME:
@@ -45,5 +45,6 @@ def _jpeg_layout(stream: bytes) -> tuple[int, ...]:
 
 
 def _jpeg2000_layout(stream: bytes) -> tuple[int, ...]:
-    right, bottom, left, top, samples, depth = struct.unpack_from(">4I16xHB", stream, stream.index(JPEG2000_SIZE) + 8)
+    start = stream.partition(JPEG2000_SIZE)[2]
+    right, bottom, left, top, samples, depth = struct.unpack_from(">4I16xHB", start, 4)
     return depth % 128 + 1, bottom - top, right - left, samples

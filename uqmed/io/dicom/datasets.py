@@ -4,9 +4,10 @@ import logging
 import math
 import warnings
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import contextmanager
 from pathlib import Path
-from threading import Lock
+from threading import RLock
+from typing import Any
 
 import numpy as np
 import pydicom
@@ -15,8 +16,8 @@ from pydicom.pixels import get_decoder, iter_pixels, pixel_array
 
 from uqmed.errors import InputError
 from uqmed.io.dicom.codestreams import check_codestreams
+from uqmed.io.refusals import DamageError
 
-LIBRARY_LOGGERS = ("pydicom", "highdicom")
 # GDCM, which pydicom tries first, aborts the process on some damaged streams. It gets only what no other can read.
 DECODERS = {
     uid.JPEGBaseline8Bit: "pillow",
@@ -25,56 +26,48 @@ DECODERS = {
     uid.JPEGLSLossless: "pyjpegls",
     uid.JPEGLSNearLossless: "pyjpegls",
 }
-
-
-class _Discretion:
-    """The libraries' switches belong to the process, and one thread reads a case while another writes one."""
-
-    def __init__(self) -> None:
-        self._lock, self._users, self._switches = Lock(), 0, ExitStack()
-
-    @contextmanager
-    def __call__(self) -> Iterator[None]:
-        with self._lock:
-            if not self._users:
-                self._switches.enter_context(_silenced())
-            self._users += 1
-        try:
-            yield
-        finally:
-            with self._lock:
-                self._users -= 1
-                if not self._users:
-                    self._switches.close()
-
-
-discreetly = _Discretion()
+_SWITCHES = RLock()  # the libraries' switches belong to the process, so threads take turns
 
 
 @contextmanager
-def _silenced() -> Iterator[None]:
+def silenced() -> Iterator[None]:
     """Silence pydicom and highdicom, whose warnings and log lines quote names and UIDs."""
-    levels = {logger: logger.level for logger in map(logging.getLogger, LIBRARY_LOGGERS)}
-    for logger in levels:
-        logger.setLevel(logging.CRITICAL)
-    try:
-        with warnings.catch_warnings(action="ignore"), pydicom.config.disable_value_validation():
+    with _SWITCHES, warnings.catch_warnings(action="ignore"), pydicom.config.disable_value_validation():
+        levels = {logger: logger.level for logger in map(logging.getLogger, ("pydicom", "highdicom"))}
+        try:
+            for logger in levels:
+                logger.setLevel(logging.CRITICAL)
             yield
-    finally:
-        for logger, level in levels.items():
-            logger.setLevel(level)
+        finally:
+            for logger, level in levels.items():
+                logger.setLevel(level)
 
 
 def read_header(path: Path) -> Dataset:
     return pydicom.dcmread(path, stop_before_pixels=True, force=True)
 
 
+def number(dataset: Dataset, keyword: str, default: float | None = None) -> Any:
+    """A tag that holds one number. In a damaged file it may be missing, or hold text or several."""
+    value = dataset.get(keyword) if default is None else dataset.get(keyword) or default
+    if not isinstance(value, int | float) or not math.isfinite(value):
+        raise DamageError(keyword)
+    return value
+
+
+def numbers(values: Any) -> np.ndarray:
+    try:
+        return np.array(values, float)
+    except ValueError as error:
+        raise DamageError from error
+
+
 def frame_count(header: Dataset) -> int:
-    return int(header.get("NumberOfFrames") or 1)
+    return int(number(header, "NumberOfFrames", 1))
 
 
 def claimed_shape(header: Dataset) -> tuple[int, int, int]:
-    return int(header.Columns), int(header.Rows), frame_count(header)
+    return number(header, "Columns"), number(header, "Rows"), frame_count(header)
 
 
 def functional_group(header: Dataset, frame: int, keyword: str) -> Dataset:
@@ -113,6 +106,8 @@ def stored_frames(path: Path) -> Iterator[np.ndarray]:
 def _bit_frames(dataset: Dataset) -> Iterator[np.ndarray]:
     """Frames of single bits follow each other within a byte, and pydicom's iterator fails on those that start there."""
     packed, size = np.frombuffer(dataset.PixelData, np.uint8), dataset.Rows * dataset.Columns
+    if 8 * len(packed) < size * frame_count(dataset):
+        raise DamageError
     for start in range(0, size * frame_count(dataset), size):
         bits = np.unpackbits(packed[start // 8 : (start + size + 7) // 8], bitorder="little")
         yield bits[start % 8 :][:size].reshape(dataset.Rows, dataset.Columns)
@@ -120,10 +115,14 @@ def _bit_frames(dataset: Dataset) -> Iterator[np.ndarray]:
 
 def _check_decodable(path: Path, dataset: Dataset) -> None:
     syntax = dataset.file_meta.TransferSyntaxUID
+    samples, allocated = number(dataset, "SamplesPerPixel"), number(dataset, "BitsAllocated")
+    stored = number(dataset, "BitsStored", allocated)
+    if not isinstance(syntax, uid.UID) or ("PixelData" in dataset and not dataset.PixelData):
+        raise DamageError
     try:
         decoder = get_decoder(syntax)
         is_available = decoder.is_available
-        if syntax == uid.JPEGExtended12Bit and dataset.BitsStored > 8:  # GDCM and Pillow offer it, but for 8 bits only
+        if syntax == uid.JPEGExtended12Bit and stored > 8:  # GDCM and Pillow offer it, but for 8 bits only
             is_available = "pylibjpeg" in decoder.available_plugins
     except NotImplementedError:
         is_available = False
@@ -132,13 +131,13 @@ def _check_decodable(path: Path, dataset: Dataset) -> None:
     check_codestreams(path, dataset, frame_count(dataset))
     if not syntax.is_compressed and "PixelData" in dataset:
         # pydicom would drop the surplus, and a wrong row length shears the image.
-        bits = np.prod(claimed_shape(dataset)) * dataset.SamplesPerPixel * dataset.BitsAllocated
+        bits = np.prod(claimed_shape(dataset)) * samples * allocated
         # Frames of single bits that are each padded to a byte have a smaller surplus, and displace one another.
-        slack = 0 if dataset.BitsAllocated == 1 and frame_count(dataset) > 1 else dataset.Rows + 2
+        slack = 0 if allocated == 1 and frame_count(dataset) > 1 else dataset.Rows + 2
         if len(dataset.PixelData) > 2 * math.ceil(bits / 16) + slack:
             raise InputError(f"{path} holds more pixels than its header describes. Export it again.")
         # Old editions allowed values in the upper bits of a word, and pydicom keeps only the lower ones.
-        if dataset.BitsStored <= (dataset.get("HighBit") or 0) < dataset.BitsAllocated:
+        if stored <= number(dataset, "HighBit", 0) < allocated:
             raise InputError(
                 f"{path} has a HighBit above its BitsStored, so its values are ambiguous. Export it again."
             )

@@ -7,7 +7,7 @@ import numpy as np
 from pydicom import Dataset
 
 from uqmed.errors import InputError
-from uqmed.io.dicom.datasets import frame_count, functional_group
+from uqmed.io.dicom.datasets import frame_count, functional_group, number, numbers
 from uqmed.io.grids import LPS_TO_RAS
 from uqmed.io.refusals import describe
 from uqmed.io.scan import Source
@@ -35,7 +35,7 @@ class Frame:
     def thickness(self) -> float:
         """0 where the file states none."""
         measures = self.group("PixelMeasuresSequence")
-        return abs(float(measures.get("SpacingBetweenSlices") or measures.get("SliceThickness") or 0))
+        return abs(number(measures, "SpacingBetweenSlices", 0) or number(measures, "SliceThickness", 0))
 
     def group(self, keyword: str) -> Dataset:
         return functional_group(self.header, self.index, keyword)
@@ -83,15 +83,15 @@ def stack_frames(source: Source, frames: list[Frame]) -> tuple[list[Frame], np.n
 
 
 def _locate(path: Path, header: Dataset, index: int) -> Frame:
-    def numbers(group: str, keyword: str, count: int) -> np.ndarray:
-        values = np.array(functional_group(header, index, group).get(keyword) or (), float)
+    def vector(group: str, keyword: str, count: int) -> np.ndarray:
+        values = numbers(functional_group(header, index, group).get(keyword) or ())
         if values.shape != (count,) or not np.isfinite(values).all():
             raise InputError(f"{path} has no valid {keyword}, so its pixels have no place. Export it again.")
         return values
 
-    position = numbers("PlanePositionSequence", "ImagePositionPatient", 3)
-    directions = numbers("PlaneOrientationSequence", "ImageOrientationPatient", 6).reshape(2, 3).T
-    spacing = numbers("PixelMeasuresSequence", "PixelSpacing", 2)[::-1]
+    position = vector("PlanePositionSequence", "ImagePositionPatient", 3)
+    directions = vector("PlaneOrientationSequence", "ImageOrientationPatient", 6).reshape(2, 3).T
+    spacing = vector("PixelMeasuresSequence", "PixelSpacing", 2)[::-1]
     left, lengths, right = np.linalg.svd(directions, full_matrices=False)
     if np.abs(lengths - 1).max() > 0.01 or spacing.min() <= 0:
         raise InputError(f"{path} has an impossible ImageOrientationPatient or PixelSpacing. Export it again.")

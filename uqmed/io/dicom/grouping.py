@@ -3,15 +3,14 @@
 import filecmp
 from collections import defaultdict
 from collections.abc import Iterable
-from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset, uid
 
 from uqmed.errors import InputError
-from uqmed.io.dicom.datasets import discreetly, frame_count, read_header
+from uqmed.io.dicom.datasets import frame_count, read_header, silenced
 from uqmed.io.refusals import reading
-from uqmed.io.scan import DicomSeries, Source
+from uqmed.io.scan import DicomSeries
 from uqmed.io.tree import list_tree
 
 TOMOGRAPHIC = ("CT", "MR", "PT")  # modalities whose images always have a position
@@ -20,33 +19,26 @@ LABEL_MAP_SEGMENTATION = "1.2.840.10008.5.1.4.1.1.66.7"
 STRUCTURE_CLASSES = (uid.SegmentationStorage, LABEL_MAP_SEGMENTATION, uid.RTStructureSetStorage)
 
 
-@dataclass(frozen=True)
 class Instance:
     """As much of a file's header as grouping needs."""
 
-    path: Path
-    series_uid: str
-    patient_id: str
-    modality: str
-    instance_uid: str
-    sop_class: uid.UID
-    has_pixels: bool
-    is_slice: bool
-    is_whole_volume: bool
-    is_localizer: bool
-
-    @property
-    def is_structure(self) -> bool:
-        return self.sop_class in STRUCTURE_CLASSES or self.modality in ("SEG", "RTSTRUCT")
-
-    @property
-    def is_stray(self) -> bool:
-        """Whether it is known to be something else than a scan. A damaged file is not known to be anything."""
-        if self.is_structure:
-            return True
-        if self.sop_class.type == "SOP Class":
-            return "Image Storage" not in self.sop_class.name
-        return self.sop_class.is_private and bool(self.series_uid) and not self.has_pixels
+    def __init__(self, path: Path) -> None:
+        with reading(path), silenced():
+            header = read_header(path)
+            keywords = ("SeriesInstanceUID", "PatientID", "Modality", "SOPInstanceUID")
+            self.series_uid, self.patient_id, self.modality, self.uid = (str(header.get(k) or "") for k in keywords)
+            sop_class = uid.UID(header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID") or "")
+            self.path, self.has_pixels, self.is_slice = path, "Rows" in header, _is_slice(header)
+            self.is_whole_volume = frame_count(header) > 1 and "ConcatenationUID" not in header
+            self.is_localizer = "LOCALIZER" in (header.get("ImageType") or ())
+        self.is_structure = sop_class in STRUCTURE_CLASSES or self.modality in ("SEG", "RTSTRUCT")
+        # Known to be something else than a scan. A damaged file is not known to be anything.
+        if sop_class.type == "SOP Class":
+            self.is_stray = self.is_structure or "Image Storage" not in sop_class.name
+        else:
+            self.is_stray = self.is_structure or (
+                sop_class.is_private and bool(self.series_uid) and not self.has_pixels
+            )
 
 
 def group_series(paths: Iterable[Path]) -> tuple[list[DicomSeries], list[Path], list[tuple[Path, str]]]:
@@ -55,7 +47,7 @@ def group_series(paths: Iterable[Path]) -> tuple[list[DicomSeries], list[Path], 
     skipped, broken = [], []
     for path in sorted(paths):
         try:
-            instance = _read_instance(path)
+            instance = Instance(path)
         except InputError as error:
             broken.append((path, str(error)))
             continue
@@ -78,7 +70,7 @@ def group_series(paths: Iterable[Path]) -> tuple[list[DicomSeries], list[Path], 
     return series, skipped, broken
 
 
-def series_at(source: Source) -> DicomSeries:
+def series_at(source: Path | DicomSeries) -> DicomSeries:
     """The one series of a folder, or the series that a file forms with its neighbours."""
     if isinstance(source, DicomSeries):
         return source
@@ -87,13 +79,13 @@ def series_at(source: Source) -> DicomSeries:
         series, _, broken = group_series(tree.dicom_files)
         broken += tree.unlisted
     else:
-        instance = _read_instance(source)
+        instance = Instance(source)
         if instance.is_structure or (instance.is_stray and not instance.has_pixels):
             kind = "a set of structures" if instance.is_structure else "a DICOM object"
             raise InputError(f"{source} is {kind}, not an image. Name the scan that it belongs to.")
         if instance.is_stray or instance.is_whole_volume or (instance.has_pixels and not instance.is_slice):
             return _as_series([instance])
-        neighbours = list_tree(source.parent, recursive=False).dicom_files
+        neighbours = list_tree(source.parent, enter=lambda folder: False).dicom_files
         candidates, _, broken = group_series({source, *neighbours})
         identity = instance.series_uid, instance.patient_id
         series = [candidate for candidate in candidates if (candidate.series_uid, candidate.patient_id) == identity]
@@ -108,7 +100,7 @@ def series_at(source: Source) -> DicomSeries:
     return series[0]
 
 
-def structure_file(source: Source) -> Path | None:
+def structure_file(source: Path | DicomSeries) -> Path | None:
     """The SEG or RTSTRUCT file that a source is, or that a folder holds as its only DICOM file."""
     if isinstance(source, DicomSeries):
         paths = list(source.files)
@@ -116,7 +108,7 @@ def structure_file(source: Source) -> Path | None:
         paths = list_tree(source).dicom_files
     else:
         paths = [source]
-    return paths[0] if len(paths) == 1 and _read_instance(paths[0]).is_structure else None
+    return paths[0] if len(paths) == 1 and Instance(paths[0]).is_structure else None
 
 
 def is_picture(header: Dataset) -> bool:
@@ -128,30 +120,12 @@ def _is_slice(header: Dataset) -> bool:
     return has_position or "PerFrameFunctionalGroupsSequence" in header
 
 
-def _read_instance(path: Path) -> Instance:
-    with reading(path), discreetly():
-        header = read_header(path)
-        sop_class = header.file_meta.get("MediaStorageSOPClassUID") or header.get("SOPClassUID") or ""
-        return Instance(
-            path=path,
-            series_uid=str(header.get("SeriesInstanceUID") or ""),
-            patient_id=str(header.get("PatientID") or ""),
-            modality=str(header.get("Modality") or ""),
-            instance_uid=str(header.get("SOPInstanceUID") or ""),
-            sop_class=uid.UID(sop_class),
-            has_pixels="Rows" in header,
-            is_slice=_is_slice(header),
-            is_whole_volume=frame_count(header) > 1 and "ConcatenationUID" not in header,
-            is_localizer="LOCALIZER" in (header.get("ImageType") or ()),
-        )
-
-
 def _without_extras(members: list[Instance]) -> list[Instance]:
     """Drop the second copy of a file, and the overview that some scanners put into a series."""
     firsts: dict[str, Instance] = {}
     kept = []
     for member in [member for member in members if not member.is_localizer] or members:
-        first = firsts.setdefault(member.instance_uid, member)
+        first = firsts.setdefault(member.uid, member)
         if first is member or not filecmp.cmp(first.path, member.path, shallow=False):
             kept.append(member)
     return kept

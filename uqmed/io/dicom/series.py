@@ -10,26 +10,34 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut
 from pydicom.uid import ParametricMapStorage
 
 from uqmed.errors import InputError
-from uqmed.io.dicom.datasets import claimed_shape, discreetly, frame_count, functional_group, read_header, stored_frames
+from uqmed.io.dicom.datasets import (
+    claimed_shape,
+    frame_count,
+    functional_group,
+    number,
+    read_header,
+    silenced,
+    stored_frames,
+)
 from uqmed.io.dicom.geometry import Frame, locate_frames, stack_frames
 from uqmed.io.dicom.grouping import is_picture, series_at
-from uqmed.io.refusals import check_pixels, check_voxels, describe, reading
-from uqmed.io.scan import DicomSeries, Limits, Scan, Source
+from uqmed.io.refusals import DamageError, check_size, describe, reading
+from uqmed.io.scan import DicomSeries, Limits, Scan
 
 
-def read_series(source: Source, limits: Limits) -> Scan:
+def read_series(source: Path | DicomSeries, limits: Limits) -> Scan:
     """Read a volume with the axes (column, row, slice), or a radiograph or photograph as a picture."""
     series = series_at(source)
-    with discreetly():
+    with silenced():
         headers = _read_headers(series)
         path, first = next(iter(headers.items()))
-        channels = 3 if first.get("PhotometricInterpretation") == "PALETTE COLOR" else first.SamplesPerPixel
+        channels = 3 if first.get("PhotometricInterpretation") == "PALETTE COLOR" else number(first, "SamplesPerPixel")
         if len(headers) == 1 and is_picture(first):
-            check_pixels(path, claimed_shape(first)[:2], limits)
-            check_voxels(path, (*claimed_shape(first)[:2], channels), limits)
+            check_size(path, claimed_shape(first)[:2], limits, "pixels")
+            check_size(path, (*claimed_shape(first)[:2], channels), limits)
             return _read_picture(path, first)
         shape = (first.Columns, first.Rows, sum(map(frame_count, headers.values())))
-        check_voxels(series, shape if channels == 1 else (*shape, channels), limits)
+        check_size(series, shape if channels == 1 else (*shape, channels), limits)
         _check_concatenations(series, headers.values())
         frames, affine = _stack(series, headers)
         slots = {(frame.path, frame.index): k for k, frame in enumerate(frames)}
@@ -38,6 +46,8 @@ def read_series(source: Source, limits: Limits) -> Scan:
         for path, header in headers.items():
             with reading(path):
                 for index, values in enumerate(_real_frames(path, header)):
+                    if len(values) != channels:
+                        raise DamageError
                     array[:, slots[path, index]] = values
     is_guessed = len(frames) == 1 and not frames[0].thickness
     doubts = ("The file states no thickness for its one slice, so 1 mm is a guess.",) if is_guessed else ()
@@ -46,13 +56,13 @@ def read_series(source: Source, limits: Limits) -> Scan:
 
 def share_frame_of_reference(*series: DicomSeries) -> bool:
     """Whether their positions can be compared, as far as they say."""
-    with discreetly():
-        return len({read_header(each.files[0]).get("FrameOfReferenceUID") for each in series} - {None, ""}) < 2
+    with silenced():
+        return len({str(read_header(each.files[0]).get("FrameOfReferenceUID") or "") for each in series} - {""}) < 2
 
 
 def series_grid(series: DicomSeries) -> tuple[list[Frame], np.ndarray]:
     """The frames in the order of the volume's last axis, and its affine."""
-    with reading(series), discreetly():
+    with reading(series), silenced():
         return _stack(series, _read_headers(series))
 
 
@@ -71,7 +81,9 @@ def _stack(series: DicomSeries, headers: dict[Path, Dataset]) -> tuple[list[Fram
 
 def _check_concatenations(series: DicomSeries, headers: Iterable[Dataset]) -> None:
     """An image that is spread over several files leaves no gap when its first or last is lost."""
-    parts = Counter((header.get("ConcatenationUID"), header.get("InConcatenationTotalNumber")) for header in headers)
+    parts = Counter(
+        (str(each.get("ConcatenationUID")), number(each, "InConcatenationTotalNumber", 0)) for each in headers
+    )
     for (_, total), present in parts.items():
         if total and present < total:
             raise InputError(f"{describe(series)} has {present} of the {total} files of its image. Export them all.")
@@ -92,7 +104,7 @@ def _real_frames(path: Path, header: Dataset) -> Iterator[np.ndarray]:
         if header.PhotometricInterpretation == "PALETTE COLOR":
             values = apply_color_lut(stored, header)[..., :3]
         elif header.get("SOPClassUID") == ParametricMapStorage and "RealWorldValueSlope" in mapping:
-            values = stored * mapping.RealWorldValueSlope + mapping.RealWorldValueIntercept
+            values = stored * number(mapping, "RealWorldValueSlope") + number(mapping, "RealWorldValueIntercept")
         else:
             values = _rescale(stored, functional_group(header, index, "PixelValueTransformationSequence"))
         yield np.moveaxis(np.atleast_3d(values), -1, 0)
@@ -101,4 +113,4 @@ def _real_frames(path: Path, header: Dataset) -> Iterator[np.ndarray]:
 def _rescale(stored: np.ndarray, group: Dataset) -> np.ndarray:
     if group.get("ModalityLUTSequence"):
         return apply_modality_lut(stored.astype(np.int64), group)  # it finds the entries in the values' own type
-    return stored * float(group.get("RescaleSlope") or 1) + float(group.get("RescaleIntercept") or 0)
+    return stored * float(number(group, "RescaleSlope", 1)) + float(number(group, "RescaleIntercept", 0))

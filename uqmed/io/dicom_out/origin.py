@@ -15,11 +15,11 @@ from pydicom.valuerep import format_number_as_ds
 
 from uqmed import __version__
 from uqmed.errors import InputError
-from uqmed.io.dicom.datasets import discreetly, frame_count
+from uqmed.io.dicom.datasets import frame_count, number, silenced
 from uqmed.io.dicom.geometry import Frame
 from uqmed.io.dicom.series import series_grid
-from uqmed.io.grids import LPS_TO_RAS, place_on_lattice
-from uqmed.io.refusals import describe
+from uqmed.io.grids import LPS_TO_RAS, reoriented
+from uqmed.io.refusals import describe, is_damage
 from uqmed.io.scan import Scan
 
 SOFTWARE = "uqmed"
@@ -65,7 +65,7 @@ class Origin:
         suffix = f" ({RESEARCH_NOTE})"
         return {
             "series_instance_uid": generate_uid(prefix=None),
-            "series_number": int(self.frames[0].header.get("SeriesNumber") or 0) % 10**9 + series_offset,
+            "series_number": int(number(self.frames[0].header, "SeriesNumber", 0)) % 10**9 + series_offset,
             "series_description": long_string(description, 64 - len(suffix)) + suffix,
             "sop_instance_uid": generate_uid(prefix=None),
             "instance_number": 1,
@@ -79,15 +79,11 @@ class Origin:
     def multi_frame_arguments(self) -> dict[str, Any]:
         """Sources and geometry for highdicom, which would guess the place of a bare array."""
         headers = self.headers
-        split = (
-            1
-            if any(frame_count(header) > 1 or "SharedFunctionalGroupsSequence" in header for header in headers)
-            else None
-        )
+        is_multi_frame = any(frame_count(each) > 1 or "SharedFunctionalGroupsSequence" in each for each in headers)
         (spacing,) = map(float, decimals([self.slice_spacing]))
         return {
-            "source_images": headers[:split],
-            "further_source_images": (split and headers[split:]) or None,
+            "source_images": headers[:1] if is_multi_frame else headers,
+            "further_source_images": (is_multi_frame and headers[1:]) or None,
             "plane_positions": [
                 highdicom.PlanePositionSequence("PATIENT", list(frame.position)) for frame in self.frames
             ],
@@ -105,19 +101,18 @@ def derived_from(like: Scan, array: np.ndarray) -> Iterator[Origin]:
         raise ValueError(f"Expected a map of shape (channel, {like.shape}), got {array.shape}.")
     frames, affine = series_grid(like.dicom)
     shape = (frames[0].header.Columns, frames[0].header.Rows, len(frames))
-    placement = place_on_lattice(Scan(array, like.affine), Scan(np.empty((0, *shape)), affine))
-    if placement is None or not placement.fills(shape):
+    if (planes := reoriented(Scan(array, like.affine), Scan(np.empty((0, *shape)), affine))) is None:
         raise InputError(f"{describe(like.dicom)} no longer has the grid that it was read with. Run the case again.")
     spacing = float(frames[0].normal @ (LPS_TO_RAS @ affine)[:3, 2])
-    origin = Origin(frames, placement.array.transpose(3, 2, 1, 0), spacing)
+    origin = Origin(frames, planes.transpose(3, 2, 1, 0), spacing)
     try:
-        with discreetly():
+        with silenced():
             for header in origin.headers:
                 _complete(header)
             yield origin
-    except InputError:
-        raise
-    except (AttributeError, KeyError, TypeError, ValueError) as error:
+    except Exception as error:
+        if isinstance(error, OSError) or not is_damage(error):
+            raise
         raise InputError(
             f"{describe(like.dicom)} has tags from which no valid DICOM can be derived ({type(error).__name__}). "
             "Use the NIfTI maps, or export the series again."
@@ -160,7 +155,7 @@ def _complete(header: Dataset) -> None:
         header.setdefault(keyword, "")
     if header.PatientSex not in ("M", "F", "O"):
         header.PatientSex = ""
-    if not re.fullmatch(r"\d{3}[DWMY]", header.get("PatientAge") or ""):  # converters write plain numbers
+    if not re.fullmatch(r"\d{3}[DWMY]", str(header.get("PatientAge"))):  # converters write plain numbers
         header.pop("PatientAge", None)
     for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
         if not header.get(keyword):  # repeatable, so that all objects of one source agree

@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from dataclasses import dataclass
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -10,12 +11,13 @@ from skimage.draw import polygon
 
 from uqmed.errors import InputError
 from uqmed.io.dicom.contours import PLANE_TOLERANCE
-from uqmed.io.dicom.datasets import discreetly
+from uqmed.io.dicom.datasets import silenced
 from uqmed.io.dicom.series import series_grid
-from uqmed.io.grids import LPS_TO_RAS
-from uqmed.io.lidc_xml import READERS, Contour, Outline
-from uqmed.io.patches import empty_grid, paste
-from uqmed.io.scan import DicomSeries, Scan
+from uqmed.io.grids import LPS_TO_RAS, paste
+from uqmed.io.images import read_image
+from uqmed.io.lidc_xml import READERS, Contour, Outline, read_outlines
+from uqmed.io.patches import patch_grid, scaled_patch
+from uqmed.io.scan import DicomSeries, Limits, NoduleSlice, Scan
 
 Voxels = set[tuple[int, int, int]]  # (column, row, slice)
 
@@ -44,7 +46,31 @@ class Nodule:
         masks[*(indices - corner).T] = 1
         affine = self.affine.copy()
         affine[:, 3] = self.affine @ (*corner[1:], 1)
-        return paste(masks, empty_grid(masks.shape[1:], affine), grid)
+        return paste(masks, Scan(masks, affine), grid)
+
+
+def read_nodule_slice(source: NoduleSlice, limits: Limits) -> Scan:
+    """Maps of one slice would fill a whole CT, so its grid is the patch. The affine lays that over the CT."""
+    stamps = tuple((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, (source.xml, *source.whole.files)))
+    slices = _all_slices(source.whole, source.xml, limits, stamps)
+    if source.index not in slices:
+        raise InputError(f"{source.xml} or its CT has changed since the cases were listed. Run the job again.")
+    patch, masks = slices[source.index]
+    return Scan((masks if source.is_label else patch.array).copy(), patch.affine.copy())
+
+
+@lru_cache(maxsize=32)  # a few megabytes each, as only the patches are kept
+def _all_slices(
+    series: DicomSeries, xml: Path, limits: Limits, stamps: object
+) -> dict[object, tuple[Scan, np.ndarray]]:
+    """Cut every slice of every nodule from one reading of the CT. ``stamps`` keeps changed files out of the cache."""
+    ct = read_image(series, limits)
+    slices: dict[object, tuple[Scan, np.ndarray]] = {}
+    for number, nodule in enumerate(locate_nodules(series, read_outlines(xml, limits), xml)):
+        for position in map(nodule.position, nodule.slices):
+            grid = patch_grid(ct, position, f"nodule {number}", reach_mm=0)
+            slices[number, position] = scaled_patch(ct, grid), nodule.masks(grid)
+    return slices
 
 
 def locate_nodules(series: DicomSeries, outlines: tuple[Outline, ...], xml: Path) -> list[Nodule]:
@@ -69,8 +95,8 @@ class _Slices:
         self.xml = xml
         self.size = frames[0].header.Columns, frames[0].header.Rows
         self.heights = np.array([frame.position[2] for frame in frames])
-        with discreetly():
-            self.by_uid = {frame.header.get("SOPInstanceUID"): k for k, frame in enumerate(frames)}
+        with silenced():
+            self.by_uid = {str(frame.header.get("SOPInstanceUID")): k for k, frame in enumerate(frames)}
         if len(self.by_uid) < len(frames):  # the frames of one file share its UID
             self.by_uid = {}
 
@@ -84,7 +110,7 @@ class _Slices:
                 raise InputError(f"{self.xml} has an outline beyond the edge of its CT. Restore both as published.")
             columns, rows = polygon(points[:, 0], points[:, 1], shape=self.size)
             enclosed = {(i, j, k) for i, j in zip(columns.tolist(), rows.tolist(), strict=True)}
-            (removed if contour.is_hole else filled).update(enclosed)
+            (filled if contour.is_inclusion else removed).update(enclosed)
             removed.update((i, j, k) for i, j in contour.points)
         return filled - removed
 
