@@ -58,6 +58,7 @@ class StoredFile(Record):
 
     newest_version: ClassVar[int] = 1
     indent: ClassVar[int | None] = None  # for a file that people read
+    file_mode: ClassVar[int] = 0o666
     format_version: int = 1
 
     @classmethod
@@ -65,9 +66,9 @@ class StoredFile(Record):
         """A file of an older format as the newest."""
         return content
 
-    def write(self, path: Path, mode: int = 0o666) -> None:
+    def write(self, path: Path) -> None:
         with whole_file(path) as partial:
-            partial.touch(mode)
+            partial.touch(self.file_mode)
             partial.write_text(self.model_dump_json(indent=self.indent), encoding="utf-8")
 
     @classmethod

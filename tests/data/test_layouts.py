@@ -98,7 +98,7 @@ def test_ixi_pairs_contrasts_and_names_subjects_that_lack_one(tmp_path):
     ("images", "masks", "split"),
     [
         ("ISIC-2017_Training_Data", "ISIC-2017_Training_Part1_GroundTruth", "train"),
-        ("ISIC-2017_Test_v2_Data", "ISIC-2017_Test_v2_Part1_GroundTruth", "test"),
+        ("ISIC-2017_Test_v2_Data", "ISIC-2017_Test_v2_Part1_GroundTruth", "calibration"),
         ("ISIC2018_Task1-2_Validation_Input", "ISIC2018_Task1_Validation_GroundTruth", "calibration"),
     ],
 )
@@ -167,7 +167,7 @@ def test_a_folder_without_cases_is_refused(tmp_path, name, labelled, cause):
     ("name", "labels", "splits"),
     [
         ("ixi", "image", {"train": 275, "val": 35, "calibration": 50, "test": 55}),
-        ("isic", "mask", {"train": 2000, "calibration": 150, "test": 298}),
+        ("isic", "mask", {"train": 1700, "val": 450, "calibration": 158, "test": 140}),
         ("lidc", "mask", {None: 7916}),
         ("hippocampus", "mask", {None: 199}),
     ],

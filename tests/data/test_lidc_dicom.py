@@ -128,6 +128,7 @@ def test_a_second_copy_of_an_xml_file_is_harmless(tmp_path):
     assert [case.problem for case in find_cases(tmp_path, labelled=False).cases] == [None, None]
 
 
+@pytest.mark.slow
 def test_real_series_gives_the_published_patches(real_data):
     ours = find_cases(real_data / "lidc_dicom", labelled=True).cases
     published = find_cases(real_data / "lidc" / "LIDC-IDRI-0001", labelled=True).cases

@@ -70,7 +70,9 @@ def test_dicom_tags(tmp_path, kind):
     scan, own = read_image(first), tmp_path / "own" / "a.dcm"
     path = {
         "slice": lambda: first,
-        "jpeg": lambda: makers.compress(first, "JPEG2000Lossless"),
+        "jpeg": lambda: makers.compress(
+            makers.write_dicom_picture(own, makers.make_volume((40, 40))), "JPEGLosslessProcess14_1"
+        ),
         "frames": lambda: makers.write_multi_frame(own, VOLUME, AFFINE),
         "picture": lambda: makers.write_dicom_picture(own, VOLUME[..., 0], PhotometricInterpretation="MONOCHROME1"),
         "seg": lambda: write_segmentation(own, scan.array > 60, ["a"], scan, "Mask"),

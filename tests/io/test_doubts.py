@@ -51,6 +51,7 @@ def doubts_of(*images, labels=(), kind=None, **more):
     return " ".join(load_case(Case("a", "a", images, labels, **more), labels=kind).grid.doubts)
 
 
+@pytest.mark.slow
 def test_a_doubt_about_any_file_stands_in_the_row(run, tmp_path):
     mask, rng = nifti(tmp_path / "mask.nii", LABEL), np.random.default_rng(1)
     rows = [

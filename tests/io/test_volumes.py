@@ -181,3 +181,9 @@ def test_a_spacing_of_zero_is_not_made_up(tmp_path):
     fields = {"sform_code": 0, "qform_code": 1, "pixdim": [1, 1, 1, 0, 1, 1, 1, 1]}
     with pytest.raises(InputError, match="singular"):
         read_image(patch_header(write_nifti(tmp_path / "a.nii", VOLUME, AFFINE), **fields))
+
+
+def test_a_nrrd_field_that_would_crash_itk_is_refused(tmp_path):
+    with pytest.raises(InputError, match="damaged"):
+        read_image(write_nrrd_text(tmp_path / "a.nrrd", "dimension: 3", "sizes: 7 6 5", "kinds: " + "9" * 5000))
+    assert read_image(write_nrrd_text(tmp_path / "b.nrrd", "dimension: 3", "sizes: 7 6 5", "note:=" + "9" * 5000))

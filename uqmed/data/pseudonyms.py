@@ -25,7 +25,7 @@ def is_pseudonym(name: str) -> bool:
 
 
 class _SavedPseudonyms(StoredFile):
-    indent = 1
+    indent, file_mode = 1, 0o600
     patients: dict[str, str] = Field(default_factory=dict)  # PatientID to pseudonym
     patients_without_id: dict[str, str] = Field(default_factory=dict)  # SeriesInstanceUID to pseudonym
     series: dict[str, str] = Field(default_factory=dict)  # SeriesInstanceUID to pseudonym
@@ -139,7 +139,7 @@ class Pseudonyms:
     def save(self) -> None:
         """Write the file that maps pseudonyms back, if there is anything new to write."""
         if self.path is not None and self._record != self._saved:
-            self._record.write(self.path, mode=0o600)
+            self._record.write(self.path)
             self._saved = self._record.model_copy(deep=True)
 
 

@@ -105,7 +105,7 @@ def _deal_by_class(
     strata = defaultdict(set)
     for patient, names in classes.items():
         strata[min(((counts[name], name) for name in names), default=(0, ""))].add(patient)
-    dealt: dict[str, str] = Field(default_factory=dict)
+    dealt: dict[str, str] = {}
     filled, wanted = Counter[str](), dict.fromkeys(sizes, 0.0)
     for (_, name), patients in sorted(strata.items()) if new else ():
         shares = {split: size * len(patients) / len(classes) for split, size in sizes.items()}

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass, field
 from pathlib import Path
 
 from uqmed.errors import InputError
@@ -11,31 +10,18 @@ from uqmed.io.itk_storage import data_files
 from uqmed.io.nifti import nifti_files
 from uqmed.io.refusals import reading
 from uqmed.io.scan import DicomSeries, first_file
-from uqmed.io.tree import list_tree
-
-
-@dataclass
-class FoundImages:
-    """Every file of a tree: as part of a source, as a stray, or as broken, with the cause."""
-
-    sources: list[Path | DicomSeries] = field(default_factory=list)
-    skipped: list[Path] = field(default_factory=list)
-    broken: list[tuple[Path, str]] = field(default_factory=list)
+from uqmed.io.tree import FoundImages, list_tree
 
 
 def find_images(folder: Path, enter: Callable[[Path], bool] = lambda folder: True) -> FoundImages:
     """List the images and DICOM series below ``folder``, sorted by path. No pixels are read."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Check the path.")
-    tree = list_tree(folder, enter)
-    found = FoundImages([*tree.image_files], tree.strays, tree.unlisted)
-    if tree.dicom_files:
+    found = list_tree(folder, enter)
+    if found.dicom_files:
         from uqmed.io.dicom.grouping import group_series
 
-        series, skipped, broken = group_series(tree.dicom_files)
-        found.sources += series
-        found.skipped += skipped
-        found.broken += broken
+        found.sources += group_series(found)
     found.sources.sort(key=first_file)
     found.skipped.sort()
     found.broken.sort()

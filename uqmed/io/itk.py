@@ -37,6 +37,9 @@ def read_itk(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:
     for data_file in data_files(path):
         data_file.stat()  # so that the message names the file that is missing
     is_nrrd = path.suffix.lower() in (".nrrd", ".nhdr")
+    header = header_text(path)
+    if is_nrrd and re.search(r"^(?!#|content:|.*:=).{800}", header, re.MULTILINE):
+        raise DamageError  # ITK quotes a bad field into a fixed buffer, and a long one kills the process
     reader = sitk.ImageFileReader()
     reader.SetImageIO("NrrdImageIO" if is_nrrd else "MetaImageIO")
     reader.SetFileName(str(path))
@@ -51,7 +54,7 @@ def read_itk(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:
     if stored.dtype.kind == "c":
         raise InputError(f"{path} holds complex numbers. Save their magnitude.")
     array = stored.reshape(-1, *(*size, 1)[:3][::-1], components).transpose(0, 4, 3, 2, 1)
-    affine, header, is_volume = _affine(image), header_text(path), len(size) > 2
+    affine, is_volume = _affine(image), len(size) > 2
     if is_nrrd:
         stated = nrrd_corrections(header, is_volume=is_volume, has_channels=components > 1)
     else:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from uqmed.io.doubts import NO_ORIENTATION
+from uqmed.io.refusals import DamageError
 
 MILLIMETRES_PER_UNIT = {
     r"|\?+|mm|millimet(er|re)s?": 1.0,
@@ -61,8 +62,11 @@ def metaimage_corrections(header: str, axes: np.ndarray, *, is_volume: bool) -> 
             doubts += (NO_ORIENTATION,)
     if is_volume and not {"ElementSpacing", "ElementSize"} & fields.keys():
         doubts += ("The file states no voxel size, so 1 mm is a guess.",)
-    slope = float(fields.get("ElementToIntensityFunctionSlope", 1)) or 1.0  # 0 means none, as in NIfTI
-    return Corrections(factors, doubts, slope, float(fields.get("ElementToIntensityFunctionOffset", 0)))
+    try:
+        slope, offset = (float(fields.get(f"ElementToIntensityFunction{part}", 0)) for part in ("Slope", "Offset"))
+    except ValueError as error:
+        raise DamageError from error
+    return Corrections(factors, doubts, slope or 1.0, offset)  # a slope of 0 means none, as in NIfTI
 
 
 def _millimetres(units: list[str]) -> tuple[np.ndarray, tuple[str, ...]]:

@@ -31,6 +31,8 @@ def data_files(path: Path) -> list[Path]:
         names = [numbered[1] % number for number in range(first, last + 1, step)]
     else:
         names = [field[1]]
+    if any("\0" in name for name in names):
+        raise DamageError
     return [path.parent / name for name in names]
 
 

@@ -51,7 +51,7 @@ class Nodule:
 
 def read_nodule_slice(source: NoduleSlice, limits: Limits) -> Scan:
     """Maps of one slice would fill a whole CT, so its grid is the patch. The affine lays that over the CT."""
-    stamps = tuple((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, (source.xml, *source.whole.files)))
+    stamps = tuple((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, source.files))
     slices = _all_slices(source.whole, source.xml, limits, stamps)
     if source.index not in slices:
         raise InputError(f"{source.xml} or its CT has changed since the cases were listed. Run the job again.")

@@ -25,6 +25,10 @@ class ArrayRow:
     whole: Path
     index: tuple[str, int]  # the array's name, and the row in it
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return (self.whole,)
+
 
 @dataclass(frozen=True)
 class NoduleSlice:
@@ -35,6 +39,10 @@ class NoduleSlice:
     xml: Path
     is_label: bool = False
 
+    @property
+    def files(self) -> tuple[Path, ...]:
+        return *self.whole.files, self.xml
+
 
 Source = Path | DicomSeries | ArrayRow | NoduleSlice
 
@@ -44,7 +52,7 @@ def whole_source(source: Source) -> Path | DicomSeries:
 
 
 def first_file(source: Source) -> Path:
-    return whole.files[0] if isinstance(whole := whole_source(source), DicomSeries) else whole
+    return source if isinstance(source, Path) else source.files[0]
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 import tifffile
 
 from uqmed.errors import InputError
-from uqmed.io.refusals import check_size
+from uqmed.io.refusals import DamageError, check_size
 from uqmed.io.scan import Limits
 
 # Orientation tag -> (swap rows with columns, row step, column step)
@@ -25,6 +25,8 @@ def read_deep_tiff(path: Path, limits: Limits) -> np.ndarray | None:
     """Return (channel, row, column), or None for a file that is left to Pillow, which knows more compressions."""
     with tifffile.TiffFile(path) as file:
         page = file.pages.first
+        if not (isinstance(page.imagewidth, int) and isinstance(page.imagelength, int)):
+            raise DamageError
         check_size(path, (page.imagewidth, page.imagelength), limits, "pixels")
         series = file.series[0]
         check_size(path, series.shape, limits)
@@ -39,7 +41,9 @@ def read_deep_tiff(path: Path, limits: Limits) -> np.ndarray | None:
             return None
         if page.compression not in tifffile.TIFF.DECOMPRESSORS or page.photometric not in (1, 2):
             raise InputError(f"{path} is a kind of TIFF that cannot be decoded. Save it uncompressed, as grey or RGB.")
-        values = series.asarray().reshape(series.get_shape(False))
+        if (values := series.asarray()).size != series.size:
+            raise DamageError
+        values = values.reshape(series.get_shape(False))
         values = np.moveaxis(values, (axes.index("Y"), axes.index("X")), (-2, -1))
         values = values.reshape(-1, page.imagelength, page.imagewidth)
         if page.photometric == tifffile.PHOTOMETRIC.RGB:

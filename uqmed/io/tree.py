@@ -6,36 +6,39 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from uqmed.io.formats import format_by_name, may_be_dicom
+from uqmed.io.scan import DicomSeries
 
 SYSTEM_FOLDERS = ("__MACOSX", "@eaDir")  # full of files that are named like the images beside them
 
 
 @dataclass
-class Tree:
-    image_files: list[Path] = field(default_factory=list)
-    dicom_files: list[Path] = field(default_factory=list)
-    strays: list[Path] = field(default_factory=list)
-    unlisted: list[tuple[Path, str]] = field(default_factory=list)
+class FoundImages:
+    """Every file of a tree: as part of a source, as a stray, or as broken, with the cause."""
+
+    sources: list[Path | DicomSeries] = field(default_factory=list)
+    skipped: list[Path] = field(default_factory=list)
+    broken: list[tuple[Path, str]] = field(default_factory=list)
+    dicom_files: list[Path] = field(default_factory=list)  # before they are grouped into series
 
 
-def list_tree(folder: Path, enter: Callable[[Path], bool] = lambda folder: True) -> Tree:
+def list_tree(folder: Path, enter: Callable[[Path], bool] = lambda folder: True) -> FoundImages:
     """``enter`` tells which folders below ``folder`` count."""
-    tree = Tree()
+    tree = FoundImages()
     others: list[Path] = []
     for path in _walk(folder, tree, set(), enter):
-        (tree.dicom_files if may_be_dicom(path) else tree.image_files if format_by_name(path) else others).append(path)
+        (tree.dicom_files if may_be_dicom(path) else tree.sources if format_by_name(path) else others).append(path)
     # What a failed copy leaves of a slice may be too short to recognise, but it is named like its neighbours.
     patterns = {_name_pattern(path) for path in tree.dicom_files}
     for path in others:
-        (tree.dicom_files if _name_pattern(path) in patterns else tree.strays).append(path)
+        (tree.dicom_files if _name_pattern(path) in patterns else tree.skipped).append(path)
     return tree
 
 
 def holds_dicom(folder: Path, enter: Callable[[Path], bool]) -> bool:
-    return any(map(may_be_dicom, _walk(folder, Tree(), set(), enter)))
+    return any(map(may_be_dicom, _walk(folder, FoundImages(), set(), enter)))
 
 
-def _walk(folder: Path, tree: Tree, ancestors: set[Path], enter: Callable[[Path], bool]) -> Iterator[Path]:
+def _walk(folder: Path, tree: FoundImages, ancestors: set[Path], enter: Callable[[Path], bool]) -> Iterator[Path]:
     """Yield the visible files, through links too, and note in ``tree`` what is hidden or cannot be listed."""
     if (real := folder.resolve()) in ancestors:
         return
@@ -43,12 +46,12 @@ def _walk(folder: Path, tree: Tree, ancestors: set[Path], enter: Callable[[Path]
         with os.scandir(folder) as listing:
             entries = list(listing)
     except OSError as error:
-        tree.unlisted.append((folder, f"{folder} cannot be listed: {error.strerror}. Check its permissions."))
+        tree.broken.append((folder, f"{folder} cannot be listed: {error.strerror}. Check its permissions."))
         return
     for entry in entries:
         path = folder / entry.name
         if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
-            tree.strays.append(path)
+            tree.skipped.append(path)
         elif entry.is_file(follow_symlinks=False):
             yield path
         elif os.path.isdir(path):  # noqa: PTH112  (pathlib raises on a link to a place that may not be read)
@@ -57,7 +60,7 @@ def _walk(folder: Path, tree: Tree, ancestors: set[Path], enter: Callable[[Path]
         elif os.path.isfile(path) or not os.path.exists(path):  # noqa: PTH110, PTH113
             yield path  # a dangling link fails later, under its own name
         else:  # opening a pipe would never return
-            tree.strays.append(path)
+            tree.skipped.append(path)
 
 
 def _name_pattern(path: Path) -> tuple[Path, str]:

@@ -9,6 +9,7 @@ from uqmed.data.classes import composed, with_class_list
 from uqmed.data.names import storable
 from uqmed.data.search import Search
 from uqmed.io.formats import Format, format_by_name
+from uqmed.io.scan import first_file
 from uqmed.io.tree import SYSTEM_FOLDERS, list_tree
 
 NAME = "a folder for each class"
@@ -25,16 +26,16 @@ def find(search: Search) -> list[Case] | None:
     if any(_NO_CLASS.fullmatch(folder.name) for folder in folders):
         return None
     trees = {folder: list_tree(folder, search.is_input) for folder in folders if folder.name not in SYSTEM_FOLDERS}
-    files = [(path, folder) for folder, tree in trees.items() for path in tree.image_files]
+    files = [(first_file(image), folder) for folder, tree in trees.items() for image in tree.sources]
     pictures = {path: folder for path, folder in sorted(files) if _is_picture(path)}
     # Folders of scans are far more often patients than classes.
     others = len(files) - len(pictures) + sum(len(tree.dicom_files) for tree in trees.values())
     if len({folder.name for folder in pictures.values()}) < 2 or others > len(pictures):
         return None
 
-    search.problems += [reason for tree in trees.values() for _, reason in tree.unlisted]
+    search.problems += [reason for tree in trees.values() for _, reason in tree.broken]
     search.skipped += [path for parent in {search.folder, *parents} for path in search.files(parent)]
-    search.skipped += [path for tree in trees.values() for path in tree.strays + tree.dicom_files]
+    search.skipped += [path for tree in trees.values() for path in tree.skipped + tree.dicom_files]
     search.skipped += [path for path, _ in files if not _is_picture(path)]
     search.skipped.sort()
     if splits and (unused := [folder.name for folder in search.subfolders(search.folder) if folder not in splits]):

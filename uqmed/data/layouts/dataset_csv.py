@@ -2,8 +2,10 @@
 
 import os
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from uqmed.data.case import SPLITS, Case
 from uqmed.data.cells import decimal_marks, millimetres, path_in, split_named
@@ -152,7 +154,7 @@ def _source(row: Row, column: str, path: Path, search: Search) -> Source:
 def _with_ids(cases: list[Case], table: Table, search: Search) -> list[Case]:
     firsts = [case.images[0] for case in cases]
     files = [source for source in firsts if isinstance(source, Path) and is_plain(source)]
-    by_path = ids_from_paths(files) if all(case.case_id for case in cases) else search.ids(files)
+    by_path: Mapping[Any, str] = ids_from_paths(files) if all(case.case_id for case in cases) else search.ids(files)
     scans = [
         search.pseudonyms.series(source) if isinstance(source, DicomSeries) else by_path.get(source, f"line-{row.line}")
         for source, row in zip(firsts, table.rows, strict=True)

@@ -2,7 +2,6 @@
 
 import filecmp
 from collections import defaultdict
-from collections.abc import Iterable
 from pathlib import Path
 
 from pydicom import Dataset, uid
@@ -11,7 +10,7 @@ from uqmed.errors import InputError
 from uqmed.io.dicom.datasets import frame_count, read_header, silenced
 from uqmed.io.refusals import reading
 from uqmed.io.scan import DicomSeries
-from uqmed.io.tree import list_tree
+from uqmed.io.tree import FoundImages, list_tree
 
 TOMOGRAPHIC = ("CT", "MR", "PT")  # modalities whose images always have a position
 PROJECTIONS = ("CR", "DX", "MG", "IO", "PX")  # those whose single frames are no slices, even if they have one
@@ -41,20 +40,19 @@ class Instance:
             )
 
 
-def group_series(paths: Iterable[Path]) -> tuple[list[DicomSeries], list[Path], list[tuple[Path, str]]]:
-    """Return the series, the strays, and the files that are too damaged to tell, each with its cause."""
+def group_series(found: FoundImages) -> list[DicomSeries]:
+    """The series among the DICOM files. Strays, and files that are too damaged to tell, are noted in ``found``."""
     groups: dict[object, list[Instance]] = defaultdict(list)
-    skipped, broken = [], []
-    for path in sorted(paths):
+    for path in sorted(set(found.dicom_files)):
         try:
             instance = Instance(path)
         except InputError as error:
-            broken.append((path, str(error)))
+            found.broken.append((path, str(error)))
             continue
         if instance.is_stray:
-            skipped.append(path)
+            found.skipped.append(path)
         elif not instance.series_uid:
-            broken.append((path, _damage(path)))
+            found.broken.append((path, _damage(path)))
         elif instance.has_pixels and not instance.is_slice and instance.modality not in TOMOGRAPHIC:
             groups[path].append(instance)  # each radiograph or photograph stands alone
         else:
@@ -62,12 +60,12 @@ def group_series(paths: Iterable[Path]) -> tuple[list[DicomSeries], list[Path], 
     series = []
     for members in groups.values():
         if not any(member.has_pixels for member in members):
-            broken += [(member.path, _damage(member.path)) for member in members]
+            found.broken += [(member.path, _damage(member.path)) for member in members]
             continue
         kept = _without_extras(members)
-        skipped += {member.path for member in members} - {member.path for member in kept}
+        found.skipped += {member.path for member in members} - {member.path for member in kept}
         series.append(_as_series(kept))
-    return series, skipped, broken
+    return series
 
 
 def series_at(source: Path | DicomSeries) -> DicomSeries:
@@ -75,9 +73,7 @@ def series_at(source: Path | DicomSeries) -> DicomSeries:
     if isinstance(source, DicomSeries):
         return source
     if source.is_dir():
-        tree = list_tree(source)
-        series, _, broken = group_series(tree.dicom_files)
-        broken += tree.unlisted
+        series = group_series(found := list_tree(source))
     else:
         instance = Instance(source)
         if instance.is_structure or (instance.is_stray and not instance.has_pixels):
@@ -85,12 +81,11 @@ def series_at(source: Path | DicomSeries) -> DicomSeries:
             raise InputError(f"{source} is {kind}, not an image. Name the scan that it belongs to.")
         if instance.is_stray or instance.is_whole_volume or (instance.has_pixels and not instance.is_slice):
             return _as_series([instance])
-        neighbours = list_tree(source.parent, enter=lambda folder: False).dicom_files
-        candidates, _, broken = group_series({source, *neighbours})
+        found = FoundImages(dicom_files=[source, *list_tree(source.parent, enter=lambda folder: False).dicom_files])
         identity = instance.series_uid, instance.patient_id
-        series = [candidate for candidate in candidates if (candidate.series_uid, candidate.patient_id) == identity]
-    if broken:  # it may be the first or last slice, which would leave no gap
-        raise InputError(broken[0][1])
+        series = [each for each in group_series(found) if (each.series_uid, each.patient_id) == identity]
+    if found.broken:  # it may be the first or last slice, which would leave no gap
+        raise InputError(found.broken[0][1])
     if not series:
         raise InputError(f"{source} holds no DICOM series. Name an image file, or the folder of one series.")
     if len(series) > 1:
@@ -104,10 +99,8 @@ def structure_file(source: Path | DicomSeries) -> Path | None:
     """The SEG or RTSTRUCT file that a source is, or that a folder holds as its only DICOM file."""
     if isinstance(source, DicomSeries):
         paths = list(source.files)
-    elif source.is_dir():
-        paths = list_tree(source).dicom_files
     else:
-        paths = [source]
+        paths = list_tree(source).dicom_files if source.is_dir() else [source]
     return paths[0] if len(paths) == 1 and Instance(paths[0]).is_structure else None
 
 
