@@ -11,6 +11,7 @@ from matplotlib import colormaps
 
 from uqmed import __version__
 from uqmed.calibration.shift import BATCH_LEVEL, SHIFT_LEVEL
+from uqmed.data.wording import counted
 from uqmed.files import whole_file
 from uqmed.report import cases, names, tables
 from uqmed.report.content import Findings
@@ -71,7 +72,7 @@ def _environment() -> Environment:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
     environment.globals.update(cases=cases, names=names, tables=tables, data_uri=data_uri)
-    environment.filters.update(number=names.number, share=names.share, counted=names.counted)
+    environment.filters.update(number=names.number, share=names.share, counted=counted)
     return environment
 
 
