@@ -32,12 +32,9 @@ class Instance:
             self.is_localizer = "LOCALIZER" in (header.get("ImageType") or ())
         self.is_structure = sop_class in STRUCTURE_CLASSES or self.modality in ("SEG", "RTSTRUCT")
         # Known to be something else than a scan. A damaged file is not known to be anything.
-        if sop_class.type == "SOP Class":
-            self.is_stray = self.is_structure or "Image Storage" not in sop_class.name
-        else:
-            self.is_stray = self.is_structure or (
-                sop_class.is_private and bool(self.series_uid) and not self.has_pixels
-            )
+        is_other_class = sop_class.type == "SOP Class" and "Image Storage" not in sop_class.name
+        is_private_object = sop_class.is_private and bool(self.series_uid) and not self.has_pixels
+        self.is_stray = self.is_structure or is_other_class or is_private_object
 
 
 def group_series(found: FoundImages) -> list[DicomSeries]:

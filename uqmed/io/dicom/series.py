@@ -10,17 +10,10 @@ from pydicom.pixels import apply_color_lut, apply_modality_lut
 from pydicom.uid import ParametricMapStorage
 
 from uqmed.errors import InputError
-from uqmed.io.dicom.datasets import (
-    claimed_shape,
-    frame_count,
-    functional_group,
-    number,
-    read_header,
-    silenced,
-    stored_frames,
-)
+from uqmed.io.dicom.datasets import claimed_shape, frame_count, functional_group, number, read_header, silenced
 from uqmed.io.dicom.geometry import Frame, locate_frames, stack_frames
 from uqmed.io.dicom.grouping import is_picture, series_at
+from uqmed.io.dicom.pixels import stored_frames
 from uqmed.io.refusals import DamageError, check_size, describe, reading
 from uqmed.io.scan import DicomSeries, Limits, Scan
 

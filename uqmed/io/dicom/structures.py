@@ -9,16 +9,9 @@ from pydicom import Dataset
 
 from uqmed.errors import InputError
 from uqmed.io.dicom.contours import Structure, fill_contours
-from uqmed.io.dicom.datasets import (
-    claimed_shape,
-    functional_group,
-    number,
-    numbers,
-    read_header,
-    silenced,
-    stored_frames,
-)
+from uqmed.io.dicom.datasets import claimed_shape, functional_group, number, numbers, read_header, silenced
 from uqmed.io.dicom.geometry import Frame, locate_frames
+from uqmed.io.dicom.pixels import stored_frames
 from uqmed.io.grids import LPS_TO_RAS, Placement, place_on_lattice
 from uqmed.io.labels import merge_segments
 from uqmed.io.refusals import DamageError, check_size

@@ -23,7 +23,7 @@ def write_parametric_map(path: Path, array: np.ndarray, like: Scan, description:
     )
     # The plain linear function allows no window narrower than 1.
     window = highdicom.VOILUTTransformation((low + high) / 2, high - low, voi_lut_function="LINEAR_EXACT")
-    with derived_from(like, array) as origin:
+    with whole_file(path) as partial, derived_from(like, array) as origin:
         parametric_map = highdicom.pm.ParametricMap(
             pixel_array=origin.planes[..., 0],
             contains_recognizable_visual_features=origin.frames[0].header.get("RecognizableVisualFeatures") != "NO",
@@ -34,7 +34,5 @@ def write_parametric_map(path: Path, array: np.ndarray, like: Scan, description:
             **origin.identity(SERIES_OFFSET, description),
         )
         parametric_map.Laterality = origin.frames[0].header.get("Laterality")
-        content = encode(parametric_map)
-    with whole_file(path) as partial:
-        partial.write_bytes(content)
+        partial.write_bytes(encode(parametric_map))
     return path

@@ -27,7 +27,7 @@ def write_segmentation(path: Path, masks: np.ndarray, names: list[str], like: Sc
         highdicom.seg.SegmentDescription(number, long_string(name), TISSUE, TISSUE, "AUTOMATIC", algorithm)
         for number, name in enumerate(names, start=1)
     ]
-    with derived_from(like, masks.astype(bool, copy=False)) as origin:
+    with whole_file(path) as partial, derived_from(like, masks.astype(bool, copy=False)) as origin:
         if origin.planes[0, ..., 0].size < 8:  # highdicom pads each such frame to a byte, which displaces the next
             raise InputError("A DICOM SEG cannot be written for slices of fewer than 8 pixels. Use the NIfTI maps.")
         segmentation = highdicom.seg.Segmentation(
@@ -40,7 +40,5 @@ def write_segmentation(path: Path, masks: np.ndarray, names: list[str], like: Sc
             **origin.multi_frame_arguments(),
             **origin.identity(SERIES_OFFSET, description),
         )
-        content = encode(segmentation)
-    with whole_file(path) as partial:
-        partial.write_bytes(content)
+        partial.write_bytes(encode(segmentation))
     return path
