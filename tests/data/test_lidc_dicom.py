@@ -9,6 +9,7 @@ from tests.data.folders import CT_AFFINE, box, lidc_series
 from tests.io.makers import FLIP_XY, PATIENT
 from uqmed import io
 from uqmed.data import find_cases, load_case
+from uqmed.data.identity import Identities
 from uqmed.errors import InputError
 from uqmed.io import lidc_nodules
 
@@ -43,6 +44,12 @@ def test_each_slice_of_a_nodule_has_four_masks_inside_the_contours(tmp_path, ren
     expected[0, 63:66, 63:66, 2] = 0
     assert np.array_equal(on_ct(cases[1]), expected)
     assert on_ct(cases[3]).sum(axis=(1, 2, 3)).tolist() == [9, 9, 0, 0]
+
+
+def test_the_slices_of_one_series_are_different_cases(tmp_path):
+    lidc_series(tmp_path, READERS)
+    contents, places = zip(*map(Identities().of, find_cases(tmp_path, labelled=True).cases), strict=True)
+    assert all(contents) and len(set(contents)) == len(set(places)) == 4
 
 
 def test_outlines_are_no_image_to_predict(tmp_path):

@@ -58,6 +58,21 @@ def test_a_resumed_run_remembers_its_best_epoch_and_that_it_stopped(tmp_path):
     assert trainer.state.output is None
 
 
+@pytest.mark.parametrize("kind", ["cosine", "steps"])
+def test_a_resumed_run_goes_on_with_its_schedule(tmp_path, kind):
+    def rates(path, last_epoch):
+        trainer, seen = trainer_of(0.1, [handlers.Schedule(kind)], epochs=10), []
+        handlers.Resume(path, trainer.validator).attach(trainer)
+        trainer.add_event_handler(
+            Events.ITERATION_STARTED, lambda: seen.append(trainer.optimizer.param_groups[0]["lr"])
+        )
+        trainer.add_event_handler(Events.EPOCH_COMPLETED(once=last_epoch), trainer.terminate)
+        trainer.run()
+        return seen
+
+    assert [rate for last in (3, 4, 10) for rate in rates(tmp_path / "train.pt", last)] == rates(None, 10)
+
+
 def test_the_cosine_schedule_is_monais():
     trainer, rates = trainer_of(0.1, [handlers.Schedule()], epochs=60), []
     trainer.add_event_handler(Events.ITERATION_STARTED, lambda: rates.append(trainer.optimizer.param_groups[0]["lr"]))

@@ -74,7 +74,7 @@ class KeepBest:
     """Ends training with the weights that ``validator`` scored best. Attach it after the ``ValidationHandler``.
 
     MONAI's ``CheckpointSaver`` and ``EarlyStopHandler`` take the highest score for the best, whatever the validator's
-    ``metric_cmp_fn``, and forget it when a run is resumed.
+    ``metric_cmp_fn``, and patience would start anew when a run is resumed.
 
     Args:
         patience: Training stops once this many epochs have brought no better score. ``None`` runs all.

@@ -30,7 +30,7 @@ class StoredArray:
             self.shape, by_column, self.dtype = read_header(self._file)
             self._start, size = self._file.tell(), archive.getinfo(f"{name}.npy").file_size
         if self.dtype.hasobject:
-            raise InputError(f"{path} holds pickled objects in {name}, which could run code. Save arrays of numbers.")
+            raise InputError(f"{path} holds pickled objects in {name}, which are never loaded. Save arrays of numbers.")
         if self.dtype.kind not in "buif" or not self.shape:
             raise InputError(f"{name} in {path} is no array of numbers with a row for each image. Save it as one.")
         if size - self._start < math.prod(self.shape) * self.dtype.itemsize:
