@@ -17,6 +17,7 @@ from uqmed.inferers import BayesCapInferer, ContinuousPrediction
 from uqmed.inferers.base import FrozenMaps
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
+from uqmed.regrid import Regrid
 from uqmed.workflow.opening import open_job
 
 BUNDLE, OVERLAYS = "mri_t1_t2_bayescap", ["narrow"]
@@ -54,9 +55,8 @@ def degraded_identity(data: Path, run: Path) -> pd.DataFrame:
             image, output, *features = cap.frozen_maps(model.placed(sample.inputs[..., 0]), model.network)
             noisy = output + kappa * torch.randn(output.shape, generator=generator).to(output)
             found = cap.training_output(FrozenMaps((image, noisy, *features)), model.network)  # type: ignore[arg-type]
-            frozen, copy, std, beta = (
-                sample.restore(maps[..., None]) for maps in (output, found.mean, found.log_std.exp(), found.shape)
-            )
+            regrid = Regrid(sample.network_grid, sample.own_grid)
+            frozen, copy, std, beta = map(regrid, (output, found.mean, found.log_std.exp(), found.shape))
             for sums, mean, reference in ((identity, copy, frozen), (calibration, frozen, sample.label)):
                 prediction = ContinuousPrediction(mean=mean, std=std, beta=beta, features=torch.empty(1, 0))
                 observation = Observation(prediction.scaled(cap.scale, cap.power), sample.image, reference.to(mean))

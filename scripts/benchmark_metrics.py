@@ -23,6 +23,7 @@ from uqmed.inferers.blocks import blocks
 from uqmed.metrics.categorical import CategoricalMetrics, by_confidence
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
+from uqmed.tasks import Segmentation
 
 Metric = tuple[Callable[..., object], Callable[[], Any]]  # adds a case; gives the ECE
 
@@ -51,7 +52,7 @@ def ece_alone(confidence: Tensor, right: Tensor) -> Statistics:
 
 def observed(logits: Tensor, label: Tensor) -> Observation:
     prediction = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=False, features=logits.new_ones(1))
-    return Observation(prediction, logits, label)
+    return Observation(Segmentation().reduced(prediction, {}, {}, label), logits, label)
 
 
 def simulated(seed: int, device: torch.device) -> tuple[Tensor, Tensor]:

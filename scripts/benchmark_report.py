@@ -22,6 +22,7 @@ from uqmed.metrics.observation import Observation
 from uqmed.report import Findings, Previews, write_report
 from uqmed.report.content import Cell
 from uqmed.report.pictures import Preview
+from uqmed.tasks import Segmentation
 from uqmed.tasks.base import Bounds
 
 MAX_BYTES, MAX_SECONDS = 20_000_000, 3.0
@@ -39,9 +40,10 @@ def segmentation(channels: int, *size: int) -> Case:
     logits = blob(size)
     image = logits.sigmoid() + 0.1 * torch.randn(1, channels, *size)
     prediction = CategoricalPrediction(features=torch.zeros(1, 1), logits=logits, plain_logits=logits, exclusive=False)
+    reduced = Segmentation().reduced(prediction, {}, {})
     # A run has computed these for the case's scores by the time that it is drawn.
-    _ = prediction.masks, prediction.entropy
-    return Observation(prediction, image, (logits > 1).byte()), Bounds((logits > 2).byte(), (logits > -2).byte())
+    _ = reduced.masks, reduced.uncertainty
+    return Observation(reduced, image, (logits > 1).byte()), Bounds((logits > 2).byte(), (logits > -2).byte())
 
 
 def regression(*size: int) -> Case:

@@ -18,10 +18,11 @@ from uqmed.calibration.records import CaseRecord, patient_losses, patient_means,
 from uqmed.calibration.shift import is_shifted
 from uqmed.data import assign_splits, find_cases
 from uqmed.errors import InputError
+from uqmed.inferers.crops import stacked
 from uqmed.metrics import regions
 from uqmed.metrics.observation import Observation
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import assess
+from uqmed.model.assessment import assess, shift_columns
 from uqmed.progress import tracked
 from uqmed.workflow import Job
 from uqmed.workflow.opening import open_job
@@ -58,7 +59,7 @@ def against_dilation(test: Run, margin: float) -> dict[str, object]:
     for record, case in test:
         truth, mask = case.reference[0, 0].numpy() > 0, case.prediction.masks[0, 0].numpy()
         if truth.any():
-            outer, start = mask | (case.prediction.structure_logits[0, 0].numpy() >= -margin), mask.copy()
+            outer, start = mask | (stacked(case.prediction.log_odds)[0, 0].numpy() >= -margin), mask.copy()
             start[tuple(side // 2 for side in mask.shape)] |= not mask.any()
             distance = ndimage.distance_transform_edt(~start)
             inside, size = (
@@ -81,7 +82,8 @@ def against_dilation(test: Run, margin: float) -> dict[str, object]:
 
 
 def p_values(model: UncertaintyModel, records: Sequence[CaseRecord]) -> dict[str, np.ndarray]:
-    return {name: values for name, values in model.shift(signals_of(records)).items() if name.startswith("shift_p")}
+    columns = shift_columns(model.calibration, signals_of(records))
+    return {name: values for name, values in columns.items() if name.startswith("shift_p")}
 
 
 def other_kinds(job: Job, data: Path, own: str) -> dict[str, object]:

@@ -11,9 +11,10 @@ from uqmed.calibration.records import CaseRecord, case_weights, patient_losses, 
 from uqmed.calibration.shift import BATCH_LEVEL, is_shifted
 from uqmed.calibration.state import Thresholds
 from uqmed.data import Case
+from uqmed.engines.calibrator import record_of
 from uqmed.metrics.observation import Observation
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import record_of
+from uqmed.model.observing import observe
 from uqmed.progress import tracked
 from uqmed.workflow import Job
 
@@ -27,7 +28,7 @@ def run_cases(job: Job, cases: Sequence[Case]) -> Iterator[tuple[CaseRecord, Obs
     for case in tracked(cases, "Predicting"):
         sample = reader.sample(case, labelled=True)
         if sample.content not in fitted:
-            observation, signals = model.observe(sample)
+            observation, signals = observe(model, sample)
             yield replace(record_of(model, sample, observation, signals, losses=True), site=None), observation
 
 

@@ -1,15 +1,32 @@
 """Predictions and observations made from given numbers, with no network."""
 
+from dataclasses import replace
+
+import numpy as np
 import torch
 
 from uqmed.inferers import CategoricalPrediction, ContinuousPrediction
 from uqmed.metrics.observation import Observation
+from uqmed.regrid import Grid, Regrid
+from uqmed.tasks import Segmentation
 
 
-def categorical(logits, exclusive=None, **fields):
+def dense(logits, exclusive=None, **fields):
     exclusive = logits.shape[1] > 1 if exclusive is None else exclusive
     fields = {"plain_logits": logits, "features": torch.zeros(len(logits), 1)} | fields
     return CategoricalPrediction(logits=logits, exclusive=exclusive, **fields)
+
+
+def categorical(logits, exclusive=None, labels=None, **fields):
+    """``labels`` stand for a postprocessing's."""
+    prediction = Segmentation().reduced(dense(logits, exclusive, **fields), {}, {})
+    return prediction if labels is None else replace(prediction, labels=labels, is_postprocessed=True)
+
+
+def regrid(source, target, last_step=1, last_start=0):
+    affine = np.eye(4)
+    affine[2, 2:] = last_step, last_start
+    return Regrid(Grid(source, np.eye(4)), Grid(target, affine))
 
 
 def segmented(logits, label, exclusive=None, raters=None, **fields):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from scipy import special, stats
-from sklearn.metrics import f1_score, jaccard_score
+from sklearn.metrics import f1_score
 from torch.nn import functional as F
 
 from uqmed import categorical
@@ -50,9 +50,9 @@ def test_masks_give_back_the_argmax(classes):
 
 
 @pytest.mark.parametrize("classes", [2, 4])
-def test_structure_logits_are_the_log_odds_of_each_class(classes):
+def test_log_odds_are_those_of_each_class(classes):
     logits = random_logits(classes).double()
-    torch.testing.assert_close(categorical.structure_logits(logits, True), logits.softmax(1)[:, 1:].logit())
+    torch.testing.assert_close(categorical.log_odds(logits), logits.softmax(1)[:, 1:].logit())
 
 
 def test_nll_of_classes_is_the_cross_entropy():
@@ -61,10 +61,9 @@ def test_nll_of_classes_is_the_cross_entropy():
     torch.testing.assert_close(nll[:, 0], F.cross_entropy(logits, label, reduction="none"))
 
 
-def test_dice_and_iou_match_scikit_learn():
+def test_dice_matches_scikit_learn():
     first, second = (random_logits(2)[:1] > 0).split(1, dim=1)
     assert float(categorical.dice(first, second)) == pytest.approx(f1_score(first.flatten(), second.flatten()))
-    assert float(categorical.iou(first, second)) == pytest.approx(jaccard_score(first.flatten(), second.flatten()))
 
 
 def test_two_empty_masks_have_no_dice_and_one_empty_mask_scores_zero():

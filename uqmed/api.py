@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from copy import deepcopy
+from dataclasses import replace
 from inspect import signature
 from itertools import islice
 from pathlib import Path
@@ -26,6 +27,7 @@ from uqmed.errors import InputError, choose
 from uqmed.export import export_onnx
 from uqmed.inferers import METHODS
 from uqmed.model import Result, UncertaintyModel
+from uqmed.model.assessment import assess
 from uqmed.model.folder import ModelFolder
 from uqmed.tasks import TASKS
 
@@ -117,7 +119,6 @@ class Model(UncertaintyModel):
         calibrator.set_thresholds(calibration, source)
         return self
 
-    @torch.no_grad()
     def predict(self, images: Any, *, site: str | None = None, spacing: Sequence[float] | None = None) -> Result:
         """The prediction, its uncertainty, its bounds and a decision, for a batch shaped (batch, channel, ...).
 
@@ -135,8 +136,8 @@ class Model(UncertaintyModel):
         volume: Any = 1.0 if spacing is None else np.prod(spacing)
         if spacing is None and isinstance(images, MetaTensor) and inputs.ndim == 5:
             volume = np.abs(np.linalg.det(images.affine.cpu().numpy()))
-        prediction, signals = self.scored(inputs, inputs)
-        return self.decide(prediction, signals, site=site, voxel_volume=volume)
+        batch = Sample(case_id="", patient_id="", content="", inputs=inputs, image=inputs, site=site)
+        return replace(assess(self, batch).result, voxel_volume=np.asarray(volume))
 
     def to(self, device: str | torch.device) -> Self:
         self.network.to(device)

@@ -4,6 +4,8 @@ Channels are either *exclusive* classes under a softmax, of which the first is t
 under a sigmoid. A *structure* is a class other than the background, or a label.
 """
 
+from collections.abc import Iterator
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -13,6 +15,8 @@ from uqmed.errors import InputError, choose, require_same_shape
 
 # −log 10⁻¹²: one voxel outside the network's crop must not decide a mean.
 MAX_NLL = 27.6
+# How far a hard label's logit lies above the other classes'.
+HARD_LOGIT = 20.0
 
 
 def is_exclusive(activation: str | None, channels: int) -> bool:
@@ -58,12 +62,13 @@ def to_label_map(structures: Tensor) -> Tensor:
     return label_map
 
 
-def structure_logits(logits: Tensor, exclusive: bool) -> Tensor:
-    """log p ÷ (1 − p) of each structure, which keeps its order where p itself has rounded to 0 or 1."""
-    if not exclusive:
-        return logits
-    if logits.shape[1] == 2:
-        return logits[:, 1:] - logits[:, :1]
+def hard_logits(label_map: Tensor, classes: int) -> Iterator[Tensor]:
+    """One class at a time."""
+    return (torch.where(label_map == value, 0.0, -HARD_LOGIT) for value in range(classes))
+
+
+def log_odds(logits: Tensor) -> Tensor:
+    """log p ÷ (1 − p) of each exclusive class but the background, which keeps its order where p has rounded off."""
     # 1 − p loses its digits only for the likeliest class, so only there are the others added up.
     log_probability, top = logits.log_softmax(1), logits.argmax(1, keepdim=True)
     others = log_probability.scatter(1, top, -torch.inf).logsumexp(1, keepdim=True)
@@ -95,11 +100,6 @@ def totals(maps: Tensor) -> Tensor:
 def dice(first: Tensor, second: Tensor) -> Tensor:
     """Of each case and structure. One that is in neither mask has none, and gives NaN."""
     return 2 * totals(first & second) / (totals(first) + totals(second))
-
-
-def iou(first: Tensor, second: Tensor) -> Tensor:
-    score = dice(first, second)
-    return score / (2 - score)
 
 
 def of_case(scores: Tensor) -> Tensor:

@@ -14,7 +14,6 @@ from uqmed.calibration.appearance import appearance
 from uqmed.calibration.shift import FEATURES, is_shifted
 from uqmed.errors import InputError
 from uqmed.files import whole_file
-from uqmed.inferers.classes import ClassPrediction
 from uqmed.model import UncertaintyModel
 
 FORMAT_VERSION = 2
@@ -40,7 +39,8 @@ def export_onnx(
         )
     example = model.placed(torch.rand(1, channels, *(size or fitted_size)))
     thresholds = model.calibration.thresholds
-    if thresholds and model.task.gives_maps and example.ndim - 2 not in thresholds.spatial_dims:
+    # An answer for the whole image has no dimensions.
+    if thresholds and not {0, example.ndim - 2} & set(thresholds.spatial_dims):
         raise InputError(
             f"The model was calibrated on {thresholds.spatial_dims[0]}D cases, so its guarantees and its triage would "
             f"not hold for a graph of {example.ndim - 2}D images. Calibrate on such images first."
@@ -86,19 +86,18 @@ class _Graph(nn.Module):
         is_own = is_from_python and model.inferer.window is None
         if thresholds and thresholds.is_networks_own is not None:
             is_own = thresholds.is_networks_own
-        self.bounds = thresholds.for_site(site) if thresholds and (is_own or not self.task.gives_maps) else {}
+        self.bounds = thresholds.for_site(site) if thresholds and (is_own or thresholds.spatial_dims == [0]) else {}
         # The check for shift looks at an image before its preprocessing, which a bundle's graph never sees.
         self.can_accept = is_from_python and is_own
         self.sees_appearance = is_from_python
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        prediction = self.task.postprocessed(self.inferer(image, self.network))
+        prediction = self.task.reduced(self.inferer(image, self.network), self.bounds, {})
         bounds = self.task.bounds(prediction, self.bounds)
         maps = {"prediction": prediction.output, "uncertainty": prediction.uncertainty}
         maps |= {name: bound for name, bound in (("lower", bounds.lower), ("upper", bounds.upper)) if bound is not None}
         maps |= bounds.volumes
-        if isinstance(prediction, ClassPrediction):
-            maps["probability"] = prediction.probability
+        maps |= {name: getattr(prediction, name) for name in self.task.also_exported}
         if not (self.estimates and self.thresholds and (shift := self.thresholds.shift)):
             return maps
         expected = self.estimates.quality.expect(self.task.scores(prediction, image))

@@ -85,7 +85,7 @@ def test_the_prediction_is_the_networks_own_between_its_bounds_at_any_size(fitte
     if model.task.name == "segmentation":
         output = output.argmax(1, keepdim=True) if output.shape[1] == 3 else output > 0
     assert torch.equal(result.prediction, output.to(result.prediction.dtype))
-    inside = getattr(result.distribution, "masks", result.prediction)
+    inside = result.prediction if result.distribution.masks is None else result.distribution.masks
     assert (result.lower <= inside).all() and (inside <= result.upper).all()
     assert result.uncertainty.shape[2:] == images.shape[2:] and (result.uncertainty >= 0).all()
     assert len(result.decision) == len(result.reason) == len(result.shift_p) == len(result.expected_quality) == 4
@@ -109,6 +109,7 @@ def test_a_strange_scan_goes_to_review(fitted):
     )
 
 
+@pytest.mark.slow
 def test_the_onnx_graph_agrees_with_the_model(fitted, tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     model, *_ = fitted
@@ -208,10 +209,11 @@ def test_the_main_output_is_found(form, method, tmp_path):
     uqmed.attach(network, task="segmentation", method=method, example=batches[0]).fit(batches, max_epochs=1).save(
         tmp_path
     )
-    result = uqmed.load(tmp_path, network).predict(batches[0]["image"])
+    model = uqmed.load(tmp_path, network)
+    result, found = model.predict(batches[0]["image"]), model.inferer(batches[0]["image"], model.network)
     logits = network.body(batches[0]["image"])
     assert torch.equal(result.prediction.long(), logits.argmax(1, keepdim=True))
-    assert torch.allclose(result.distribution.plain_logits.softmax(1), logits.softmax(1), atol=1e-6)
+    assert torch.allclose(found.plain_logits.softmax(1), logits.softmax(1), atol=1e-6)
 
 
 def test_an_unclear_output_has_to_be_named(tmp_path):
@@ -219,7 +221,8 @@ def test_an_unclear_output_has_to_be_named(tmp_path):
     with pytest.raises(uqmed.InputError, match="'edges', 'organs'. Name one with output="):
         uqmed.attach(network, task="segmentation", example=images)
     uqmed.attach(network, task="segmentation", example=images, output="organs", layers=["body.4"]).save(tmp_path)
-    assert torch.equal(uqmed.load(tmp_path, network).predict(images).distribution.plain_logits, network.body(images))
+    model = uqmed.load(tmp_path, network)
+    assert torch.equal(model.inferer(images, model.network).plain_logits, network.body(images))
 
 
 @pytest.mark.parametrize(
@@ -338,6 +341,7 @@ def test_a_bundles_model_knows_its_fitted_images_when_a_program_passes_them(mri_
     assert model.calibrate(batches).calibration.thresholds.patients == 6  # of calibration and test
 
 
+@pytest.mark.slow
 def test_an_export_leaves_out_bounds_that_were_set_for_other_masks_and_holds_no_hash(tmp_path):
     onnxruntime = pytest.importorskip("onnxruntime")
     batches = blob_batches(48)

@@ -49,7 +49,7 @@ def ready(network, form=lambda labels: labels, method="last_layer", options=None
 
 def observed(task, logits, labels, exclusive):
     batch = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=exclusive, features=logits)
-    prediction = task.postprocessed(batch)
+    prediction = task.reduced(batch, {}, {})
     return prediction, [Observation(prediction.case(i), logits, labels[i : i + 1]) for i in range(len(logits))]
 
 
@@ -195,6 +195,7 @@ def test_bad_input_is_refused(network, options, labels, words):
         uqmed.attach(network, task="classification", example=images, **options).fit([(images, labels)], max_epochs=1)
 
 
+@pytest.mark.slow
 def test_the_onnx_graph_gives_the_same_sets_and_decisions(model, tmp_path):
     runtime = pytest.importorskip("onnxruntime")
     names = model.export(tmp_path / "model.onnx")

@@ -10,6 +10,7 @@ from uqmed.datasets.degraded import DegradedReader, count_channels
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
 from uqmed.networks.restoration import RestorationNet
+from uqmed.regrid import Regrid
 from uqmed.transforms import CORRUPTIONS, Holesd, LowResolutiond, MotionBlurd, SliceLastd
 
 CLEAN = (ndimage.gaussian_filter(np.random.default_rng(0).random((32, 40)), 1) * 900 - 200).astype(np.float32)
@@ -68,7 +69,7 @@ def test_the_finer_grid_overlays_the_input(case, shape, dims, fine):
         return nib.affines.apply_affine(affine, np.moveaxis(np.indices(shape), 0, -1)) @ [1.0, 2.0, 3.0]
 
     sample = reader(LowResolutiond(spatial_dims=dims)).sample(case(world(OBLIQUE, shape)), labelled=False)
-    shown = sample.units.undo(sample.restore(sample.inputs))[0, 0].numpy()
+    shown = sample.units.undo(Regrid(sample.network_grid, sample.own_grid)(sample.inputs))[0, 0].numpy()
     inner = tuple(slice(8, -8) if side > coarse else slice(None) for side, coarse in zip(fine, shape, strict=True))
     assert shown.shape == fine and np.allclose(shown[inner], world(sample.grid.affine, fine)[inner], atol=1e-3)
 

@@ -6,8 +6,8 @@ import torch
 
 from tests.predictions import regressed, segmented
 from uqmed.inferers.samples import SampleAverage
+from uqmed.regrid import Grid, Regrid
 from uqmed.tasks import Regression, Segmentation
-from uqmed.transforms.regrid import Grid, Regrid
 
 SIZE = (40, 9, 8)
 
@@ -18,7 +18,7 @@ def same_in_blocks(monkeypatch):
         whole = compute()
         monkeypatch.setattr("uqmed.inferers.blocks._VOXELS_A_THREAD", 200 // torch.get_num_threads())
         monkeypatch.setattr("uqmed.metrics.continuous._SSIM_VOXELS", 1)
-        monkeypatch.setattr("uqmed.transforms.regrid._SLAB_VOXELS", 500)
+        monkeypatch.setattr("uqmed.regrid._SLAB_VOXELS", 500)
         torch.testing.assert_close(compute(), whole, rtol=1e-4, atol=1e-5)
 
     return check

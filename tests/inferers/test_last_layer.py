@@ -45,7 +45,7 @@ def test_the_epistemic_part_is_close_to_the_sampled_mutual_information(image):
     inferer = attached(LastLayerInferer(sigma=1.0), network, image)
     prediction = inferer(image, network)
     logits = network(image) + prediction.logit_variance.sqrt() * torch.randn(20_000, 1, 1, 1, 1)
-    expected = prediction.entropy - torch.distributions.Bernoulli(logits=logits).entropy().mean(0)
+    expected = prediction.uncertainty - torch.distributions.Bernoulli(logits=logits).entropy().mean(0)
     torch.testing.assert_close(prediction.epistemic, expected, rtol=0, atol=0.03)
 
 

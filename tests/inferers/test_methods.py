@@ -1,14 +1,12 @@
 """What holds for every method."""
 
-from dataclasses import replace
-
 import pytest
 import torch
 from monai.data import MetaTensor, decollate_batch
 from monai.inferers import SlidingWindowInferer
 
 from tests.inferers.makers import attached, small_network, train
-from tests.predictions import categorical
+from tests.predictions import categorical, regrid
 from uqmed.errors import InputError
 from uqmed.inferers import METHODS
 from uqmed.inferers.samples import SampleAverage
@@ -99,9 +97,9 @@ def test_agreement_is_the_mean_dice_of_all_pairs():
 
 @pytest.mark.parametrize("channels", [1, 3])
 def test_voxels_that_the_network_never_saw_are_certain_background(channels):
-    logits = torch.randn(1, channels, 4)
+    logits = torch.randn(1, channels, 1, 1, 4)
     prediction = categorical(logits)
-    padded = replace(prediction).resample_(lambda maps, fill=None: torch.nn.functional.pad(maps, (0, 2), value=fill))
+    padded = prediction.resampled(regrid((1, 1, 4), (1, 1, 6)))
     assert torch.equal(padded.output[..., :4], prediction.output)
     assert not padded.output[..., 4:].any()
     assert not padded.uncertainty[..., 4:].any()

@@ -10,6 +10,7 @@ from torch import nn
 
 from tests.inferers.makers import attached, frozen, small_network
 from tests.predictions import categorical as predicted
+from tests.predictions import regrid
 from uqmed import categorical
 from uqmed.inferers import BayesCapInferer, LastLayerInferer, VVLInferer, Windows
 from uqmed.inferers.samples import SampleAverage
@@ -110,17 +111,16 @@ def test_quick_convolutions_change_only_the_last_bits(build):
 
 @pytest.mark.parametrize("labelled", [True, False])
 @pytest.mark.parametrize("classes", [2, 3])
-def test_a_compact_prediction_has_the_same_maps(classes, labelled):
+def test_a_pruned_prediction_has_the_same_maps(classes, labelled):
     logits, plain = torch.randn(2, 1, classes, 5, 4)
-    whole, compact = (predicted(logits, plain_logits=plain) for _ in range(2))
-    compact.compact_(labelled=labelled, deployed=False)
-    assert compact.logits.shape[1] == (1 if classes == 2 else 3)
+    whole = predicted(logits, plain_logits=plain)
+    moved = whole.pruned(labelled=labelled, postprocessed=False).resampled(regrid((5, 4), (5, 4)))
+    assert len(moved.logits) == classes - 1
     for name in ("output", "uncertainty", "structure_probability"):
-        assert torch.equal(getattr(compact, name), getattr(whole, name))
+        assert torch.equal(getattr(moved, name), getattr(whole, name))
 
 
 def test_the_masks_stay_the_networks_under_a_postprocessing_that_names_none():
     logits, plain = torch.randn(2, 1, 2, 5, 4)
-    prediction = predicted(logits, plain_logits=plain)
-    prediction.compact_(labelled=False, deployed=True)
-    assert torch.equal(prediction.deployed_as(plain, None).masks, plain[:, 1:] > plain[:, :1])
+    prediction = predicted(logits, plain_logits=plain).pruned(labelled=False, postprocessed=True)
+    assert torch.equal(prediction.resampled(regrid((5, 4), (5, 4)), plain).masks, plain[:, 1:] > plain[:, :1])

@@ -3,9 +3,10 @@
 import numpy as np
 import torch
 
+from tests.predictions import categorical
 from uqmed.calibration.shift import BatchShift
 from uqmed.calibration.triage import Triage, TriageRule
-from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction
+from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.metrics.observation import Observation
 from uqmed.report import Findings, Promise
 
@@ -20,11 +21,7 @@ def regression(image, label=None, std=None):
 
 
 def segmentation(image, logits, label=None):
-    exclusive = logits.shape[1] > 1
-    prediction = CategoricalPrediction(
-        features=torch.zeros(1, 1), logits=logits, plain_logits=logits, exclusive=exclusive
-    )
-    return Observation(prediction, image, label)
+    return Observation(categorical(logits), image, label)
 
 
 def noise(*shape):

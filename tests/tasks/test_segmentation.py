@@ -4,7 +4,7 @@ import torch
 from torch.nn import functional as F
 
 from tests.predictions import categorical, segmented
-from uqmed.categorical import masks
+from uqmed.categorical import masks, to_label_map
 from uqmed.tasks import Segmentation
 
 TASK = Segmentation()
@@ -23,7 +23,8 @@ def case(request):
     channels, exclusive = KINDS[request.param]
     logits = 3 * torch.randn(1, channels, 12, 12)
     plain = logits + torch.randn_like(logits)
-    fields = {"plain_logits": plain, "deployed_masks": masks(plain, exclusive) & (torch.rand(1, 1, 12, 12) < 0.9)}
+    kept = masks(plain, exclusive) & (torch.rand(1, 1, 12, 12) < 0.9)
+    fields = {"plain_logits": plain, "labels": to_label_map(kept) if exclusive else kept.byte()}
     return segmented(logits, sampled_label(logits, exclusive), exclusive, **fields)
 
 

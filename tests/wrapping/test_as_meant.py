@@ -16,6 +16,7 @@ from tests.wrapping.bundles import ARGMAX, INVERT, LOAD, MERGE, WINDOWS, on, run
 from tests.wrapping.test_wrap import AFFINE, CLASSIFIER
 from uqmed.cli import main
 from uqmed.data import Case
+from uqmed.regrid import Regrid
 from uqmed.workflow.opening import open_job
 
 pytestmark = pytest.mark.filterwarnings("ignore:monai.transforms.spatial")
@@ -142,7 +143,7 @@ def test_itks_reversed_indexing_is_followed_there_and_back(ending, tmp_path):
     assert torch.equal(
         sample.inputs[0, 0], sample.image[0, 0].permute(2, 1, 0) if dims == 3 else sample.image[0, 0, ..., None]
     )
-    assert torch.equal(sample.restore(sample.inputs), sample.image)
+    assert torch.equal(Regrid(sample.network_grid, sample.own_grid)(sample.inputs), sample.image)
 
 
 def test_a_classifier_gets_a_slice_as_it_is_stored(tmp_path):

@@ -1,5 +1,7 @@
 """One or two numbers that make a method as confident as it should be."""
 
+from collections.abc import Iterable
+
 import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
@@ -7,19 +9,24 @@ from torch import Tensor
 
 from uqmed import categorical
 
+HIGHEST_TEMPERATURE = 16
 # Bounded, as perfect labels would drive a temperature to zero.
-_LOG_TEMPERATURES = np.linspace(np.log(0.25), np.log(16), 19)
+_LOG_TEMPERATURES = np.linspace(np.log(0.25), np.log(HIGHEST_TEMPERATURE), 19)
 # 1 comes first, and wins where the data cannot tell them apart.
 _POWERS = sorted(np.linspace(0.8, 1.2, 17).round(3).tolist(), key=lambda power: abs(power - 1))
 _MAX_VOXELS = 2**18
 
 
-def nll_by_temperature(logits: Tensor, reference: Tensor, exclusive: bool) -> np.ndarray:
-    """The summed NLL at each temperature of a grid, then the number of voxels. Large images are thinned evenly."""
-    step = (logits[:, 0].numel() // _MAX_VOXELS) | 1
-    logits, reference = (maps.flatten(2)[:, :, ::step] for maps in (logits.float(), reference))
+def nll_by_temperature(channels: Iterable[Tensor], reference: Tensor, exclusive: bool) -> np.ndarray:
+    """The summed NLL at each temperature of a grid, then the number of voxels. Large images are thinned evenly.
+
+    The logits come in any number of ``channels`` at a time, so that a volume's need not all be in memory.
+    """
+    step = (reference[:, 0].numel() // _MAX_VOXELS) | 1
+    logits = torch.cat([maps.flatten(2)[:, :, ::step].float().contiguous() for maps in channels], dim=1)
+    reference = reference.flatten(2)[:, :, ::step]
     if exclusive and logits.shape[1] == 2:
-        logits, exclusive = categorical.structure_logits(logits, exclusive), False
+        logits, exclusive = logits.diff(dim=1), False
     sums = [
         categorical.negative_log_likelihood(logits / temperature, reference, exclusive)
         .clamp(max=categorical.MAX_NLL)

@@ -45,20 +45,12 @@ class ClassReader(CaseReader):
         self.as_stored = as_stored
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
-        scan = self._shaped(loaded.image)
-        return Sample(
-            case_id=case.case_id,
-            patient_id=case.patient_id,
-            person=case.person,
-            doubts=loaded.grid.doubts,
+        return Sample.of(
+            case,
+            replace(loaded, image=self._shaped(loaded.image)),
             content=content_hash(loaded.image),
             inputs=self._network_input(loaded.image)[None],
-            image=torch.from_numpy(scan.array)[None],
             label=None if loaded.classes is None else torch.from_numpy(loaded.classes)[None],
-            site=case.site,
-            group=case.group,
-            scan=scan,
-            grid=loaded.grid,
         )
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:

@@ -3,8 +3,8 @@
 import logging
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
-from typing import Any, Self
+from dataclasses import replace
+from typing import Any
 
 import numpy as np
 import torch
@@ -14,55 +14,23 @@ from torch import Tensor
 from uqmed import io
 from uqmed.data import Case, LoadedCase, content_hash, load_case
 from uqmed.data.load import frame_doubts, stacked
-from uqmed.datasets.reader import CaseReader, corrupt, grid_of, own_grid, way_back
+from uqmed.datasets.reader import CaseReader, corrupt
 from uqmed.datasets.sample import Sample
+from uqmed.datasets.units import Units
 from uqmed.errors import InputError
 from uqmed.io.doubts import doubts_about
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
+from uqmed.regrid import Grid, Regrid
 from uqmed.tasks.restoration import HOLE
 from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.degradations import Degradation, resized, with_holes
 from uqmed.transforms.preprocessing import MatchChannelsd
-from uqmed.transforms.regrid import Grid, Regrid
 
 logger = logging.getLogger(__name__)
 
 _CASES_SURVEYED = 20
 _RANGES_APART = 10  # between an image and its label, beyond which they cannot be in one unit
-
-
-@dataclass(frozen=True)
-class Units:
-    """From an image's own units to 0..1. Colour channels share a scale, and modalities have one each."""
-
-    low: Tensor
-    span: Tensor
-
-    @classmethod
-    def of(cls, image: Tensor, holes: Tensor | None) -> Self:
-        known = image.flatten(1) if holes is None else image[:, ~holes]
-        if not known.numel():
-            raise InputError("The mask covers the whole image. It has to be 1 in the holes and 0 elsewhere.")
-        is_colour = image.ndim == 3 and len(image) == 3
-        low, high = (known.reshape(1, -1) if is_colour else known).aminmax(dim=1)
-        if (high - low <= 1e-5 * high.abs()).all():  # interpolation leaves a blank image nearly so
-            cure = "Check the export." if holes is None else "Check that the mask is 1 in the holes and 0 elsewhere."
-            raise InputError(f"The image is blank: all its known values are equal. {cure}")
-        shape = (-1, *[1] * (image.ndim - 1))
-        return cls(low.view(shape), torch.where(high > low, high - low, 1).view(shape))
-
-    def apply(self, maps: Tensor) -> Tensor:
-        return (maps - self.low) / self.span
-
-    def undo(self, maps: Tensor) -> Tensor:
-        return maps * self.span.to(maps) + self.low.to(maps)
-
-
-@dataclass(frozen=True, eq=False, kw_only=True)
-class ScaledSample(Sample):
-    units: Units
-    network_grid: Grid
 
 
 class DegradedReader(CaseReader):
@@ -121,12 +89,11 @@ class DegradedReader(CaseReader):
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
         sample = self._sample(case, labelled=True)
-        assert sample.scan is not None and sample.label is not None
+        assert sample.network_grid is not None and sample.label is not None
         label = sample.label if sample.covered is None else sample.label.where(sample.covered, sample.image)
-        regrid = Regrid(own_grid(sample.scan), sample.network_grid)
-        return sample.inputs[0], regrid(label[..., None] if sample.scan.is_picture else label)[0], sample.content
+        return sample.inputs[0], Regrid(sample.own_grid, sample.network_grid)(label)[0], sample.content
 
-    def _sample(self, case: Case, labelled: bool, corruption: Corruption | None = None) -> ScaledSample:
+    def _sample(self, case: Case, labelled: bool, corruption: Corruption | None = None) -> Sample:
         if self.simulate and case.labels and not self._warned:
             self._warned = True
             logger.warning("The images are taken as clean, and their labels ignored. For pairs, pass --paired true.")
@@ -151,25 +118,16 @@ class DegradedReader(CaseReader):
         ):
             raise InputError("The label's intensities are on another scale than the image's. Save both in one unit.")
 
-        scan = replace(loaded.image, array=inputs.numpy())
-        prepared = self.preprocessed(scan)
-        return ScaledSample(
-            case_id=case.case_id,
-            patient_id=case.patient_id,
-            person=case.person,
-            doubts=loaded.grid.doubts,
+        prepared = self.preprocessed(replace(loaded.image, array=inputs.numpy()))
+        return Sample.of(
+            case,
+            loaded,
             content=content,
             inputs=prepared.as_tensor()[None],
             image=image[None],
             label=None if label is None else label[None],
-            covered=None if loaded.covered is None else torch.from_numpy(loaded.covered)[None, None],
-            restore=way_back(prepared, scan),
-            site=case.site,
-            group=case.group,
-            scan=loaded.image,
-            grid=loaded.image,
+            network_grid=Grid.of(prepared),
             units=units,
-            network_grid=grid_of(prepared),
         )
 
     def _matched(self, scan: Scan) -> Scan:

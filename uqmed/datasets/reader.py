@@ -1,33 +1,27 @@
 """From a case's files to tensors."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
-from functools import partial
+from dataclasses import replace
 from typing import Any, Literal
 
-import numpy as np
 import torch
 from monai.data import MetaTensor
 from torch import Tensor
 
 from uqmed.categorical import consensus
 from uqmed.data import Case, LoadedCase, content_hash, load_case
-from uqmed.datasets.regions import Regions, as_labels
-from uqmed.datasets.sample import Deployer, Sample
+from uqmed.datasets.postprocessing import Postprocessing, Regions
+from uqmed.datasets.sample import Sample, own_grid
 from uqmed.errors import InputError, UnscorableError, first_cause, input_error_in
-from uqmed.inferers.predictions import Resampler
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
+from uqmed.regrid import Grid, Regrid
 from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.preprocessing import IS_PICTURE, NO_SPACING
-from uqmed.transforms.regrid import Grid, Regrid
-
-# A picture is taken as an axial slice the way a radiologist sees it: rows run to the back, columns to the left.
-_PICTURE_AFFINE = np.array([[0, -1, 0, 0], [-1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], dtype=float)
 
 
 class CaseReader:
-    """Reads a case, preprocesses its image, and keeps the way back to the image's own grid.
+    """Reads a case, preprocesses its image, and notes the grid that this puts it on.
 
     Args:
         preprocessing: A MONAI transform of ``{"image": MetaTensor}``, shaped (channel, i, j, k); a picture has one
@@ -74,57 +68,30 @@ class CaseReader:
         return replace(sample, content=content_hash(loaded.image))
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
-        scan = loaded.image
-        inputs, deploy, doubts = self._inputs(case, loaded)
-        label, raters = self._reference(loaded)
-        return Sample(
-            case_id=case.case_id,
-            patient_id=case.patient_id,
-            person=case.person,
-            doubts=loaded.grid.doubts + doubts,
-            content=content_hash(scan),
+        inputs, (label, raters) = self.preprocessed(loaded.image), self._reference(loaded)
+        return Sample.of(
+            case,
+            loaded,
+            content=content_hash(loaded.image),
             inputs=inputs.as_tensor()[None],
-            image=torch.from_numpy(scan.array)[None],
             label=label,
             raters=raters,
-            covered=None if loaded.covered is None else torch.from_numpy(loaded.covered)[None, None],
-            restore=way_back(inputs, scan),
-            deploy=deploy,
-            site=case.site,
-            group=case.group,
-            scan=scan,
-            grid=loaded.grid,
+            network_grid=Grid.of(inputs),
+            postprocessing=self.postprocessing and Postprocessing(self.postprocessing, inputs, self.regions),
         )
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
         """The image and its label on the network's grid, and the image's hash."""
-        loaded = self._load(case, labelled=True)
-        inputs = self._inputs(case, loaded)[0]
-        regrid = Regrid(own_grid(loaded.image), grid_of(inputs))
-        image, reference = inputs.as_tensor(), self._reference(loaded)[0]
-        assert reference is not None
-        label = regrid(reference[..., None] if loaded.image.is_picture else reference, 0)[0]
-        if loaded.covered is not None:
+        sample = self.sample(case, labelled=True)
+        assert sample.label is not None and sample.network_grid is not None
+        regrid, image = Regrid(sample.own_grid, sample.network_grid), sample.inputs[0]
+        if sample.covered is not None:
             # Otherwise the network would learn that tissue beyond the label's field of view turns black.
-            covered = regrid(torch.from_numpy(loaded.covered)[None, None].to(torch.uint8), 0)[0].bool()
-            image = torch.where(covered, image, image.min())
-        return image, label, content_hash(loaded.image)
+            image = torch.where(regrid(sample.covered.byte(), 0)[0].bool(), image, image.min())
+        return image, regrid(sample.label, 0)[0], sample.content
 
     def _load(self, case: Case, labelled: bool) -> LoadedCase:
         return load_case(case, labels=self.labels if labelled else None, classes=self.classes, limits=self.limits)
-
-    def _inputs(self, case: Case, loaded: LoadedCase) -> tuple[MetaTensor, Deployer | None, tuple[str, ...]]:
-        """With the doubts about any file that is read for them."""
-        inputs = self.preprocessed(loaded.image)
-        return inputs, None if self.postprocessing is None else partial(self._deployed, inputs, loaded.image), ()
-
-    def _deployed(self, inputs: MetaTensor, scan: Scan, raw: Tensor) -> tuple[Tensor, Tensor | None]:
-        assert self.postprocessing is not None
-        result = self.postprocessing(raw, inputs)
-        restore = way_back(result, scan)
-        if self.regions is None:
-            return restore(result.as_tensor()[None].float()), None
-        return self.regions.deployed(restore(as_labels(result.as_tensor()[None]), 0))
 
     def preprocessed(self, scan: Scan) -> MetaTensor:
         if self.largest_side is not None and max(scan.shape) > self.largest_side:
@@ -160,26 +127,6 @@ class CaseReader:
         return label[None], None
 
 
-@dataclass(frozen=True)
-class _Restore:
-    regrid: Regrid
-    to_picture: bool
-
-    def __call__(self, maps: Tensor, fill: float | None = None) -> Tensor:
-        if tuple(maps.shape[2:]) != tuple(self.regrid.source.shape):
-            raise InputError(
-                f"The network turned an image of {size_text(self.regrid.source.shape)} into a map of "
-                f"{size_text(maps.shape[2:])}, which has no place on the input's grid. Pad to a size that it keeps."
-            )
-        moved = self.regrid(maps, fill)
-        return moved[..., 0] if self.to_picture else moved
-
-
-def way_back(image: MetaTensor, scan: Scan) -> Resampler:
-    """From a preprocessed image's grid to that of its scan."""
-    return _Restore(Regrid(grid_of(image), own_grid(scan)), scan.is_picture)
-
-
 def corrupt(loaded: LoadedCase, corruption: Corruption) -> LoadedCase:
     scan = loaded.image
     result = corruption(
@@ -193,11 +140,3 @@ def corrupt(loaded: LoadedCase, corruption: Corruption) -> LoadedCase:
     covered = None if loaded.covered is None else result["covered"][0]
     grid = image if loaded.grid is scan else loaded.grid
     return replace(loaded, image=image, label=result["label"], covered=covered, grid=grid)
-
-
-def own_grid(scan: Scan) -> Grid:
-    return Grid((*scan.shape, 1), _PICTURE_AFFINE) if scan.is_picture else Grid(scan.shape, scan.affine)
-
-
-def grid_of(image: MetaTensor) -> Grid:
-    return Grid(image.shape[1:], image.affine.numpy())

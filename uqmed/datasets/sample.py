@@ -1,10 +1,10 @@
 """One case, ready for a network."""
 
 import hashlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -12,16 +12,18 @@ from monai.data import MetaTensor
 from monai.utils import convert_to_tensor
 from torch import Tensor
 
-from uqmed.data import content_hash
+from uqmed.data import Case, LoadedCase, content_hash
+from uqmed.datasets.postprocessing import Postprocessing
+from uqmed.datasets.units import Units
 from uqmed.errors import InputError
-from uqmed.inferers.predictions import Resampler
 from uqmed.io.scan import Scan
+from uqmed.regrid import Grid
 
 # In place of a hash for an image of one value, which many patients share.
 BLANK = "blank"
 
-# From a network's raw output to what the user deploys on the case's grid, and the structures' masks in that.
-Deployer = Callable[[Tensor], tuple[Tensor, Tensor | None]]
+# A picture is taken as an axial slice the way a radiologist sees it: rows run to the back, columns to the left.
+_PICTURE_AFFINE = np.array([[0, -1, 0, 0], [-1, 0, 0, 0], [0, 0, 1, 0], [0, 0, 0, 1]], dtype=float)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -38,17 +40,39 @@ class Sample:
     label: Tensor | None = None
     raters: Tensor | None = None
     covered: Tensor | None = None
-    restore: Resampler | None = None  # from the network's grid, where that is another
-    deploy: Deployer | None = None  # where the user has a postprocessing of their own
+    network_grid: Grid | None = None  # that of ``inputs``, where results have to be moved to that of ``scan``
+    postprocessing: Postprocessing | None = None  # the user's own
+    stored: Tensor | None = None  # the prediction as its file holds it
+    units: Units | None = None  # where ``image`` and ``label`` were scaled, which the written maps undo
     site: str | None = None
     group: str | None = None
     scan: Scan | None = None  # the geometry of ``image``, where it has one
     grid: Scan | None = None  # what maps are written on, where ``image`` was cut from something larger
 
+    @classmethod
+    def of(cls, case: Case, loaded: LoadedCase, **fields: Any) -> Self:
+        """``fields`` add to what the case's files give, or replace it."""
+        read: dict[str, Any] = {
+            "doubts": loaded.grid.doubts,
+            "image": torch.from_numpy(loaded.image.array)[None],
+            "covered": None if loaded.covered is None else torch.from_numpy(loaded.covered)[None, None],
+        }
+        listed = {name: getattr(case, name) for name in ("case_id", "patient_id", "person", "site", "group")}
+        return cls(**listed | read | fields, scan=loaded.image, grid=loaded.grid)
+
+    @property
+    def own_grid(self) -> Grid:
+        assert self.scan is not None
+        return own_grid(self.scan)
+
     @cached_property
     def hashes(self) -> set[str]:
         """Its file's, and those of the tensors that a program would pass for it, as read and as preprocessed."""
         return set() if self.content == BLANK else {self.content, *map(bytes_hash, {self.image, self.inputs})}
+
+
+def own_grid(scan: Scan) -> Grid:
+    return Grid(scan.shape, _PICTURE_AFFINE if scan.is_picture else scan.affine)
 
 
 def bytes_hash(image: Tensor) -> str:

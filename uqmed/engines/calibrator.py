@@ -20,14 +20,14 @@ from uqmed.data.wording import counted
 from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, is_files_fault
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import KeptPredictions, batches_of, predict_together
-from uqmed.errors import InputError, UnscorableError
+from uqmed.errors import InputError
 from uqmed.handlers.progress import Progress
 from uqmed.inferers import Prediction
+from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import record_of
 from uqmed.model.folder import person_mark
-from uqmed.model.model import NOT_FINITE
+from uqmed.model.observing import observe, require_finite
 
 logger = logging.getLogger(__name__)
 
@@ -69,8 +69,7 @@ class Calibrator:
         earlier = model.calibration.thresholds
         self.guarantee = (guarantee or Guarantee()).after(earlier.guarantee if earlier else None)
         self.triage = (triage or TriageRule()).after(earlier.triage.rule if earlier and earlier.triage else None)
-        if model.task.labels == "class" and triage and triage.failure_threshold is not None:
-            raise InputError("A classifier's failure is a wrong answer. Leave out failure_threshold.")
+        model.task.check_failure_threshold(triage.failure_threshold if triage else None)
         if self.triage.failure_threshold is None:
             self.triage = self.triage.model_copy(update={"failure_threshold": model.task.failure_level})
         self.problems: dict[str, Unreadable] = {}
@@ -166,7 +165,7 @@ class Calibrator:
         )
 
     def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> _Case:
-        observation, signals = self.model.observe(sample, prediction)
+        observation, signals = observe(self.model, sample, prediction)
         record = record_of(self.model, sample, observation, signals, losses=losses)
         bits = "" if sample.person else sketch(sample.image)
         return _Case(record, sample.hashes, sample.person, bits, self.model.task.bound_names(observation.prediction))
@@ -175,13 +174,12 @@ class Calibrator:
         """The shift detectors learn from features alone, so no sample is drawn."""
         inputs = self.model.placed(sample.inputs)
         features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
-        if not np.isfinite(features).all():
-            raise UnscorableError(NOT_FINITE)
+        require_finite(features)
         signals = Signals({}, features, features[:, :0])
         return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
 
     def _scale_statistics(self, sample: Sample, prediction: Prediction | None) -> tuple[str, Statistics]:
-        observation = self.model.observe(sample, self._kept.keep(sample, prediction))[0]
+        observation = observe(self.model, sample, self._kept.keep(sample, prediction))[0]
         return sample.patient_id, self.model.task.scale_statistics(observation)
 
     def _predicted(self, samples: Samples) -> Iterator[tuple[Sample | Unreadable, Prediction | None]]:
@@ -227,3 +225,19 @@ class Calibrator:
     def _say(self, note: str) -> None:
         self.notes.append(note)
         logger.info(note)
+
+
+def record_of(
+    model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals, *, losses: bool = False
+) -> CaseRecord:
+    """What calibration keeps of a case."""
+    return CaseRecord(
+        patient_id=sample.patient_id,
+        signals=signals,
+        spatial_dims=observation.prediction.spatial_dims,
+        site=sample.site,
+        quality=float("nan") if sample.label is None else model.task.quality(observation),
+        losses=model.task.losses(observation) if losses else {},
+        truth=model.task.truth(observation),
+        is_networks_own=observation.is_networks_own,
+    )

@@ -1,7 +1,6 @@
 """Running the network less often for many cases."""
 
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from typing import Any
 
 import torch
@@ -54,7 +53,7 @@ class KeptPredictions:
         if prediction is None:
             (prediction,) = predict_together(self.model, [sample])
         self._room -= sum(part.nbytes for part in prediction.values() if torch.is_tensor(part))
-        self._kept[sample.case_id, sample.content] = replace(prediction)  # a copy, as using it derives more maps
+        self._kept[sample.case_id, sample.content] = prediction
         return prediction
 
     def scaled(self, sample: Sample) -> Prediction | None:

@@ -10,7 +10,6 @@ from uqmed.handlers.metrics import UncertaintyMetrics
 from uqmed.handlers.mlflow import MLFlowHandler
 from uqmed.handlers.progress import Progress
 from uqmed.handlers.report import ReportWriter
-from uqmed.handlers.restored import RestoredMapWriter
 from uqmed.handlers.tables import TableWriter
 from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
 
@@ -25,7 +24,6 @@ __all__ = [
     "MeanScore",
     "Progress",
     "ReportWriter",
-    "RestoredMapWriter",
     "Resume",
     "Schedule",
     "SkipFinished",

@@ -149,10 +149,11 @@ def _typed(prediction: Any) -> Prediction:
         return prediction
     for kind in _PREDICTIONS if isinstance(prediction, Mapping) else ():
         if prediction.keys() == kind.__dataclass_fields__.keys():
-            return kind(**{name: _batched(part) for name, part in prediction.items()})
+            return kind(**{name: _batched(part, prediction["features"].device) for name, part in prediction.items()})
     raise InputError("The engine's output holds no uqmed prediction. Pass inferer=model.inferer to the engine.")
 
 
-def _batched(part: Any) -> Any:
+def _batched(part: Any, device: torch.device) -> Any:
     """Decollating turns a case's one number into a float."""
-    return convert_to_tensor(part, track_meta=False)[None] if isinstance(part, torch.Tensor | float) else part
+    is_numeric = isinstance(part, torch.Tensor | float)
+    return convert_to_tensor(part, device=device, track_meta=False)[None] if is_numeric else part

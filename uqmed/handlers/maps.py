@@ -1,6 +1,5 @@
 """Maps on the input's own grid."""
 
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -43,22 +42,24 @@ class MapWriter(Writer):
 
     def add(self, case: Assessment) -> None:
         folder = self.recorder.results.workspace(case.sample.case_id)
-        result = case.result
+        result, label, units = case.result, case.observation.label, case.sample.units
+        maps = result.maps | ({} if label is None else {"label": label})
+        # Figures keep a reader's scaling, so that cases in any units can be pooled.
+        maps = maps if units is None else units.undo_all(maps)
         scan = case.sample.scan or Scan(np.broadcast_to(0, (1, *result.prediction.shape[2:])), np.eye(4))
         grid = case.sample.grid or scan
 
-        def placed(maps: Tensor) -> np.ndarray:
-            values = maps.reshape(-1, *scan.shape)
+        def placed(channels: Tensor) -> np.ndarray:
+            values = channels.reshape(-1, *scan.shape)
             return io.paste((values.float() if values.is_floating_point() else values).cpu().numpy(), scan, grid)
 
-        def write(maps: dict[str, Tensor | None]) -> None:
+        def write() -> None:
             for name, values in maps.items():
-                if values is not None:
-                    io.write_map(folder / name, placed(values), grid)
+                io.write_map(folder / name, placed(values), grid)
 
         # Not deferred: a source that DICOM objects cannot refer to must make an error row before metrics count it.
         if self.dicom and grid.dicom:
-            write_dicom(folder / "dicom", result, self.name, grid, placed)
-        maps = result.maps | {"label": case.observation.label}
-        is_heavy = is_large(case.sample) or result.distribution.raw.numel() > LARGE  # too much to hold beside the next
-        deferred(None if is_heavy else self._engine, case.row, partial(write, maps))
+            write_dicom(folder / "dicom", maps, result.distribution.masks, self.name, grid, placed)
+        # Large maps are too much to hold beside the next case.
+        is_heavy = is_large(case.sample) or max(values.numel() for values in maps.values()) > LARGE
+        deferred(None if is_heavy else self._engine, case.row, write)

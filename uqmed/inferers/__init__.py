@@ -17,6 +17,7 @@ from uqmed.inferers.bayescap import BayesCapInferer
 from uqmed.inferers.error_cap import ErrorCapInferer
 from uqmed.inferers.last_layer import LastLayerInferer
 from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction, Prediction
+from uqmed.inferers.segmentation import SegmentationPrediction
 from uqmed.inferers.vvl import VVLInferer
 from uqmed.inferers.windows import Windows
 

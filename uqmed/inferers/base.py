@@ -77,33 +77,30 @@ class UncertaintyInferer(nn.Module, Inferer):
         batches = [inputs] if takes_whole(self.window, inputs) else inputs.split(1)
         # Switching the mode visits every layer, which would add several per cent to a small network's time.
         with eval_mode(self) if self.training else torch.no_grad():
-            return self.returns.join([self._predict(batch, network) for batch in batches]).scaled(
-                self.scale, self.power
-            )
+            prediction = self.returns.join([self._predict(batch, network) for batch in batches])
+            return prediction.scaled(self.scale, self.power)
 
     @torch.no_grad()
     def features(self, inputs: Tensor, network: nn.Module) -> Tensor:
         """One case's ``Prediction.features``, from one pass."""
-        return self(inputs, network).features if self.is_one_pass else self._plain_pass(inputs, network, network)[1]
+        return self(inputs, network).features if self.is_one_pass else self._plain_pass(inputs, network)[1]
 
     def _windowed(self, inputs: Tensor, predictor: Callable[[Tensor], Tensor]) -> Tensor:
         return predictor(inputs) if self.window is None else self.window(inputs, predictor)
 
-    def _plain_pass(
-        self, inputs: Tensor, network: nn.Module, predictor: Callable[[Tensor], Tensor]
-    ) -> tuple[Tensor, Tensor]:
-        """Run a predictor that calls the frozen network once for each window; give its result and the features."""
-        (result,), features = self._plain_maps(inputs, network, lambda window: [predictor(window)])
-        return result, features
+    def _plain_pass(self, inputs: Tensor, network: nn.Module) -> tuple[Tensor, Tensor]:
+        """The frozen network's output and its features."""
+        (output,), features = self._plain_maps(inputs, network, lambda window: [network(window)])
+        return output, features
 
     def _plain_maps(self, inputs: Tensor, network: nn.Module, predictor: Several) -> tuple[Sequence[Tensor], Tensor]:
-        """The same for a predictor of several maps."""
+        """The maps of a predictor that calls the frozen network once for each window, and the features."""
         pool = FeaturePool(self._feature_layers)
         with hooked(network, pool.hooks):
             maps = several_maps(self.window, inputs, predictor)
         if not self._feature_layers:
-            pool.add("input", inputs)
-            pool.add("result", *maps)
+            pool.add("input", [inputs])
+            pool.add("result", maps)
         return maps, pool.features(len(inputs))
 
     def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:

@@ -5,11 +5,13 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
+Span = tuple[slice, ...]  # a block's index
+
 _VOXELS_A_THREAD = 2**17
 _VOXELS_ON_A_GPU = 2**24  # where each operation costs a launch
 
 
-def spans(maps: Tensor) -> list[tuple[slice, ...]]:
+def spans(maps: Tensor) -> list[Span]:
     """The index of each block of (batch, channel, ...) maps. Blocks are cut along the first axis of space."""
     if maps.ndim < 3 or torch.compiler.is_exporting():
         return [()]
@@ -37,3 +39,8 @@ def blockwise(function: Callable[..., Tensor], *maps: Tensor) -> Tensor:
     for span in others:
         result[span] = function(*(each[span] for each in maps))
     return result
+
+
+def owned(maps: Tensor) -> Tensor:
+    """A copy of maps that would keep a larger tensor in memory."""
+    return maps if torch.compiler.is_exporting() or maps.untyped_storage().nbytes() <= maps.nbytes else maps.clone()

@@ -9,6 +9,7 @@ from torch.nn import functional as F
 
 from uqmed.inferers.base import Batches, FrozenMaps, UncertaintyInferer
 from uqmed.networks.caps import LINEAR_MODES
+from uqmed.networks.outputs import StoredOutput
 from uqmed.networks.tracing import Layer, hooked, last_features
 
 
@@ -23,7 +24,7 @@ class CapInferer(UncertaintyInferer):
         source = last_features(network, layers, output.shape[1]) if self.options["use_features"] else None
         self._source = source.name if source else None
         self._out_channels = output.shape[1]
-        channels = (example.shape[1], output.shape[1], source.input_shape[1] if source else 0)
+        channels = (_as_channels(example, network).shape[1], output.shape[1], source.input_shape[1] if source else 0)
         self.cap = self._make_cap(example.ndim - 2, *channels)
         self.standardise = nn.ModuleList(Standardise(count) for count in channels if count)
 
@@ -32,6 +33,7 @@ class CapInferer(UncertaintyInferer):
         """The input, the output and the last features, all on the output's grid."""
         if isinstance(inputs, FrozenMaps):
             return inputs
+        inputs = _as_channels(inputs, network)
         seen: list[Tensor] = []
         hooks = {self._source: lambda module, hidden, output: seen.append(hidden[0])} if self._source else {}
         # The cap is to learn the errors of the deployed output, which mixed precision would change.
@@ -67,6 +69,10 @@ class CapInferer(UncertaintyInferer):
 
     def _learn_errors(self, pairs: Sequence[tuple[Tensor, Tensor]]) -> None:
         """Look at some batches of outputs and labels."""
+
+
+def _as_channels(inputs: Tensor, network: nn.Module) -> Tensor:
+    return network.with_logits(inputs) if isinstance(network, StoredOutput) else inputs
 
 
 class Standardise(nn.Module):

@@ -26,18 +26,10 @@ class ClassPrediction(CategoricalPrediction):
         """Rises with a class's probability, and keeps its digits where that has rounded off."""
         return self.logits.float().log_softmax(1) if self.exclusive else self.logits.float()
 
-    @cached_property
-    def structure_probability(self) -> Tensor:
-        return self.probability
-
-    @property
-    def output(self) -> Tensor:
-        return self.raw.argmax(1, keepdim=True) if self.exclusive else self.chosen.to(torch.uint8)
-
-    def named(self, members: Tensor) -> list[list[str]]:
-        """The classes that each case has among ``members``, the likeliest first."""
+    def class_names(self, members: Tensor | None = None) -> list[list[str]]:
+        """The likeliest first."""
         orders = self.logits.argsort(dim=1, descending=True, stable=True).tolist()
-        cases = zip(orders, members.tolist(), strict=True)
+        cases = zip(orders, (self.chosen if members is None else members).tolist(), strict=True)
         return [[self.names[index] for index in order if has[index]] for order, has in cases]
 
 

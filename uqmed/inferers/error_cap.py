@@ -1,6 +1,7 @@
 """A cap for segmentation."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import torch
 from monai.inferers import Inferer
@@ -8,8 +9,10 @@ from torch import Tensor, nn
 
 from uqmed import categorical
 from uqmed.inferers.capped import CapInferer
+from uqmed.inferers.features import FeaturePool
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.networks.caps import SmallCap
+from uqmed.networks.outputs import StoredOutput
 from uqmed.networks.tracing import Layer
 
 # The cap starts from the network's logits, squeezed to within this, since a hard label map claims to be certain.
@@ -53,9 +56,21 @@ class ErrorCapInferer(CapInferer):
         return self._logits(self.frozen_maps(inputs, network))
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
+        if isinstance(network, StoredOutput) and network.has_label_map(inputs):
+            return self._of_label_map(inputs, network)
+
         def predictor(window: Tensor) -> Sequence[Tensor]:
             maps = self.frozen_maps(window, network)
             return maps[1], self._logits(maps)
 
         (plain, logits), features = self._plain_maps(inputs, network, predictor)
         return CategoricalPrediction(logits=logits, plain_logits=plain, exclusive=self.exclusive, features=features)
+
+    def _of_label_map(self, inputs: Tensor, network: StoredOutput) -> CategoricalPrediction:
+        """The map stands for its own logits, whose features are pooled one class at a time."""
+        logits = self._windowed(inputs, lambda window: self.training_output(window, network))
+        labels, pool = inputs[:, -1:].byte(), FeaturePool([])
+        pool.add("input", chain([inputs[:, :-1]], categorical.hard_logits(labels, network.classes)))
+        pool.add("result", chain(categorical.hard_logits(labels, network.classes), [logits]))
+        features = pool.features(len(inputs))
+        return CategoricalPrediction(logits=logits, plain_logits=labels, exclusive=True, features=features)

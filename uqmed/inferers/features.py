@@ -1,6 +1,8 @@
 """Pooled activations of the frozen network, which tell one kind of scan from another."""
 
+from collections.abc import Iterable
 from functools import partial
+from itertools import islice
 
 import numpy as np
 import torch
@@ -29,11 +31,11 @@ class FeaturePool:
         self.hooks: dict[str, Hook] = {name: partial(self._record, name) for name in names}
 
     def _record(self, name: str, module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> None:
-        self.add(name, output.movedim(-1, 1) if isinstance(module, nn.Linear) else output)
+        self.add(name, [output.movedim(-1, 1) if isinstance(module, nn.Linear) else output])
 
-    def add(self, name: str, *maps: Tensor) -> None:
+    def add(self, name: str, maps: Iterable[Tensor]) -> None:
         """Several maps count as the channels of one."""
-        moments = torch.cat([_moments(each[:, :_CHANNELS]) for each in maps], dim=2)
+        moments = torch.cat([_moments(each[:, :_CHANNELS]) for each in islice(maps, _CHANNELS)], dim=2)
         self._moments.setdefault(name, []).append(moments[..., :_CHANNELS])
 
     def features(self, cases: int) -> Tensor:

@@ -48,15 +48,8 @@ class LastLayerInferer(VVLInferer):
         seed: int = 0,
         window: Inferer | None = None,
     ) -> None:
-        super().__init__(
-            layers=layer,
-            samples=samples,
-            sigma=sigma,
-            use_mean=use_mean,
-            activation=activation,
-            seed=seed,
-            window=window,
-        )
+        shared: dict[str, Any] = {"samples": samples, "sigma": sigma, "use_mean": use_mean, "activation": activation}
+        super().__init__(layers=layer, **shared, seed=seed, window=window)
         del self.options["scheme"], self.options["layers"]
         self.options["layer"] = layer
 

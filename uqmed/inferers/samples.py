@@ -8,6 +8,7 @@ from torch.nn import functional as F
 
 from uqmed import categorical
 from uqmed.inferers.blocks import blocks, blockwise
+from uqmed.inferers.predictions import CategoricalPrediction
 
 _REMEMBERED = 8  # the bits of a byte
 
@@ -78,6 +79,17 @@ class SampleAverage:
     def agreement(self) -> Tensor:
         """The mean Dice of all pairs of samples, for each case; beyond nine samples, of those at most eight apart."""
         return mean_dice(self.overlaps)
+
+    def prediction(self, plain: Tensor, features: Tensor, *, use_mean: bool) -> CategoricalPrediction:
+        return CategoricalPrediction(
+            logits=self.logits,
+            plain_logits=plain,
+            exclusive=self.exclusive,
+            use_mean=use_mean,
+            mutual_information=self.mutual_information,
+            agreement=self.agreement,
+            features=features,
+        )
 
 
 def mean_dice(overlaps: Tensor) -> Tensor:

@@ -105,22 +105,11 @@ class VVLInferer(UncertaintyInferer):
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
         # The plain pass comes last, so that its logits are not in memory beside a sample's.
         average = self._average(lambda sample: self._windowed(inputs, sample))
-        return self._from_samples(average, *self._plain_pass(inputs, network, network))
+        return average.prediction(*self._plain_pass(inputs, network), use_mean=self._use_mean)
 
     def _logits(self, images: Tensor, network: nn.Module) -> Tensor:
         """The predictive logits alone, which need no plain pass."""
         return self._average(lambda sample: sample(images)).logits
-
-    def _from_samples(self, average: SampleAverage, plain: Tensor, features: Tensor) -> CategoricalPrediction:
-        return CategoricalPrediction(
-            logits=average.logits,
-            plain_logits=plain,
-            exclusive=self.exclusive,
-            use_mean=self._use_mean,
-            mutual_information=average.mutual_information,
-            agreement=average.agreement,
-            features=features,
-        )
 
     def training_output(self, inputs: Tensor, network: nn.Module) -> VariationalOutput:
         # Validation scores the means, so that the best epoch is not the one with the luckiest sample.

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from uqmed import categorical
-from uqmed.inferers.blocks import blocks
-from uqmed.inferers.predictions import CategoricalPrediction
+from uqmed.inferers.blocks import Span, spans
+from uqmed.inferers.segmentation import SegmentationPrediction, labels_of
 from uqmed.metrics import regions, statistics
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted, total
@@ -17,13 +17,13 @@ _BINS = 15
 _LEVEL_SETS = (0.125, 0.375, 0.625, 0.875)
 
 
-def reference_masks(observation: Observation[CategoricalPrediction]) -> Tensor:
+def reference_masks(observation: Observation[SegmentationPrediction]) -> Tensor:
     label, prediction = observation.reference, observation.prediction
-    shape, exclusive = prediction.logits.shape, prediction.exclusive
+    shape, exclusive = prediction.logits_shape, prediction.exclusive
     return observation.once("reference", lambda: categorical.reference_masks(label, shape, exclusive))
 
 
-class CategoricalMetrics(MetricSet[CategoricalPrediction]):
+class CategoricalMetrics(MetricSet[SegmentationPrediction]):
     """Dice and IoU are means over cases; all else is pooled over voxels.
 
     Names with ``plain_`` are of the frozen network's own probabilities, and with ``tempered_`` of those divided by
@@ -37,19 +37,22 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
         self.plain_temperature = plain_temperature
         self.counts_empty = counts_empty
 
-    def measure(self, observation: Observation[CategoricalPrediction]) -> Statistics:
+    def measure(self, observation: Observation[SegmentationPrediction]) -> Statistics:
         prediction, reference = observation.prediction, reference_masks(observation)
         near = regions.near(reference | prediction.masks)
-        sums = total(self._of_block(part, reference[span], near[span]) for span, part in prediction.blocks())
+        sums = total(self._of_block(prediction, span, reference[span], near[span]) for span in spans(near))
+        entropy, epistemic = (_voxels(maps, _places(near)) for maps in (prediction.uncertainty, prediction.epistemic))
+        parts = {"near_entropy": entropy, "near_epistemic": epistemic, "near_aleatoric": entropy - epistemic}
+        sums |= {name: counted(values) for name, values in parts.items()}
         sums |= self._overlap(prediction, reference)
         if observation.raters is not None:
             sums |= _against_raters(prediction, observation.raters)
         return sums
 
-    def brief(self, observation: Observation[CategoricalPrediction]) -> Statistics:
+    def brief(self, observation: Observation[SegmentationPrediction]) -> Statistics:
         prediction, reference = observation.prediction, reference_masks(observation)
-        parts = blocks(prediction.logits, reference)
-        sums = total(_voxel_statistics(logits, truth, prediction.exclusive) for logits, truth in parts)
+        parts = ((prediction.dense(prediction.logits, span), reference[span]) for span in spans(reference))
+        sums = total(_voxel_statistics(logits, truth, prediction.is_softmax) for logits, truth in parts)
         return sums | self._dice_and_iou("", categorical.dice(prediction.masks, reference))
 
     def _dice_and_iou(self, variant: str, dice: Tensor) -> Statistics:
@@ -59,13 +62,12 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
             for name, each in scores.items()
         }
 
-    def _overlap(self, prediction: CategoricalPrediction, reference: Tensor) -> Statistics:
+    def _overlap(self, prediction: SegmentationPrediction, reference: Tensor) -> Statistics:
         scores = categorical.dice(prediction.masks, reference)
         sums = self._dice_and_iou("", scores)
         for variant, logits in (("plain_", prediction.plain_logits), ("predictive_", prediction.logits)):
-            is_deployed = logits is prediction.raw and prediction.deployed_masks is None
-            masks = None if is_deployed else categorical.masks(logits, prediction.exclusive)
-            sums |= self._dice_and_iou(variant, scores if masks is None else categorical.dice(masks, reference))
+            masks = prediction.masks_of(labels_of(logits, prediction.exclusive))
+            sums |= self._dice_and_iou(variant, categorical.dice(masks, reference))
         if self.counts_empty:
             sums["nonempty_dice"] = _known(scores.nanmean(1))
         if scores.shape[1] > 1:
@@ -75,38 +77,27 @@ class CategoricalMetrics(MetricSet[CategoricalPrediction]):
         right = right.all(1) if prediction.exclusive else right
         return sums | {"accuracy": np.array([float(right.count_nonzero()), right.numel()])}
 
-    def _of_block(self, prediction: CategoricalPrediction, reference: Tensor, near: Tensor) -> Statistics:
-        logits = {"": prediction.logits, "plain_": prediction.plain_logits.float()}
+    def _of_block(self, prediction: SegmentationPrediction, span: Span, reference: Tensor, near: Tensor) -> Statistics:
+        crops = {"": prediction.logits, "plain_": prediction.plain_logits}
+        logits = {variant: prediction.dense(each, span).float() for variant, each in crops.items()}
         if self.plain_temperature is not None:
             logits["tempered_"] = logits["plain_"] / self.plain_temperature
         sums: Statistics = {}
         places = _places(near)
         areas = ("", None, reference), ("near_", places, _voxels(reference, places))
         for (variant, values), (place, region, truth) in product(logits.items(), areas):
-            found = _voxel_statistics(_voxels(values, region), truth, prediction.exclusive)
+            found = _voxel_statistics(_voxels(values, region), truth, prediction.is_softmax)
             sums |= {variant + place + name: value for name, value in found.items()}
-        entropy, epistemic = _voxels(prediction.entropy, places), _voxels(prediction.epistemic, places)
-        parts = {"near_entropy": entropy, "near_epistemic": epistemic, "near_aleatoric": entropy - epistemic}
-        return sums | {name: counted(values) for name, values in parts.items()}
+        return sums
 
     def summarise(self, sums: Statistics) -> dict[str, float]:
-        metrics = statistics.means(sums)
-        for name, table in sums.items():
-            if name.endswith("by_confidence") and table[0].sum() > 0:
-                metrics[name.replace("by_confidence", "ece")] = float(
-                    np.abs(table[1] - table[2]).sum() / table[0].sum()
-                )
+        metrics = statistics.means(sums) | statistics.calibration_errors(sums)
         if "rater_moments" in sums and (correlation := statistics.correlation(sums["rater_moments"])) is not None:
             metrics["rater_correlation"] = correlation
         return metrics
 
     def curves(self, sums: Statistics) -> dict[str, Curve]:
-        curves = {}
-        for variant in ("", "plain_", "tempered_"):
-            if (table := sums.get(variant + "near_by_confidence")) is not None:
-                count, confidence, correct = table[:, table[0] > 0]
-                curves[variant + "reliability"] = {"x": (confidence / count).tolist(), "y": (correct / count).tolist()}
-        return curves
+        return statistics.reliability_curves(sums, "near_by_confidence")
 
 
 def _known(scores: Tensor) -> np.ndarray:
@@ -125,8 +116,6 @@ def _voxels(maps: Tensor, places: Tensor | None) -> Tensor:
 
 
 def _voxel_statistics(logits: Tensor, reference: Tensor, exclusive: bool) -> Statistics:
-    if exclusive and logits.shape[1] == 2:
-        logits, exclusive = categorical.structure_logits(logits, exclusive), False
     nll, squared_error, confidence, wrong = (_of_classes if exclusive else _of_labels)(logits.float(), reference)
     # A block's float32 sum is pairwise, and good to seven digits. Blocks add up in float64.
     means = {"nll": nll.clamp_max_(categorical.MAX_NLL), "brier": squared_error}
@@ -162,20 +151,20 @@ def _of_labels(logits: Tensor, reference: Tensor) -> tuple[Tensor, Tensor, Tenso
     return nll.mean(1) if nll.shape[1] > 1 else nll, odds.mul_(confidence).sub_(wrong).square_(), confidence, wrong
 
 
-def _against_raters(prediction: CategoricalPrediction, raters: Tensor) -> Statistics:
+def _against_raters(prediction: SegmentationPrediction, raters: Tensor) -> Statistics:
     """The generalised energy distance takes level sets of the probability as samples, which every method has."""
-    shape, exclusive = prediction.logits.shape, prediction.exclusive
+    shape, exclusive = prediction.logits_shape, prediction.exclusive
     truths = torch.cat([categorical.reference_masks(rater, shape, exclusive) for rater in raters.split(1, dim=1)])
-    samples = torch.cat([prediction.structure_probability > level for level in _LEVEL_SETS])
+    probability = prediction.structure_probability
+    samples = torch.cat([probability > level for level in _LEVEL_SETS])
 
     def distance(first: Tensor, second: Tensor) -> float:
-        return 1 - float(
-            torch.stack([categorical.of_case(categorical.iou(mask[None], second)).mean() for mask in first]).mean()
-        )
+        scores = (categorical.dice(mask[None], second) for mask in first)
+        return 1 - float(torch.stack([categorical.of_case(dice / (2 - dice)).mean() for dice in scores]).mean())
 
     share = truths.float().mean(0, keepdim=True)
     near = _places(regions.near(truths.any(0, keepdim=True) | prediction.masks))
-    disagreement, entropy = (_voxels(maps, near).mean(1)[0] for maps in (share * (1 - share), prediction.entropy))
+    disagreement, entropy = (_voxels(maps, near).mean(1)[0] for maps in (share * (1 - share), prediction.uncertainty))
     pairs = [categorical.of_case(categorical.dice(first, second)) for first, second in combinations(truths.split(1), 2)]
     return {
         "ged": counted(2 * distance(samples, truths) - distance(samples, samples) - distance(truths, truths)),

@@ -83,21 +83,11 @@ class ClassMetrics(MetricSet[ClassPrediction]):
         return sums
 
     def summarise(self, sums: Statistics) -> dict[str, float]:
-        metrics = statistics.means(sums)
-        cases = sums.get("exact_match", sums["accuracy"])[1]
-        for name, table in sums.items():
-            if name.endswith("by_confidence") and cases > 1:  # one answer has no calibration
-                error = np.abs(table[1] - table[2]).sum() / table[0].sum()
-                metrics[name.replace("by_confidence", "ece")] = float(error)
-        return metrics
+        cases = sums.get("exact_match", sums["accuracy"])[1]  # one answer has no calibration
+        return statistics.means(sums) | (statistics.calibration_errors(sums) if cases > 1 else {})
 
     def curves(self, sums: Statistics) -> dict[str, Curve]:
-        curves = {}
-        for variant in ("", "plain_", "tempered_"):
-            if (table := sums.get(variant + "by_confidence")) is not None:
-                count, confidence, correct = table[:, table[0] > 0]
-                curves[variant + "reliability"] = {"x": (confidence / count).tolist(), "y": (correct / count).tolist()}
-        return curves
+        return statistics.reliability_curves(sums, "by_confidence")
 
 
 def _row(logits: Tensor) -> np.ndarray:

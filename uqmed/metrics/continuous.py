@@ -60,6 +60,7 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
 
     def measure(self, observation: Observation[ContinuousPrediction]) -> Statistics:
         prediction = observation.prediction
+        assert prediction.beta is not None
         sums: Statistics = {}
         similarity = _similarity_map(prediction.mean, observation.reference, self._range(observation.reference))
         for prefix, region in (("", self.whole(observation)), ("foreground_", self.foreground(observation))):

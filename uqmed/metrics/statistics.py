@@ -110,6 +110,25 @@ def means(sums: Statistics) -> dict[str, float]:
     return {name: float(pair[0] / pair[1]) for name, pair in sums.items() if pair.shape == (2,) and pair[1] > 0}
 
 
+def calibration_errors(sums: Statistics) -> dict[str, float]:
+    """The ECE of each table ``…by_confidence``, whose rows are the count, the confidence and the number right."""
+    tables = {name: table for name, table in sums.items() if name.endswith("by_confidence") and table[0].sum() > 0}
+    return {
+        name.replace("by_confidence", "ece"): float(np.abs(confidence - right).sum() / count.sum())
+        for name, (count, confidence, right) in tables.items()
+    }
+
+
+def reliability_curves(sums: Statistics, name: str) -> dict[str, Curve]:
+    """From such a table, and from those of the plain and the tempered logits."""
+    curves = {}
+    for variant in ("", "plain_", "tempered_"):
+        if (table := sums.get(variant + name)) is not None:
+            count, confidence, right = table[:, table[0] > 0]
+            curves[variant + "reliability"] = {"x": (confidence / count).tolist(), "y": (right / count).tolist()}
+    return curves
+
+
 def binned(bins: Tensor, length: int, *values: Tensor) -> np.ndarray:
     """For each bin, the count and then the sum of each of ``values``."""
     rows = [torch.bincount(bins, weights, length) for weights in (None, *(value.double() for value in values))]

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 import numpy as np
 from torch import Tensor
 
-from uqmed.inferers.classes import ClassPrediction
 from uqmed.inferers.predictions import Prediction
 from uqmed.tasks.base import Bounds
 
@@ -61,25 +60,24 @@ class Result:
 
     @property
     def probability(self) -> Tensor | None:
-        return getattr(self.distribution, "probability", None)
+        return self.distribution.probability
 
     @property
     def classes(self) -> list[list[str]] | None:
         """A classifier's answer for each case, by name: one class, or any number of labels."""
-        answer = self.distribution
-        return answer.named(answer.chosen) if isinstance(answer, ClassPrediction) else None
+        return self.distribution.class_names()
 
     @property
     def class_sets(self) -> list[list[str]] | None:
         """A classifier's ``upper`` by name, the likeliest class first."""
-        answer = self.distribution
-        return answer.named(self.upper) if isinstance(answer, ClassPrediction) and self.upper is not None else None
+        return None if self.upper is None else self.distribution.class_names(self.upper)
 
     @property
-    def maps(self) -> dict[str, Tensor | None]:
-        """As they are written. Like the bounds, ``probability`` leaves out a segmentation's background."""
+    def maps(self) -> dict[str, Tensor]:
+        """Those that there are, as they are written. Like the bounds, ``probability`` leaves out any background."""
         maps = {name: getattr(self, name) for name in ("prediction", "uncertainty", "lower", "upper")}
-        return maps | {"probability": getattr(self.distribution, "structure_probability", None)}
+        maps["probability"] = self.distribution.structure_probability
+        return {name: values for name, values in maps.items() if values is not None}
 
     @property
     def volumes(self) -> dict[str, np.ndarray]:

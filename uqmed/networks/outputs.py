@@ -6,6 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from uqmed.categorical import hard_logits
 from uqmed.errors import InputError
 
 _USUAL_KEYS = ("out", "pred", "logits", "output", "prediction", "seg")
@@ -89,11 +90,24 @@ def _main(output: Any) -> str | int:
 
 
 class StoredOutput(nn.Module):
-    """Stands in for a network whose predictions were stored: they arrive as channels after the image's own."""
+    """Stands in for a network whose predictions were stored: they arrive as channels after the image's own.
 
-    def __init__(self, in_channels: int) -> None:
+    A label map arrives as one channel, and becomes logits only window by window. The arguments are ``StoredReader``'s.
+    """
+
+    def __init__(self, in_channels: int, predictions: str, classes: int) -> None:
         super().__init__()
         self.in_channels = in_channels
+        self.predictions = predictions
+        self.classes = classes
+
+    def has_label_map(self, inputs: Tensor) -> bool:
+        return self.predictions == "labels" and inputs.shape[1] == self.in_channels + 1
+
+    def with_logits(self, inputs: Tensor) -> Tensor:
+        if not self.has_label_map(inputs):
+            return inputs
+        return torch.cat([inputs[:, :-1], *hard_logits(inputs[:, -1:], self.classes)], dim=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
-        return inputs[:, self.in_channels :]
+        return self.with_logits(inputs)[:, self.in_channels :]

@@ -1,6 +1,6 @@
 """Loading a model once and running it on one image after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -28,7 +28,7 @@ from uqmed.workflow.opening import open_job
 from uqmed.workflow.settings import chosen_device
 
 
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, kw_only=True)
 class CaseResult:
     """The maps are of the input's kind and on its grid. The rest is as in ``Result``, for one case.
 
@@ -37,9 +37,9 @@ class CaseResult:
 
     prediction: Any
     uncertainty: Any
-    lower: Any
-    upper: Any
-    probability: Any
+    lower: Any = None
+    upper: Any = None
+    probability: Any = None
     expected_quality: float | None
     shift_p: float | None
     decision: str
@@ -139,25 +139,14 @@ class Pipeline:
         loaded = around_position(scan, position)
         result = assess(self.model, self._reader.sample_of(case, loaded)).result
 
-        def placed(maps: Tensor) -> np.ndarray:
-            return io.paste(maps[0].cpu().numpy(), loaded.image, scan)
-
-        given = {name: maps for name, maps in result.maps.items() if maps is not None}
-        outputs: dict[str, Any] = dict.fromkeys(result.maps)
-        if not self.model.task.gives_maps:
-            outputs |= {name: maps[0].cpu().numpy() for name, maps in given.items()}
-        elif output_dir is None:
-            outputs |= {name: back(placed(maps)) for name, maps in given.items()}
-        else:
-
-            def write(folder: Path) -> None:
-                outputs.update({name: io.write_map(folder / name, placed(maps), scan) for name, maps in given.items()})
-
-            folder = write_alone(Path(output_dir), write)
-            outputs |= {name: folder / outputs[name].name for name in given}
-
+        maps: dict[str, Any] = {name: values[0].cpu().numpy() for name, values in result.maps.items()}
+        if result.prediction.ndim > 2:  # else there are no voxels to place
+            placed = ((name, io.paste(values, loaded.image, scan)) for name, values in maps.items())
+            maps = (
+                _written(Path(output_dir), placed, scan) if output_dir else {name: back(each) for name, each in placed}
+            )
         return CaseResult(
-            **outputs,
+            **maps,
             expected_quality=None if result.expected_quality is None else float(result.expected_quality[0]),
             shift_p=None if result.shift_p is None else float(result.shift_p[0]),
             decision=result.decision[0],
@@ -177,6 +166,16 @@ class _BySlice(Inferer):
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         return Windows(2)(inputs, lambda slices: self.window(slices, network))
+
+
+def _written(output_dir: Path, maps: Iterable[tuple[str, np.ndarray]], scan: Scan) -> dict[str, Path]:
+    files: dict[str, str] = {}
+
+    def write(folder: Path) -> None:
+        files.update({name: io.write_map(folder / name, values, scan).name for name, values in maps})
+
+    folder = write_alone(output_dir, write)
+    return {name: folder / file for name, file in files.items()}
 
 
 def _in_memory(maps: np.ndarray, scan: Scan) -> Any:

@@ -8,7 +8,8 @@ import numpy as np
 from torch import Tensor
 
 from uqmed.inferers.classes import ClassPrediction, chosen
-from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction, Prediction
+from uqmed.inferers.predictions import ContinuousPrediction, Prediction
+from uqmed.inferers.segmentation import SegmentationPrediction
 from uqmed.metrics.categorical import reference_masks
 from uqmed.metrics.classes import truth_of
 from uqmed.metrics.observation import Observation
@@ -53,22 +54,22 @@ def _continuous(
 
 
 @render.register
-def _categorical(
-    prediction: CategoricalPrediction, observation: Observation, bounds: Bounds, affine: np.ndarray | None
+def _segmentation(
+    prediction: SegmentationPrediction, observation: Observation, bounds: Bounds, affine: np.ndarray | None
 ) -> Preview:
     view = View.of(prediction.masks.shape[2:], affine)
     reference = None if observation.label is None else reference_masks(observation)
     occupied, rows, columns = view.occupied(prediction.masks if reference is None else prediction.masks | reference)
     box = view.around(rows, columns)
-    slices, start = _choose_slices(view, occupied, prediction.entropy, box)
+    slices, start = _choose_slices(view, occupied, prediction.uncertainty, box)
 
     given = {"prediction": prediction.masks, "reference": reference, "inner": bounds.lower, "outer": bounds.upper}
     masks = {name: view.sample(mask, slices, box) != 0 for name, mask in given.items() if mask is not None}
     # One bit for each mask, and for each slice the planes of the structures in it, one below the other.
     flags = np.bitwise_or.reduce([mask.astype(np.uint8) << bit for bit, mask in enumerate(masks.values())])
     present = [np.flatnonzero(planes.any((1, 2))).tolist() or [0] for planes in flags]
-    top = math.log(prediction.logits.shape[1] if prediction.exclusive else 2)
-    entropy = view.sample(prediction.entropy, slices, box).max(1, keepdims=True)
+    top = math.log(prediction.logits_shape[1] if prediction.exclusive else 2)
+    entropy = view.sample(prediction.uncertainty, slices, box).max(1, keepdims=True)
     layers = {
         "input": _input(view, observation.image, slices, view.whole),
         "masks": [exact(np.concatenate(planes[kept])) for planes, kept in zip(flags, present, strict=True)],

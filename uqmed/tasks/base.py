@@ -9,11 +9,13 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from uqmed.inferers.base import Batches, Fitness
+from uqmed.errors import InputError
+from uqmed.inferers.base import Batches, Fitness, UncertaintyInferer
 from uqmed.inferers.predictions import Prediction
 from uqmed.metrics.failures import below_average
 from uqmed.metrics.observation import Observation, P
 from uqmed.metrics.statistics import MetricSet, Statistics
+from uqmed.regrid import Regrid
 
 # Logits, finely spaced around zero and reaching ±200.
 MARGINS = np.sinh(np.linspace(-6, 6, 1201))
@@ -35,7 +37,7 @@ class Task(ABC, Generic[P]):
     predicts: ClassVar[type[Prediction]]
     default_methods: ClassVar[tuple[str, ...]]  # the first that applies to a network is taken
     labels: ClassVar[Literal["image", "mask", "class"]]
-    gives_maps: ClassVar[bool] = True  # else one answer for the whole image
+    also_exported: ClassVar[tuple[str, ...]] = ()  # what a graph gives beside the output, its uncertainty and bounds
     quality_name: ClassVar[str]
     quality_range: ClassVar[tuple[float, float]]
     failure_level: float | None  # a quality below this is a failure, unless the user sets another
@@ -49,12 +51,31 @@ class Task(ABC, Generic[P]):
     def __init__(self, **options: Any) -> None:
         self.options = options  # stored with the model, to build the same task again
 
+    def check_method(self, inferer: UncertaintyInferer) -> None:
+        if not issubclass(inferer.returns, self.predicts):
+            raise InputError(
+                f"The method {inferer.name!r} does not serve {self.name}. Use {self.default_methods[0]!r}."
+            )
+
+    def check_failure_threshold(self, given: float | None) -> None:
+        """Refuse a level of the user's that the task's quality has no use for."""
+
     def adapted(self, network: nn.Module, example: Tensor) -> nn.Module:
         """The network as methods call it. One whose output does not suit the task is refused."""
         return network
 
-    def postprocessed(self, prediction: P) -> P:
-        """The prediction as it is deployed, still on the network's grid."""
+    def reduced(
+        self,
+        prediction: Any,
+        thresholds: Mapping[str, float],
+        scales: Mapping[str, float],
+        label: Tensor | None = None,
+        regrid: Regrid | None = None,
+    ) -> P:
+        """An inferer's prediction as all later steps take it, still on the network's grid.
+
+        It keeps what bounds at ``thresholds`` need after ``regrid``, and with a ``label`` what losses and metrics do.
+        """
         return prediction
 
     @abstractmethod

@@ -13,7 +13,7 @@ from uqmed import categorical
 from uqmed.calibration.quality import CONFIDENCE
 from uqmed.calibration.scales import best_temperature, nll_by_temperature
 from uqmed.errors import InputError
-from uqmed.inferers.base import Batches, Fitness
+from uqmed.inferers.base import Batches, Fitness, UncertaintyInferer
 from uqmed.inferers.classes import ClassPrediction, chosen
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.metrics.classes import ClassMetrics, true_classes, truth_of
@@ -44,7 +44,7 @@ class Classification(Task[ClassPrediction]):
     predicts = CategoricalPrediction
     default_methods = ("vvl", "plain")
     labels = "class"
-    gives_maps = False
+    also_exported = ("probability",)
     quality_name = "accuracy"
     quality_range = (0.0, 1.0)
     failure_level = 0.5  # nor is an answer accepted that is more likely wrong than right
@@ -59,6 +59,15 @@ class Classification(Task[ClassPrediction]):
 
     def __init__(self, *, activation: str | None = None, class_names: Sequence[object] | None = None) -> None:
         super().__init__(activation=activation, class_names=None if class_names is None else _checked(class_names))
+
+    def check_method(self, inferer: UncertaintyInferer) -> None:
+        super().check_method(inferer)
+        if inferer.window is not None:
+            raise InputError("A network for classification sees the whole image. Leave out roi_size and window.")
+
+    def check_failure_threshold(self, given: float | None) -> None:
+        if given is not None:
+            raise InputError("A classifier's failure is a wrong answer. Leave out failure_threshold.")
 
     def adapted(self, network: nn.Module, example: Tensor) -> nn.Module:
         shape = network(example).shape
@@ -79,9 +88,7 @@ class Classification(Task[ClassPrediction]):
     def _exclusive(self, outputs: int) -> bool:
         return categorical.is_exclusive(self.options["activation"], outputs) or outputs == 1
 
-    def postprocessed(self, prediction: CategoricalPrediction) -> ClassPrediction:
-        if isinstance(prediction, ClassPrediction):
-            return prediction
+    def reduced(self, prediction: CategoricalPrediction, *_: Any, **__: Any) -> ClassPrediction:
         logits = _two_or_more(prediction.logits)
         changes: dict[str, Any] = {
             "logits": logits,
@@ -134,7 +141,7 @@ class Classification(Task[ClassPrediction]):
             each = torch.where(answer, probability, 1 - probability)
             confidence, margin = each.prod(1), 2 * each.amin(1) - 1
         scores = {
-            "mean_entropy": prediction.entropy.mean(1),
+            "mean_entropy": prediction.uncertainty.mean(1),
             CONFIDENCE: confidence,
             "margin": margin,
             "epistemic": prediction.epistemic.mean(1),
@@ -165,7 +172,7 @@ class Classification(Task[ClassPrediction]):
             "true_class": None if observation.label is None else truth_of(observation),
         }
         found: dict[str, str | float] = {
-            column: SEPARATOR.join(prediction.named(has)[0]) for column, has in members.items() if has is not None
+            column: SEPARATOR.join(prediction.class_names(has)[0]) for column, has in members.items() if has is not None
         }
         if bounds.upper is not None:
             found["set_size"] = int(bounds.upper.sum())
@@ -247,4 +254,4 @@ def _set_name(prediction: ClassPrediction) -> str:
 
 def _by_temperature(logits: Tensor, truth: Tensor, exclusive: bool) -> np.ndarray:
     """Takes each case for an image of one voxel, whose first exclusive class is the background."""
-    return nll_by_temperature(logits[..., None], truth[:, int(exclusive) :, None], exclusive)
+    return nll_by_temperature([logits[..., None]], truth[:, int(exclusive) :, None], exclusive)

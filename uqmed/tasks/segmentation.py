@@ -1,7 +1,8 @@
 """Segmentation: binary, with several classes, or with several labels."""
 
-from collections.abc import Callable, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import fields, replace
+from itertools import chain
 from typing import ClassVar
 
 import numpy as np
@@ -9,20 +10,26 @@ import torch
 from torch import Tensor
 
 from uqmed import categorical
-from uqmed.calibration.scales import best_temperature, nll_by_temperature
-from uqmed.categorical import as_float, suffixes, totals
+from uqmed.calibration.scales import HIGHEST_TEMPERATURE, best_temperature, nll_by_temperature
+from uqmed.categorical import suffixes, totals
 from uqmed.inferers.base import Batches, Fitness
-from uqmed.inferers.predictions import CategoricalPrediction
+from uqmed.inferers.crops import Crop, bounding_box, crop_labels, crop_logits, is_small, stacked
+from uqmed.inferers.predictions import Categorical, CategoricalPrediction
+from uqmed.inferers.segmentation import SegmentationPrediction, labels_of
 from uqmed.metrics.categorical import CategoricalMetrics, reference_masks
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics
+from uqmed.regrid import Box, Regrid
 from uqmed.tasks.base import MARGINS, Bounds, Task, count_above
 from uqmed.tasks.postprocessing import central_object, without_specks
 
-Case = Observation[CategoricalPrediction]
+Case = Observation[SegmentationPrediction]
+
+# How far below the likeliest class a crop follows a logit: to a probability of 10⁻⁷, and well past any threshold.
+_DEPTH, _PAST_A_THRESHOLD = 16.0, 8.0
 
 
-class Segmentation(Task[CategoricalPrediction]):
+class Segmentation(Task[SegmentationPrediction]):
     """Each structure gets an inner mask, an outer mask and a range for its volume. Quality is the mean Dice.
 
     A structure that is in neither mask enters no Dice and no loss. A case that rightly has none is no failure.
@@ -66,11 +73,37 @@ class Segmentation(Task[CategoricalPrediction]):
         super().__init__(**options, failure_level=failure_level, counts_empty=counts_empty)
         self.failure_level = failure_level
 
-    def postprocessed(self, prediction: CategoricalPrediction) -> CategoricalPrediction:
+    def reduced(
+        self,
+        prediction: CategoricalPrediction,
+        thresholds: Mapping[str, float],
+        scales: Mapping[str, float],
+        label: Tensor | None = None,
+        regrid: Regrid | None = None,
+    ) -> SegmentationPrediction:
+        """With a label each crop holds the true structure too, so the losses at all thresholds are exact."""
+        margins = [value for name, value in thresholds.items() if name.startswith(("inner", "outer"))]
+        depth = max(_DEPTH, max(margins, default=0) + _PAST_A_THRESHOLD)
+        if label is not None:  # metrics divide by temperatures, of which calibration has yet to try all
+            depth *= max(1, scales.get("plain_temperature", HIGHEST_TEMPERATURE), 1 / scales.get("scale", 1))
+        exclusive, margin = prediction.exclusive, regrid.support if regrid else 0
+        needed = _reference_boxes(prediction, label, regrid)
+        logits = plain = crop_logits(prediction.logits, exclusive, depth, margin, needed)
+        if not prediction.plain_logits.is_floating_point():
+            plain = crop_labels(prediction.plain_logits, margin, needed)
+        elif prediction.plain_logits is not prediction.logits:
+            plain = crop_logits(prediction.plain_logits, exclusive, depth, margin, needed)
+        labels = labels_of(logits if prediction.use_mean else plain, exclusive)
+        shared = {field.name: prediction[field.name] for field in fields(Categorical)}
+        return self._cleaned(SegmentationPrediction(labels=labels, logits=logits, plain_logits=plain, **shared))
+
+    def _cleaned(self, prediction: SegmentationPrediction) -> SegmentationPrediction:
         if not self.options["smallest_slice"] and not self.options["keep_central"]:
             return prediction
         masks = without_specks(prediction.masks, self.options["smallest_slice"])
-        return replace(prediction, deployed_masks=central_object(masks) if self.options["keep_central"] else masks)
+        masks = central_object(masks) if self.options["keep_central"] else masks
+        labels = categorical.to_label_map(masks) if prediction.exclusive else masks.byte()
+        return replace(prediction, labels=labels, is_postprocessed=True)
 
     def _against(self, output: Tensor, label: Tensor, *, check: bool = True) -> tuple[Tensor, bool]:
         exclusive = categorical.is_exclusive(self.options["activation"], output.shape[1])
@@ -89,25 +122,30 @@ class Segmentation(Task[CategoricalPrediction]):
         for image, label in batches:
             output = run(image)
             qualities.append(self.raw_quality(output, label))
-            sums.append(nll_by_temperature(output, *self._against(output, label)))
+            sums.append(nll_by_temperature([output], *self._against(output, label)))
         return Fitness(float(torch.cat(qualities).mean()), best_temperature(np.sum(sums, axis=0))[1])
 
     def scale_statistics(self, observation: Case) -> Statistics:
         prediction, reference = observation.prediction, reference_masks(observation)
-        logits = {"scale": prediction.logits, "plain_temperature": prediction.plain_logits}
-        return {name: nll_by_temperature(values, reference, prediction.exclusive) for name, values in logits.items()}
+
+        def by_temperature(crops: Sequence[Crop]) -> np.ndarray:
+            background = [torch.zeros_like(prediction.labels)] if prediction.is_softmax else []
+            channels = chain(background, (stacked([crop]) for crop in crops))
+            return nll_by_temperature(channels, reference, prediction.is_softmax)
+
+        return {
+            "scale": by_temperature(prediction.logits),
+            "plain_temperature": by_temperature(prediction.plain_logits),
+        }
 
     def scales(self, sums: Statistics) -> dict[str, float]:
         return {name: best_temperature(values)[0] for name, values in sums.items()}
 
-    def scores(self, prediction: CategoricalPrediction, images: Tensor) -> dict[str, Tensor]:
-        parts = [_sums(part) for _, part in prediction.blocks()]
-        sums = {name: torch.stack([part[name] for part in parts]) for name in parts[0]}
-        voxels, size, mass = prediction.logits[0, 0].numel(), sums["size"].sum(0), sums["mass"].sum(0)
-        entropy = sums["entropy"].sum(0).mean(1)
+    def scores(self, prediction: SegmentationPrediction, images: Tensor) -> dict[str, Tensor]:
+        size, mass, peak = (prediction.sums[name] for name in ("size", "mass", "peak"))
+        voxels, entropy = prediction.labels.shape[2:].numel(), totals(prediction.uncertainty).mean(1)
         # An empty mask is right where the structure is absent, which takes at least its likeliest voxel to be.
-        peak = sums["peak"].amax(0)
-        soft_dice = torch.where(size > 0, 2 * sums["mass_in_mask"].sum(0) / (size + mass), 1 - peak)
+        soft_dice = torch.where(size > 0, 2 * prediction.sums["mass_in_mask"] / (size + mass), 1 - peak)
         # A structure that is surely absent would count as perfect, and many would hide the few that are there.
         weights = torch.where(size > 0, 1.0, peak + 1e-6)
         scores = {
@@ -121,7 +159,7 @@ class Segmentation(Task[CategoricalPrediction]):
         }
         if prediction.agreement is not None:
             scores["agreement"] = prediction.agreement
-            scores["epistemic_share"] = sums["epistemic"].sum(0).mean(1) / (entropy + 1e-4 * voxels)
+            scores["epistemic_share"] = totals(prediction.epistemic).mean(1) / (entropy + 1e-4 * voxels)
         # These crowd towards 1, where the differences that matter are small.
         crowded = [name for name in ("soft_dice", "agreement") if name in scores]
         return scores | {f"{name}_gap": (1.01 - scores[name]).log() for name in crowded}
@@ -129,45 +167,42 @@ class Segmentation(Task[CategoricalPrediction]):
     def quality(self, observation: Case) -> float:
         return float(categorical.of_case(categorical.dice(observation.prediction.masks, reference_masks(observation))))
 
-    def bound_names(self, prediction: CategoricalPrediction) -> dict[str, str]:
-        return {kind + suffix: kind for kind in self.grids for suffix in suffixes(prediction.masks.shape[1])}
+    def bound_names(self, prediction: SegmentationPrediction) -> dict[str, str]:
+        return {kind + suffix: kind for kind in self.grids for suffix in suffixes(len(prediction.logits))}
 
     def losses(self, observation: Case) -> dict[str, np.ndarray]:
         prediction, reference, losses = observation.prediction, reference_masks(observation)[0], {}
         doubts = _volume_in_doubt(prediction)[0].tolist()
         for index, suffix in enumerate(suffixes(len(reference))):
-            logit, mask, truth = prediction.structure_logits[0, index], prediction.masks[0, index], reference[index]
+            crop, mask, truth = prediction.log_odds[index], prediction.masks[0, index], reference[index]
             predicted, true = int(mask.count_nonzero()), int(truth.count_nonzero())
             if not predicted + true:
                 continue
             if true:
-                losses["outer" + suffix] = count_above(-logit[truth & ~mask], MARGINS) / true
-            losses["inner" + suffix] = count_above(logit[mask & ~truth], MARGINS) / max(predicted, 1)
+                losses["outer" + suffix] = count_above(-crop.at(truth & ~mask), MARGINS) / true
+            losses["inner" + suffix] = count_above(crop.at(mask & ~truth), MARGINS) / max(predicted, 1)
             losses["volume" + suffix] = (abs(true - predicted) > self.grids["volume"] * doubts[index]).astype(float)
         return losses
 
-    def bounds(self, prediction: CategoricalPrediction, thresholds: Mapping[str, float]) -> Bounds:
-        masks, logits, names = prediction.masks, prediction.logits, suffixes(prediction.masks.shape[1])
+    def bounds(self, prediction: SegmentationPrediction, thresholds: Mapping[str, float]) -> Bounds:
+        masks, names = prediction.masks, suffixes(len(prediction.logits))
 
-        def margins(kind: str) -> Tensor | None:
+        def passing(kind: str, test: Callable[[Tensor, float], Tensor]) -> Tensor | None:
             """A structure without a threshold of its own gets the bound that is always true."""
             if not any(kind + suffix in thresholds for suffix in names):
                 return None
-            values = [thresholds.get(kind + suffix, torch.inf) for suffix in names]
-            return logits.new_tensor(values).view(-1, *[1] * (logits.ndim - 2))
+            margins = [thresholds.get(kind + suffix, torch.inf) for suffix in names]
+            return stacked([crop.map(test, margin) for crop, margin in zip(prediction.log_odds, margins, strict=True)])
 
-        inner, outer = margins("inner"), margins("outer")
-        sizes, doubts, volumes = totals(masks).double(), _volume_in_doubt(prediction).double(), {}
+        inner, outer = passing("inner", torch.gt), passing("outer", lambda log_odds, margin: log_odds >= -margin)
+        sizes, doubts, volumes = prediction.sums["size"].double(), _volume_in_doubt(prediction).double(), {}
         for suffix, size, doubt in zip(names, sizes.unbind(1), doubts.unbind(1), strict=True):
             volumes["volume" + suffix] = size
             if (factor := thresholds.get("volume" + suffix)) is not None:
                 volumes[f"volume{suffix}_lower"] = (size - factor * doubt).clamp_min(0)
                 volumes[f"volume{suffix}_upper"] = size + factor * doubt
-        lower = upper = None
-        if inner is not None:
-            lower = prediction.blockwise(lambda part: (part.masks & (part.structure_logits > inner)).to(torch.uint8))
-        if outer is not None:
-            upper = prediction.blockwise(lambda part: (part.masks | (part.structure_logits >= -outer)).to(torch.uint8))
+        lower = None if inner is None else (masks & inner).byte()
+        upper = None if outer is None else (masks | outer).byte()
         return Bounds(lower, upper, volumes)
 
     def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
@@ -192,20 +227,18 @@ class Segmentation(Task[CategoricalPrediction]):
         return CategoricalMetrics(scales.get("plain_temperature"), counts_empty=self.options["counts_empty"])
 
 
-def _sums(prediction: CategoricalPrediction) -> dict[str, Tensor]:
-    """What the scores need of one block, for each case and structure."""
-    masks, probability = prediction.masks, prediction.structure_probability
-    sums = {
-        "size": totals(masks),
-        "mass": totals(probability),
-        "mass_in_mask": totals(probability * as_float(masks)),
-        "entropy": totals(prediction.entropy),
-        "peak": probability.flatten(2).amax(2),
-    }
-    return sums if prediction.agreement is None else sums | {"epistemic": totals(prediction.epistemic)}
+def _reference_boxes(
+    prediction: CategoricalPrediction, label: Tensor | None, regrid: Regrid | None
+) -> list[Box | None]:
+    """Around each true structure, on the network's grid."""
+    batch, channels, *size = prediction.logits.shape
+    if label is None or (is_small(prediction.logits) and prediction.plain_logits.is_floating_point()):
+        return [None] * (channels - prediction.exclusive)
+    shape = torch.Size((batch, channels, *(regrid.target.shape if regrid else size)))
+    boxes = map(bounding_box, categorical.reference_masks(label, shape, prediction.exclusive).split(1, dim=1))
+    return [regrid.inverse().covering(box) if box and regrid else box for box in boxes]
 
 
-def _volume_in_doubt(prediction: CategoricalPrediction) -> Tensor:
+def _volume_in_doubt(prediction: SegmentationPrediction) -> Tensor:
     """The expected number of wrong voxels of each case and structure, and one more."""
-    parts = [totals((part.structure_probability - as_float(part.masks)).abs()) for _, part in prediction.blocks()]
-    return torch.stack(parts).sum(0) + 1
+    return prediction.sums["wrong"] + 1

@@ -10,7 +10,7 @@ from monai.data import MetaTensor
 from monai.transforms import MapTransform
 
 from uqmed.errors import InputError
-from uqmed.transforms.regrid import Grid, Regrid
+from uqmed.regrid import Grid, Regrid
 
 # Set in an image's metadata where its affine only gives the axes' directions.
 NO_SPACING = "no_spacing"
@@ -80,7 +80,7 @@ class Respaced(_ImageTransform):
     def apply(self, image: MetaTensor) -> MetaTensor:
         if self.pixdim is None or image.meta.get(NO_SPACING):
             return image
-        old = Grid(image.shape[1:], image.affine.numpy())
+        old = Grid.of(image)
         zoom = np.ones(3)
         zoom[: len(self.pixdim)] = np.linalg.norm(old.affine[:3, : len(self.pixdim)], axis=0) / self.pixdim
         if np.abs(zoom - 1).max() <= 0.05:

@@ -10,10 +10,10 @@ from scipy import ndimage
 from torch import Tensor
 
 from uqmed.datasets import CaseReader
-from uqmed.datasets.reader import grid_of, own_grid, way_back
+from uqmed.datasets.sample import own_grid
 from uqmed.errors import InputError
 from uqmed.io.scan import Scan
-from uqmed.transforms.regrid import Regrid
+from uqmed.regrid import Grid, Regrid
 from uqmed.wrapping.inspection import Shapes
 from uqmed.wrapping.original import Original
 from uqmed.wrapping.postprocessing import keeps_label_values
@@ -103,8 +103,11 @@ class Trial:
                 return
         raise InputError(f"The bundle cannot be tried on a phantom. {problems[0]}")
 
+    def _to_scan(self, image: MetaTensor) -> Regrid:
+        return Regrid(Grid.of(image), own_grid(self._scan))
+
     def _restored(self, maps: Tensor, fill: float | None = None) -> np.ndarray:
-        return way_back(self._inputs, self._scan)(maps, fill)[0, 0].numpy()
+        return self._to_scan(self._inputs)(maps, fill)[0, 0].numpy()
 
     @property
     def _first_channel(self) -> Tensor:
@@ -126,8 +129,7 @@ class Trial:
     def _marked(self) -> Tensor:
         """The spot on the network's grid. Its affine has been shown to be true, and its intensities may be any."""
         ball = torch.from_numpy(self._distance < _RADIUS).to(torch.uint8)[None, None]
-        regrid = Regrid(own_grid(self._scan), grid_of(self._inputs))
-        return regrid(ball[..., None] if self._scan.is_picture else ball, 0).bool()
+        return self._to_scan(self._inputs).inverse()(ball, 0).bool()
 
     def _logits(self, channel: int) -> Tensor:
         """An output in which one channel marks the spot, under a softmax as under a sigmoid."""
@@ -141,7 +143,7 @@ class Trial:
         result = self._original.postprocess(raw, self._inputs)
         values = result.as_tensor()[None].float()
         is_whole = bool((values == values.round()).all())  # labels take their nearest neighbour, as in a run
-        return way_back(result, self._scan)(values.long() if is_whole else values, 0)[0].numpy()
+        return self._to_scan(result)(values.long() if is_whole else values, 0)[0].numpy()
 
     def _require_found(self, part: str, is_found: bool) -> None:
         if not is_found:

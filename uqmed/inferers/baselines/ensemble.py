@@ -46,17 +46,9 @@ class EnsembleInferer(UncertaintyInferer):
         return lambda outputs, label: torch.stack([likelihood(output, label) for output in outputs]).mean()
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        plain, features = self._plain_pass(inputs, network, network)
+        plain, features = self._plain_pass(inputs, network)
         average = SampleAverage(is_exclusive(self.options["activation"], plain.shape[1]))
         average.add(plain)
         for member in self.others:
             average.add(self._windowed(inputs, member))
-        return CategoricalPrediction(
-            logits=average.logits,
-            plain_logits=plain,
-            exclusive=average.exclusive,
-            use_mean=True,
-            mutual_information=average.mutual_information,
-            agreement=average.agreement,
-            features=features,
-        )
+        return average.prediction(plain, features, use_mean=True)

@@ -43,7 +43,7 @@ class PerturbedInferer(UncertaintyInferer):
             self._last = last_layer(layers)
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> ContinuousPrediction:
-        mean, features = self._plain_pass(inputs, network, network)
+        mean, features = self._plain_pass(inputs, network)
         generator, samples = Generator().manual_seed(self.options["seed"]), self.options["samples"]
         sums, squares = torch.zeros_like(mean, dtype=torch.float32), torch.zeros_like(mean, dtype=torch.float32)
         for _ in range(samples):

@@ -22,6 +22,6 @@ class PlainInferer(UncertaintyInferer):
         super().__init__(window, activation=activation)
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        plain, features = self._plain_pass(inputs, network, network)
+        plain, features = self._plain_pass(inputs, network)
         exclusive = is_exclusive(self.options["activation"], plain.shape[1])
         return CategoricalPrediction(logits=plain, plain_logits=plain, exclusive=exclusive, features=features)

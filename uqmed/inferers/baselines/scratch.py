@@ -70,12 +70,11 @@ class ScratchGeneralizedInferer(UncertaintyInferer):
         return BayesCapLoss()
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> ContinuousPrediction:
-        def stacked(window: Tensor) -> Tensor:
+        def predictor(window: Tensor) -> list[Tensor]:
             output = self.training_output(window, network)
-            return torch.cat([output.mean, output.log_std.exp(), output.shape], dim=1)
+            return [output.mean, output.log_std.exp(), output.shape]
 
-        result, features = self._plain_pass(inputs, self.copy, stacked)
-        mean, std, beta = result.chunk(3, dim=1)
+        (mean, std, beta), features = self._plain_maps(inputs, self.copy, predictor)
         return ContinuousPrediction(mean=mean, std=std, beta=beta, features=features)
 
 

@@ -1,6 +1,7 @@
 """Variational inference throughout a network."""
 
 from itertools import islice
+from typing import Any
 
 import torch
 from monai.inferers import Inferer
@@ -33,15 +34,8 @@ class MeanFieldInferer(VVLInferer):
         seed: int = 0,
         window: Inferer | None = None,
     ) -> None:
-        super().__init__(
-            layers="all",
-            scheme=self._scheme,
-            samples=samples,
-            sigma=sigma,
-            activation=activation,
-            seed=seed,
-            window=window,
-        )
+        shared: dict[str, Any] = {"samples": samples, "sigma": sigma, "activation": activation}
+        super().__init__(layers="all", scheme=self._scheme, **shared, seed=seed, window=window)
         del self.options["layers"], self.options["scheme"], self.options["use_mean"]
 
 

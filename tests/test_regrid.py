@@ -9,8 +9,8 @@ from scipy.spatial.transform import Rotation
 from torch.nn import functional as F
 
 from uqmed.errors import InputError
+from uqmed.regrid import Grid, Regrid
 from uqmed.transforms import MatchChannelsd, Patchd, Respaced, ScaleSlicesd
-from uqmed.transforms.regrid import Grid, Regrid
 
 
 def grid(image):

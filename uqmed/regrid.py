@@ -3,11 +3,17 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import product
+from typing import Self
 
 import numpy as np
 import torch
+from monai.data import MetaTensor
+from nibabel.affines import apply_affine
 from scipy import ndimage
 from torch import Tensor
+
+Box = tuple[slice, ...]  # a range of voxels along each axis of space
 
 _TOLERANCE = 1e-3  # voxels
 _SLAB_VOXELS = 2**22  # at a time, so that the steps between the axes take little memory
@@ -15,12 +21,23 @@ _SLAB_VOXELS = 2**22  # at a time, so that the steps between the axes take littl
 
 @dataclass(frozen=True, eq=False)
 class Grid:
+    """A picture's ``shape`` has two sides, and its affine places it as a volume of one slice."""
+
     shape: Sequence[int]
     affine: np.ndarray
 
+    @classmethod
+    def of(cls, image: MetaTensor) -> Self:
+        return cls(image.shape[1:], image.affine.numpy())
+
+    def cut(self, box: Box) -> "Grid":
+        shift = np.eye(4)
+        shift[: len(box), 3] = [span.start for span in box]
+        return Grid([span.stop - span.start for span in box], self.affine @ shift)
+
 
 class Regrid:
-    """Resamples (batch, channel, i, j, k) maps from ``source`` to ``target``.
+    """Resamples (batch, channel, ...) maps from ``source`` to ``target``.
 
     Flips, swaps, crops and pads change no bit. Otherwise numbers are interpolated linearly, and averaged where the
     target is coarser, while integers take their nearest neighbour. MONAI's ``Invertd`` is not used, since it needs
@@ -29,16 +46,36 @@ class Regrid:
 
     def __init__(self, source: Grid, target: Grid) -> None:
         self.source, self.target = source, target
+        self._from, self._to = (*source.shape, 1)[:3], (*target.shape, 1)[:3]
         self._to_source = np.linalg.solve(source.affine, target.affine)
         self._axes = np.abs(self._to_source[:3, :3]).argmax(0)
-        across = np.abs(self._to_source[:3, :3]) * np.array(target.shape)
+        across = np.abs(self._to_source[:3, :3]) * np.array(self._to)
         across[self._axes, range(3)] = 0
         self._is_aligned = len(set(self._axes)) == 3 and across.max() < _TOLERANCE
 
     def __call__(self, maps: Tensor, fill: float | None = None) -> Tensor:
         """Beyond the source's field of view stands ``fill``, or else the nearest value."""
-        if not self._is_aligned:
-            return self._turned(maps, fill)
+        volumes = maps.reshape(*maps.shape[:2], *self._from)
+        moved = self._aligned(volumes, fill) if self._is_aligned else self._turned(volumes, fill)
+        return moved.view(*maps.shape[:2], *self.target.shape)
+
+    def inverse(self) -> "Regrid":
+        return Regrid(self.target, self.source)
+
+    @property
+    def support(self) -> int:
+        """The most voxels along an axis of the source that are blended into one of the target."""
+        return int(np.ceil(2 * max(np.abs(self._to_source[:3, :3]).sum(1).max(), 1)))
+
+    def covering(self, box: Box) -> Box:
+        """The target's voxels over a box of the source's, and at least one."""
+        edges = [(span.start - 0.5, span.stop - 0.5) for span in (*box, slice(0, 1))[:3]]
+        corners = apply_affine(np.linalg.inv(self._to_source), list(product(*edges)))
+        starts = np.floor(corners.min(0)).clip(0, np.subtract(self._to, 1))
+        stops = np.ceil(corners.max(0) + 1).clip(starts + 1, self._to)
+        return tuple(map(slice, map(int, starts), map(int, stops)))[: len(self.target.shape)]
+
+    def _aligned(self, maps: Tensor, fill: float | None) -> Tensor:
         maps = maps.permute(0, 1, *(self._axes + 2))
         if not all(axis.is_unchanged for axis in self._moves):
             maps = self._in_slabs(maps)
@@ -50,30 +87,29 @@ class Regrid:
     @cached_property
     def _moves(self) -> list["_Axis"]:
         return [
-            _Axis(self.source.shape[source], self.target.shape[axis], *self._to_source[source, [axis, 3]])
+            _Axis(self._from[source], self._to[axis], *self._to_source[source, [axis, 3]])
             for axis, source in enumerate(self._axes)
         ]
 
     def _in_slabs(self, maps: Tensor) -> Tensor:
         first, second, third = self._moves
-        result = maps.new_empty(*maps.shape[:2], *self.target.shape)
+        result = maps.new_empty(*maps.shape[:2], *self._to)
         plane = max(maps[:, :, 0].numel(), result[:, :, 0].numel())
         rows = max(int(_SLAB_VOXELS / plane / max(abs(first.step), 1)), 1)
-        for start in range(0, self.target.shape[0], rows):
+        for start in range(0, self._to[0], rows):
             slab = slice(start, start + rows)
             result[:, :, slab] = third.move(second.move(first.move(maps, 2, slab), 3), 4)
         return result
 
     def _turned(self, maps: Tensor, fill: float | None) -> Tensor:
         def moved(volume: np.ndarray, order: int, mode: str, output: np.ndarray | None = None) -> np.ndarray:
-            shape = tuple(self.target.shape)
-            return ndimage.affine_transform(volume, self._to_source, 0, shape, output, order=order, mode=mode)
+            return ndimage.affine_transform(volume, self._to_source, 0, self._to, output, order=order, mode=mode)
 
-        result = maps.new_empty(*maps.shape[:2], *self.target.shape, device="cpu")
+        result = maps.new_empty(*maps.shape[:2], *self._to, device="cpu")
         for volume, output in zip(maps.flatten(0, 1).cpu().numpy(), result.flatten(0, 1).numpy(), strict=True):
             moved(volume, int(maps.is_floating_point()), "nearest", output)
         if fill is not None:
-            outside = moved(np.ones(self.source.shape, np.uint8), 0, "grid-constant") == 0
+            outside = moved(np.ones(self._from, np.uint8), 0, "grid-constant") == 0
             result.masked_fill_(torch.from_numpy(outside), fill)
         return result.to(maps.device)
 

@@ -1,0 +1,71 @@
+"""A user's own postprocessing, and the label values that it and the label files have."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+
+import torch
+from monai.data import MetaTensor
+from torch import Tensor
+
+from uqmed.categorical import to_label_map
+from uqmed.data.wording import listed
+from uqmed.errors import InputError
+from uqmed.regrid import Grid, Regrid
+
+
+class Regions:
+    """For each structure, the label values that belong to it. BraTS has ``[[1, 4], [1, 2, 4], [4]]``."""
+
+    def __init__(self, values: Sequence[Sequence[int]], overlapping: bool) -> None:
+        self.values = values
+        self.overlapping = overlapping
+        self._known = sorted({value for region in values for value in region})
+        self.highest = self._known[-1]
+
+    def reference(self, label_map: Tensor) -> Tensor:
+        """A (1, 1, ...) map from a file, as the network's labels: a mask for each, or classes counted from 1."""
+        return self._labels(self._masks(label_map, "The label"))
+
+    def deployed(self, output: Tensor) -> tuple[Tensor, Tensor]:
+        """A postprocessed prediction as it is written, and as the network's labels."""
+        structures = len(self.values)
+        if output.shape[1] == 1:
+            masks = output > 0 if structures == 1 else self._masks(output, "The postprocessed prediction")
+            return output, self._labels(masks)
+        if output.shape[1] not in (structures, structures + 1):
+            raise InputError(f"The postprocessing gives {output.shape[1]} channels for {structures} structures.")
+        labels = self._labels(output[:, -structures:] > 0)
+        return output if self.overlapping else labels, labels
+
+    def _labels(self, masks: Tensor) -> Tensor:
+        return masks.to(torch.uint8) if self.overlapping else to_label_map(masks)
+
+    def _masks(self, label_map: Tensor, what: str) -> Tensor:
+        if unknown := sorted(set(label_map.flatten().bincount().nonzero()[:, 0].tolist()) - {0, *self._known}):
+            raise InputError(
+                f"{what} holds the value {listed(unknown)}, for which the network has no class: it knows "
+                f"{listed(self._known, most=12)}. Say which values each class has with --regions."
+            )
+        return torch.cat([torch.isin(label_map, label_map.new_tensor(region)) for region in self.values], dim=1)
+
+
+@dataclass(frozen=True, eq=False)
+class Postprocessing:
+    """The step from a network's raw output to what the user deploys, with the preprocessed image that it takes."""
+
+    transform: Callable[[Tensor, MetaTensor], MetaTensor]
+    inputs: MetaTensor
+    regions: Regions | None
+
+    def apply(self, raw: Tensor, grid: Grid) -> tuple[Tensor, Tensor | None]:
+        """The result on ``grid``, and for a segmentation the same as the network's labels."""
+        result = self.transform(raw, self.inputs)
+        regrid, values = Regrid(Grid.of(result), grid), result.as_tensor()[None]
+        if self.regions is None:
+            return regrid(values.float()).to(raw.device), None
+        if ((labels := values.to(torch.uint8)) != values).any():
+            raise InputError(
+                "The bundle's postprocessing gives values that are no labels from 0 to 255. "
+                "End it with AsDiscreted, and wrap it again."
+            )
+        return self.regions.deployed(regrid(labels, 0).to(raw.device))
