@@ -140,7 +140,7 @@ def find_task(original: Original, metadata: Mapping[str, Any], shapes: Shapes, g
     if shapes.gives_maps and shapes.output.ndim != shapes.example.ndim:
         raise InputError(f"{output}, as a detector does. uqmed wraps networks that segment, classify or make images.")
     if given:
-        if choose("task", given, TASKS).gives_maps != shapes.gives_maps:
+        if (choose("task", given, TASKS).labels == "class") == shapes.gives_maps:
             raise InputError(f"{output}, which does not suit {given}. Choose another --task.")
         return given, "--task"
     categorical = "segmentation" if shapes.gives_maps else "classification"

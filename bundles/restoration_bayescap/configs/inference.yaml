@@ -94,7 +94,7 @@ reader:
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
 report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts | @reader.facts, notes: $@job.all_notes}
 handlers:
-  - {_target_: uqmed.handlers.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom"}
+  - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom"}
   - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
   - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
   - "@report"

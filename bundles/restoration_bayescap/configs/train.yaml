@@ -264,7 +264,7 @@ calibrate:
 evaluate:
   dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader"}
   handlers:
-    - {_target_: uqmed.handlers.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, _disabled_: $not @save_images}
+    - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, _disabled_: $not @save_images}
     - {_target_: uqmed.handlers.UncertaintyMetrics, model: "@model"}
     - {_target_: uqmed.handlers.FailureDetection, model: "@model"}
     - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}

@@ -34,7 +34,7 @@ run: [$@job.run()]
 
 # From here to the reader, train.yaml has to say the same.
 network_settings: [task, predictions, classes, in_channels, spatial_dims, roi_size]
-network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels"}
+network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels", predictions: "@predictions", classes: "@classes"}
 network: "@network_def"
 method_settings: []
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
