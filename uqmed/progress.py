@@ -1,7 +1,7 @@
 """Progress with the time left: a bar on a terminal, and an occasional line in a log."""
 
 import logging
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sized
 from datetime import timedelta
 from time import monotonic
 from typing import TypeVar
@@ -51,8 +51,8 @@ class Bar:
             self._display.stop()
 
 
-def tracked(items: Sequence[T], title: str) -> Iterator[T]:
-    bar = Bar(title, len(items))
+def tracked(items: Iterable[T], title: str) -> Iterator[T]:
+    bar = Bar(title, len(items) if isinstance(items, Sized) else None)
     try:
         for item in items:
             yield item

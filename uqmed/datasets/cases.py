@@ -6,7 +6,7 @@ from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import torch
 
@@ -26,6 +26,11 @@ class Unreadable:
     patient_id: str
     message: str
     is_files_fault: bool = True  # else the files are sound, and the model cannot score them
+
+    @classmethod
+    def of(cls, case: Case | Sample, error: Exception) -> Self:
+        is_files_fault = isinstance(error, InputError) and not isinstance(error, UnscorableError)
+        return cls(case.case_id, case.patient_id, failure_text(error), is_files_fault)
 
 
 class CaseSet:
@@ -47,7 +52,7 @@ class CaseSet:
         try:
             return self.reader.sample(case, labelled=self.labelled)
         except Exception as error:
-            return Unreadable(case.case_id, case.patient_id, failure_text(error), is_files_fault(error))
+            return Unreadable.of(case, error)
 
 
 def read_ahead(readers: Iterable[Callable[[], T]]) -> Generator[T, None, None]:
@@ -69,10 +74,6 @@ def is_large(sample: object) -> bool:
     if not isinstance(sample, Sample):
         return False
     return max(sample.inputs.numel(), math.prod(sample.grid.shape if sample.grid else sample.image.shape)) > LARGE
-
-
-def is_files_fault(error: BaseException) -> bool:
-    return isinstance(error, InputError) and not isinstance(error, UnscorableError)
 
 
 def failure_text(error: BaseException) -> str:

@@ -1,14 +1,13 @@
 """The calibrate stage."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import repeat, zip_longest
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from ignite.engine import Engine
-from monai.engines import Evaluator
+import torch
 
 from uqmed import processes
 from uqmed.calibration import Guarantee, TriageRule
@@ -17,17 +16,17 @@ from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
 from uqmed.data.wording import counted
-from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, is_files_fault
+from uqmed.datasets.cases import CaseSet, Unreadable
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import KeptPredictions, batches_of, predict_together
 from uqmed.errors import InputError
-from uqmed.handlers.progress import Progress
 from uqmed.inferers import Prediction
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import person_mark
 from uqmed.model.observing import observe, require_finite
+from uqmed.progress import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -187,6 +186,7 @@ class Calibrator:
             together = len(batch) > 1 and batch[-1] not in self._kept
             yield from zip_longest(batch, predict_together(self.model, batch) if together else ())
 
+    @torch.no_grad()
     def _each(
         self, samples: Samples, title: str, measure: Callable[[Sample, Prediction | None], T], *, predicts: bool = True
     ) -> list[T]:
@@ -194,30 +194,17 @@ class Calibrator:
         results: list[T] = []
         if are_files := isinstance(samples, CaseSet):
             samples = CaseSet(processes.share(samples.data), samples.reader, labelled=samples.labelled)
-
-        def step(engine: Engine, pair: tuple[Sample | Unreadable, Prediction | None]) -> None:
-            sample, prediction = pair
+        shown = tracked(samples, title)
+        for sample, prediction in self._predicted(shown) if predicts else zip(shown, repeat(None)):
             if isinstance(sample, Unreadable):
                 self.problems[sample.case_id] = sample
-                return
+                continue
             try:
                 results.append(measure(sample, prediction))
             except Exception as error:
                 if not are_files:
                     raise
-                self.problems[sample.case_id] = Unreadable(
-                    sample.case_id, sample.patient_id, failure_text(error), is_files_fault(error)
-                )
-
-        if samples:
-            Evaluator(
-                self.model.device,
-                self._predicted(samples) if predicts else zip(samples, repeat(None)),
-                epoch_length=len(samples) if isinstance(samples, Sized) else None,
-                iteration_update=step,
-                val_handlers=[Progress(title)],
-                decollate=False,
-            ).run()
+                self.problems[sample.case_id] = Unreadable.of(sample, error)
         parts = processes.gathered((results, self.problems))
         self.problems = {case: cause for _, problems in parts for case, cause in problems.items()}
         return [result for some, _ in parts for result in some]

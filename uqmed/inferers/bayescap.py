@@ -23,6 +23,9 @@ class BayesCapInferer(CapInferer):
     Args:
         cap: ``"small"``, ``"paper"``, or a class that is built and called as those two are.
         use_features: Whether the cap also reads the frozen network's last feature maps.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="bayescap", example=images, use_features=False)
     """
 
     name = "bayescap"

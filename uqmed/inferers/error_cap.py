@@ -29,6 +29,9 @@ class ErrorCapInferer(CapInferer):
     Args:
         use_features: Whether the cap also reads the frozen network's last feature maps, where it can reach them.
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="error_cap", example=images)
     """
 
     name = "error_cap"

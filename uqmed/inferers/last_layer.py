@@ -32,6 +32,9 @@ class LastLayerInferer(VVLInferer):
 
     Args:
         layer: The layer's name, where tracing finds the wrong one. The other arguments are ``VVLInferer``'s.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="last_layer", example=images)
     """
 
     name = "last_layer"

@@ -41,6 +41,9 @@ class VVLInferer(UncertaintyInferer):
         use_mean: Take the masks from the mean probabilities, as the paper does, not from the frozen network.
             Schemes that train the backbone always do.
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="vvl", example=images, layers="first", samples=8)
     """
 
     name = "vvl"

@@ -19,6 +19,9 @@ class Windows(Inferer):
     Args:
         spatial_dims: Those of the network.
         roi_size: The side of a 3D network's windows. Without it the network gets the whole volume.
+
+    Example:
+        >>> volumes = Windows(spatial_dims=2)(images[..., None], network)
     """
 
     def __init__(self, spatial_dims: int, roi_size: int | None = None) -> None:

@@ -52,7 +52,7 @@ class CategoricalMetrics(MetricSet[SegmentationPrediction]):
     def brief(self, observation: Observation[SegmentationPrediction]) -> Statistics:
         prediction, reference = observation.prediction, reference_masks(observation)
         parts = ((prediction.dense(prediction.logits, span), reference[span]) for span in spans(reference))
-        sums = total(_voxel_statistics(logits, truth, prediction.is_softmax) for logits, truth in parts)
+        sums = total(voxel_statistics(logits, truth, prediction.is_softmax) for logits, truth in parts)
         return sums | self._dice_and_iou("", categorical.dice(prediction.masks, reference))
 
     def _dice_and_iou(self, variant: str, dice: Tensor) -> Statistics:
@@ -86,7 +86,7 @@ class CategoricalMetrics(MetricSet[SegmentationPrediction]):
         places = _places(near)
         areas = ("", None, reference), ("near_", places, _voxels(reference, places))
         for (variant, values), (place, region, truth) in product(logits.items(), areas):
-            found = _voxel_statistics(_voxels(values, region), truth, prediction.is_softmax)
+            found = voxel_statistics(_voxels(values, region), truth, prediction.is_softmax)
             sums |= {variant + place + name: value for name, value in found.items()}
         return sums
 
@@ -115,7 +115,7 @@ def _voxels(maps: Tensor, places: Tensor | None) -> Tensor:
     return (torch.stack(channels) if len(channels) > 1 else channels[0][None])[None]
 
 
-def _voxel_statistics(logits: Tensor, reference: Tensor, exclusive: bool) -> Statistics:
+def voxel_statistics(logits: Tensor, reference: Tensor, exclusive: bool) -> Statistics:
     nll, squared_error, confidence, wrong = (_of_classes if exclusive else _of_labels)(logits.float(), reference)
     # A block's float32 sum is pairwise, and good to seven digits. Blocks add up in float64.
     means = {"nll": nll.clamp_max_(categorical.MAX_NLL), "brier": squared_error}

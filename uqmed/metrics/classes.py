@@ -1,18 +1,14 @@
 """Metrics of one answer for each image."""
 
-import numpy as np
 import torch
-from scipy import special
 from torch import Tensor
 
-from uqmed.categorical import MAX_NLL
 from uqmed.errors import InputError
 from uqmed.inferers.classes import ClassPrediction
 from uqmed.metrics import statistics
+from uqmed.metrics.categorical import voxel_statistics
 from uqmed.metrics.observation import Observation
-from uqmed.metrics.statistics import Curve, MetricSet, Statistics
-
-_BINS = 15
+from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted
 
 
 def true_classes(label: Tensor, logits: Tensor, exclusive: bool, *, check: bool = True) -> Tensor:
@@ -48,6 +44,11 @@ def truth_of(observation: Observation[ClassPrediction]) -> Tensor:
     return true_classes(observation.reference, observation.prediction.logits, observation.prediction.exclusive)
 
 
+def as_voxels(logits: Tensor, truth: Tensor, exclusive: bool) -> tuple[Tensor, Tensor, bool]:
+    """Takes each case for an image of one voxel, whose first exclusive class is the background."""
+    return logits[..., None], truth[:, int(exclusive) :, None], exclusive
+
+
 class ClassMetrics(MetricSet[ClassPrediction]):
     """Means over cases, and over their labels where there are several. ``exact_match`` then wants all labels right.
 
@@ -60,27 +61,26 @@ class ClassMetrics(MetricSet[ClassPrediction]):
         self.plain_temperature = plain_temperature
 
     def measure(self, observation: Observation[ClassPrediction]) -> Statistics:
-        prediction = observation.prediction
-        logits = {"": _row(prediction.logits), "plain_": _row(prediction.plain_logits)}
+        prediction, truth = observation.prediction, truth_of(observation)
+        logits = {"": prediction.logits, "plain_": prediction.plain_logits}
         if self.plain_temperature is not None:
-            logits["tempered_"] = logits["plain_"] / self.plain_temperature
-        return self._measure(observation, logits)
+            logits["tempered_"] = prediction.plain_logits / self.plain_temperature
+        sums: Statistics = {}
+        for variant, values in logits.items():
+            found = voxel_statistics(*as_voxels(values, truth, prediction.exclusive))
+            if prediction.exclusive and truth.shape[1] > 2:
+                found["brier"][1] = 1  # their sum, not their mean
+            found["accuracy"] = found["by_confidence"][[2, 0]].sum(1)
+            sums |= {variant + name: value for name, value in found.items()}
+        sums.pop("tempered_accuracy", None)  # a temperature changes no answer
+        right = prediction.chosen == truth
+        sums["predictive_accuracy"] = sums["accuracy"]
+        sums["accuracy"] = counted(right.all() if prediction.exclusive else right)
+        return sums if prediction.exclusive else sums | {"exact_match": counted(right.all())}
 
     def brief(self, observation: Observation[ClassPrediction]) -> Statistics:
-        return self._measure(observation, {"": _row(observation.prediction.logits)})
-
-    def _measure(self, observation: Observation[ClassPrediction], logits: dict[str, np.ndarray]) -> Statistics:
-        # In NumPy, whose operations on a few numbers take a fraction of torch's time.
-        prediction, truth = observation.prediction, truth_of(observation)[0].cpu().numpy()
-        measure = _of_classes if prediction.exclusive else _of_labels
-        sums = {variant + name: value for variant, z in logits.items() for name, value in measure(z, truth).items()}
-        sums.pop("tempered_accuracy", None)  # a temperature changes no answer
-        sums["predictive_accuracy"] = sums["accuracy"]
-        right = prediction.chosen[0].cpu().numpy() == truth
-        sums["accuracy"] = _counted(right.all() if prediction.exclusive else right)
-        if not prediction.exclusive:
-            sums["exact_match"] = _counted(right.all())
-        return sums
+        sums = ClassMetrics().measure(observation)
+        return {name: value for name, value in sums.items() if not name.startswith("plain_")}
 
     def summarise(self, sums: Statistics) -> dict[str, float]:
         cases = sums.get("exact_match", sums["accuracy"])[1]  # one answer has no calibration
@@ -88,33 +88,3 @@ class ClassMetrics(MetricSet[ClassPrediction]):
 
     def curves(self, sums: Statistics) -> dict[str, Curve]:
         return statistics.reliability_curves(sums, "by_confidence")
-
-
-def _row(logits: Tensor) -> np.ndarray:
-    return logits[0].cpu().double().numpy()
-
-
-def _of_classes(logits: np.ndarray, truth: np.ndarray) -> Statistics:
-    log_probability = logits - np.logaddexp.reduce(logits)
-    probability, top = np.exp(log_probability), [logits.argmax()]
-    brier = np.square(probability - truth).sum() / (2 if len(truth) == 2 else 1)
-    return _sums(-log_probability[truth], brier, probability[top], truth[top])
-
-
-def _of_labels(logits: np.ndarray, truth: np.ndarray) -> Statistics:
-    nll = np.logaddexp(0, np.where(truth, -logits, logits))
-    return _sums(nll, np.square(special.expit(logits) - truth), special.expit(np.abs(logits)), (logits > 0) == truth)
-
-
-def _sums(nll: np.ndarray, brier: np.ndarray, confidence: np.ndarray, right: np.ndarray) -> Statistics:
-    bins = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
-    return {
-        "accuracy": _counted(right),
-        "nll": _counted(np.minimum(nll, MAX_NLL)),
-        "brier": _counted(brier),
-        "by_confidence": np.array([np.bincount(bins, weights, _BINS) for weights in (None, confidence, right)]),
-    }
-
-
-def _counted(values: np.ndarray | np.generic) -> np.ndarray:
-    return np.array([values.sum(), values.size], dtype=float)

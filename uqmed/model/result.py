@@ -16,11 +16,15 @@ class Result:
     A classifier's are (batch, class), or (batch, 1) for the prediction and the entropy of exclusive classes.
 
     Attributes:
-        distribution: The method's whole predictive distribution.
+        distribution: The prediction that the maps come from.
         case_uncertainty: The mean standard deviation or entropy.
         expected_quality: The expected Dice, the expected PSNR in dB, or the chance that the answer is right.
         decision: ``"accept"`` or ``"review"``, with its ``reason``.
         caveat: Why the bounds are missing or carry no guarantee; empty if they do.
+
+    Example:
+        >>> result = uqmed.attach(network, task="segmentation", example=images).predict(images)
+        >>> print(result.prediction.shape, result.decision[0], result.reason[0])
     """
 
     distribution: Prediction

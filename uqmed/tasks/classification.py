@@ -16,7 +16,7 @@ from uqmed.errors import InputError
 from uqmed.inferers.base import Batches, Fitness, UncertaintyInferer
 from uqmed.inferers.classes import ClassPrediction, chosen
 from uqmed.inferers.predictions import CategoricalPrediction
-from uqmed.metrics.classes import ClassMetrics, true_classes, truth_of
+from uqmed.metrics.classes import ClassMetrics, as_voxels, true_classes, truth_of
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics
 from uqmed.networks.outputs import OneOutput
@@ -38,6 +38,9 @@ class Classification(Task[ClassPrediction]):
     Args:
         activation: ``"softmax"``, or ``"sigmoid"`` for labels that can coincide. Several logits default to softmax.
         class_names: In the order of the network's outputs. By default their numbers.
+
+    Example:
+        >>> task = Classification(class_names=["benign", "malignant"])
     """
 
     name = "classification"
@@ -253,5 +256,5 @@ def _set_name(prediction: ClassPrediction) -> str:
 
 
 def _by_temperature(logits: Tensor, truth: Tensor, exclusive: bool) -> np.ndarray:
-    """Takes each case for an image of one voxel, whose first exclusive class is the background."""
-    return nll_by_temperature([logits[..., None]], truth[:, int(exclusive) :, None], exclusive)
+    voxels, reference, _ = as_voxels(logits, truth, exclusive)
+    return nll_by_temperature([voxels], reference, exclusive)

@@ -31,6 +31,9 @@ class Regression(Task[ContinuousPrediction]):
         interval_power: The interval grows as the deviation to this power. At 1 all voxels are covered alike; below
             it, intervals are narrower on average, and cover the least certain voxels less often.
         failure_level: The PSNR below which a case has failed. None suits all data, and without one none is accepted.
+
+    Example:
+        >>> task = Regression(foreground_level=None, data_range=1.0, failure_level=25.0)
     """
 
     name = "regression"

@@ -16,6 +16,9 @@ class Restoration(Regression):
     """Where an image has holes, they are its foreground.
 
     The known voxels are copied without error, so an interval could cover most of the image and none of the holes.
+
+    Example:
+        >>> task = Restoration(data_range=1.0)
     """
 
     name = "restoration"

@@ -43,6 +43,9 @@ class Segmentation(Task[SegmentationPrediction]):
         keep_central: Whether only the object at the centre is kept, in a stack that was cut around it.
         failure_level: The Dice below which a case has failed.
         counts_empty: Whether a case that rightly has no structure enters the metrics with a Dice of 1, as on LIDC.
+
+    Example:
+        >>> task = Segmentation(activation="sigmoid", failure_level=0.8)
     """
 
     name = "segmentation"

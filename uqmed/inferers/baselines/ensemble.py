@@ -21,6 +21,9 @@ class EnsembleInferer(UncertaintyInferer):
     Args:
         members: With the frozen network.
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="ensemble", example=images, members=3)
     """
 
     name = "ensemble"

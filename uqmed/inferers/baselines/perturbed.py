@@ -75,42 +75,66 @@ def _with_dropout(generator: Generator, layer: nn.Module, inputs: tuple[Tensor, 
 
 
 class NoiseTTAInferer(PerturbedInferer):
-    """Gaussian noise on each voxel: the paper's TTDAp."""
+    """Gaussian noise on each voxel: the paper's TTDAp.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="tta_noise", example=images, samples=20)
+    """
 
     name = "tta_noise"
     _perturbations = (noise,)
 
 
 class AffineTTAInferer(PerturbedInferer):
-    """Turns, zooms and shifts, with the outputs mapped back: the paper's TTDAa."""
+    """Turns, zooms and shifts, with the outputs mapped back: the paper's TTDAa.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="tta_affine", example=images, samples=20)
+    """
 
     name = "tta_affine"
     _perturbations = (affine,)
 
 
 class CorruptionTTAInferer(PerturbedInferer):
-    """Blur, contrast and colour: the paper's TTDAc."""
+    """Blur, contrast and colour: the paper's TTDAc.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="tta_corruption", example=images, samples=20)
+    """
 
     name = "tta_corruption"
     _perturbations = (corruption,)
 
 
 class FullTTAInferer(PerturbedInferer):
-    """All three: the paper's TTDApac."""
+    """All three: the paper's TTDApac.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="tta_all", example=images, samples=20)
+    """
 
     name = "tta_all"
     _perturbations = (affine, corruption, noise)
 
 
 class DropoutInferer(PerturbedInferer):
-    """Dropout of a fifth of the last layer's input: the paper's DO."""
+    """Dropout of a fifth of the last layer's input: the paper's DO.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="dropout", example=images, samples=20)
+    """
 
     name = "dropout"
     _drops = True
 
 
 class DropoutTTAInferer(FullTTAInferer):
-    """That dropout with all three augmentations: the paper's DOpac."""
+    """That dropout with all three augmentations: the paper's DOpac.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="dropout_tta", example=images, samples=20)
+    """
 
     name = "dropout_tta"
     _drops = True

@@ -13,6 +13,9 @@ class PlainInferer(UncertaintyInferer):
 
     Args:
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="plain", example=images)
     """
 
     name = "plain"

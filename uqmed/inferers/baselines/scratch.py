@@ -21,7 +21,11 @@ _FIRST_STD = 0.05  # of the labels' range
 
 
 class ScratchGeneralizedInferer(UncertaintyInferer):
-    """A copy of the network gets a second head for σ and β. The prediction is that copy's, not the frozen network's."""
+    """A copy of the network gets a second head for σ and β. The prediction is that copy's, not the frozen network's.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="scratch_generalized", example=images)
+    """
 
     name = "scratch_generalized"
     returns = ContinuousPrediction
@@ -79,7 +83,11 @@ class ScratchGeneralizedInferer(UncertaintyInferer):
 
 
 class ScratchGaussianInferer(ScratchGeneralizedInferer):
-    """The same with β fixed at 2."""
+    """The same with β fixed at 2.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="scratch_gaussian", example=images)
+    """
 
     name = "scratch_gaussian"
 

@@ -19,6 +19,9 @@ class MeanFieldInferer(VVLInferer):
     """Gaussian weights in every layer, trained from new weights (Blundell et al., ICML 2015).
 
     The arguments are ``VVLInferer``'s.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="mean_field", example=images)
     """
 
     name = "mean_field"
@@ -44,6 +47,9 @@ class SparseInferer(MeanFieldInferer):
 
     Args:
         variational_share: Of all weights. The other arguments are ``VVLInferer``'s.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="sparse_vi", example=images)
     """
 
     name = "sparse_vi"
