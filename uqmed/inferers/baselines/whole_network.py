@@ -1,6 +1,7 @@
 """Variational inference throughout a network."""
 
 from itertools import islice
+from typing import Any
 
 import torch
 from monai.inferers import Inferer
@@ -18,6 +19,9 @@ class MeanFieldInferer(VVLInferer):
     """Gaussian weights in every layer, trained from new weights (Blundell et al., ICML 2015).
 
     The arguments are ``VVLInferer``'s.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="mean_field", example=images)
     """
 
     name = "mean_field"
@@ -33,15 +37,8 @@ class MeanFieldInferer(VVLInferer):
         seed: int = 0,
         window: Inferer | None = None,
     ) -> None:
-        super().__init__(
-            layers="all",
-            scheme=self._scheme,
-            samples=samples,
-            sigma=sigma,
-            activation=activation,
-            seed=seed,
-            window=window,
-        )
+        shared: dict[str, Any] = {"samples": samples, "sigma": sigma, "activation": activation}
+        super().__init__(layers="all", scheme=self._scheme, **shared, seed=seed, window=window)
         del self.options["layers"], self.options["scheme"], self.options["use_mean"]
 
 
@@ -50,6 +47,9 @@ class SparseInferer(MeanFieldInferer):
 
     Args:
         variational_share: Of all weights. The other arguments are ``VVLInferer``'s.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="sparse_vi", example=images)
     """
 
     name = "sparse_vi"
