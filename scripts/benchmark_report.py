@@ -19,8 +19,8 @@ from playwright.sync_api import sync_playwright
 
 from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction
 from uqmed.metrics.observation import Observation
-from uqmed.report import Findings, Previews, write_report
-from uqmed.report.content import Cell
+from uqmed.report import Findings, Previews, render_report
+from uqmed.report.cases import Cell
 from uqmed.report.pictures import Preview
 from uqmed.tasks.base import Bounds
 
@@ -112,7 +112,7 @@ def main() -> int:
         findings, previews = collect(preview, count)
         start = time.perf_counter()
         with tempfile.TemporaryDirectory() as folder:
-            write_report(path := Path(folder) / "report.html", findings, previews)
+            (path := Path(folder) / "report.html").write_bytes(render_report(findings, previews))
             writing = time.perf_counter() - start
             size, opening = path.stat().st_size, seconds_to_open(path)
         print(

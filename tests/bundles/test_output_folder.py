@@ -15,7 +15,6 @@ from mlflow import MlflowClient
 from tests.cohorts import metrics, save, table, write_table
 from tests.io.makers import make_affine, make_volume, write_dicom_series
 from uqmed.cli import main
-from uqmed.handlers import GuaranteeCheck
 
 BUNDLE = "mri_t1_t2_bayescap"
 
@@ -25,6 +24,12 @@ def _without_figures(monkeypatch):
     """They take most of a small run's time."""
     monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
     monkeypatch.setattr("uqmed.workflow.stages.write_figures", lambda folder, findings: ())
+
+
+@pytest.fixture(autouse=True)
+def _no_batch_is_void(monkeypatch):
+    """The scans here are noise, so the words in their rows would depend on how many arrive together."""
+    monkeypatch.setattr("uqmed.summary.guarantees.BATCH_LEVEL", -1)
 
 
 @pytest.fixture
@@ -182,6 +187,7 @@ main(sys.argv[1:])
 """
 
 
+@pytest.mark.slow
 def test_table_and_maps_agree_after_a_kill_and_the_next_run_decides(
     run, infer, scan, out, mri_run, tmp_path, monkeypatch
 ):
@@ -196,12 +202,12 @@ def test_table_and_maps_agree_after_a_kill_and_the_next_run_decides(
 
     tested = []
 
-    def finish(check, summary, metrics):
-        tested.append([row["case_id"] for row in summary.rows if not row.get("_settled")])
-        for row in (row for row in summary.rows if not row.get("_settled")):
-            row.update(decision="accept", reason="Tested.", _private=np.float32(1))
+    def accept_all(reference, rows):
+        tested.append([row["case_id"] for row in rows if not row.get("_settled")])
+        accepted = {"decision": "accept", "reason": "Tested.", "_private": np.float32(1)}
+        return [row if row.get("_settled") else row | accepted for row in rows], None
 
-    monkeypatch.setattr(GuaranteeCheck, "finish", finish)
+    monkeypatch.setattr("uqmed.summary.guarantees.tested_as_batch", accept_all)
     scan("tuesday/e.nii", 0)
     infer("tuesday")
     rows = table(infer())

@@ -7,7 +7,7 @@ from sklearn.metrics import average_precision_score
 
 from tests.cohorts import metrics, table, write_pictures
 from uqmed.cli import main
-from uqmed.comparison.scoring import Tally
+from uqmed.comparison.scoring import Scores
 from uqmed.comparison.table import like_for_like, medians
 from uqmed.inferers import EnsembleInferer
 from uqmed.workflow.job import Job
@@ -111,7 +111,7 @@ def test_a_killed_comparison_goes_on(finished, compare, stages, tmp_path, monkey
 
     options = (*METHODS, "--seeds", "1", "--corruptions", "none")
     with monkeypatch.context() as patch, pytest.raises(FileNotFoundError):
-        patch.setattr(Tally, "add", killed)
+        patch.setattr(Scores, "add", killed)
         compare(tmp_path, *options, status="Interrupted")
     assert compare(tmp_path, *options)["nll"].tolist() == finished[1]["nll"][[0, 2]].tolist()
     assert stages == ["train", "fit", "fit"]

@@ -11,6 +11,12 @@ from tests.cohorts import blob_batches, metrics, read_map, table
 from uqmed import handlers
 
 
+@pytest.fixture(autouse=True)
+def _without_figures(monkeypatch):
+    """They take most of a small run's time."""
+    monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
+
+
 @pytest.mark.parametrize("decollate", [True, False])
 @pytest.mark.parametrize("task", ["regression", "segmentation"])
 def test_the_handlers_work_on_a_plain_monai_evaluator(task, decollate, tmp_path):
@@ -67,6 +73,22 @@ def test_a_plain_monai_evaluator_loses_no_earlier_results(named, tmp_path):
     model.plain.bias += 1
     evaluate(images[2])
     assert len(table(tmp_path)) == 1 and table(tmp_path / "earlier/evaluate-1").equals(rows)
+
+
+def test_the_files_depend_neither_on_the_handlers_order_nor_on_those_for_metrics(tmp_path):
+    batches = blob_batches(108)
+    model = uqmed.attach(nn.Conv2d(1, 1, 1), task="segmentation", method="plain", example=batches[0])
+    model.calibrate(batches[:24])
+    shifted = [batch | {"image": 30 * batch["image"]} for batch in batches[24:]]
+    writers = [handlers.MapWriter, handlers.TableWriter, handlers.ReportWriter]
+
+    def files(folder, kinds):
+        chain = [kind(model, folder) if kind in writers else kind(model) for kind in kinds]
+        SupervisedEvaluator("cpu", shifted, model.network, inferer=model.inferer, val_handlers=chain).run()
+        return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+    assert files(tmp_path / "a", [handlers.GuaranteeCheck, *writers]) == files(tmp_path / "b", writers[::-1])
+    assert set(table(tmp_path / "b")["guarantee"]) == {"void"}
 
 
 def test_an_engine_without_the_inferer_is_told_so():

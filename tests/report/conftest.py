@@ -2,7 +2,7 @@ import shutil
 
 import pytest
 
-from uqmed.report import Previews, write_report
+from uqmed.report import Previews, render_report
 
 
 @pytest.fixture(scope="module")
@@ -25,7 +25,7 @@ def open_report(browser, tmp_path):
     page.on("request", lambda sent: sent.url.startswith(("data:", path.as_uri())) or incidents.append(sent.url))
 
     def opened(findings, previews=None):
-        write_report(path, findings, previews or Previews())
+        path.write_bytes(render_report(findings, previews or Previews()))
         page.goto(path.as_uri())
         page.wait_for_selector("#panels:not([aria-busy=true])", state="attached")
         return page

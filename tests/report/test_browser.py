@@ -6,6 +6,8 @@ from tests.report.makers import LINE, block, evaluated, inferred, noise, regress
 from uqmed.report import Previews
 from uqmed.tasks.base import Bounds
 
+pytestmark = pytest.mark.slow
+
 _PIXEL = """(canvas, [down, across]) =>
     [...canvas.getContext("2d").getImageData(across * canvas.width, down * canvas.height, 1, 1).data].slice(0, 3)"""
 

@@ -8,18 +8,18 @@ from tests.report.makers import LINE, evaluated, inferred, row, triage
 from uqmed.calibration import TriageRule
 from uqmed.calibration.shift import BatchShift
 from uqmed.files import WriteError
-from uqmed.report import Findings, Previews, Promise, names, write_figures, write_report
+from uqmed.report import Findings, Previews, Promise, names, render_report, write_figures
+from uqmed.results import INFER, REPORT_FILE, Results
 
 ROWS = [row("a", 0.9)]
 
 
 @pytest.fixture
-def words(tmp_path):
+def words():
     """The text of a report, without its markup and scripts."""
 
     def read(findings):
-        write_report(tmp_path / "report.html", findings, Previews())
-        page = (tmp_path / "report.html").read_text(encoding="utf-8")
+        page = render_report(findings, Previews()).decode()
         bare = re.sub(r"<(script|style).*?</\1>|<[^>]*>", " ", page, flags=re.DOTALL)
         return " ".join(html.unescape(bare).split())
 
@@ -108,7 +108,7 @@ def test_an_undecodable_file_name_does_not_stop_the_report(words):
 def test_an_unwritable_folder_is_named(tmp_path):
     (tmp_path / "file").touch()
     with pytest.raises(WriteError, match="Cannot write"):
-        write_report(tmp_path / "file" / "report.html", inferred(ROWS), Previews())
+        Results(tmp_path / "file", INFER, "m").rewrite(REPORT_FILE, b"page", ROWS)
 
 
 @pytest.mark.parametrize(

@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqmed.comparison.page import write_page
 from uqmed.comparison.plan import CLEAN, Condition, Plan, Variants
-from uqmed.comparison.scoring import Tally
+from uqmed.comparison.scoring import Scores
 from uqmed.comparison.sharing import BoundedSelection
 from uqmed.comparison.table import headline, rows_of, write_table
 from uqmed.comparison.trials import Numbers, Trial, Trials
@@ -128,12 +128,12 @@ class Comparison:
         return True
 
     def _measure(self, files: dict[Trial, Path], condition: Condition, cases: Sequence[Case]) -> None:
-        tallies: dict[Trial, Tally] = {}
+        tallies: dict[Trial, Scores] = {}
         for batch in batches_of(self._samples(cases, condition), SMALL_BATCH) if files else ():
             for trial in (trial for trial in files if not trial.failure):
                 try:
                     if trial not in tallies:
-                        tallies[trial] = Tally(trial.model)
+                        tallies[trial] = Scores(trial.model)
                     tallies[trial].add(batch)
                 except Exception as error:
                     trial.fail(error)

@@ -1,6 +1,5 @@
 """The figures of a comparison's page."""
 
-import io
 from collections.abc import Mapping
 
 import numpy as np
@@ -10,6 +9,7 @@ from matplotlib.figure import Figure
 
 from uqmed.comparison.plan import CLEAN
 from uqmed.comparison.table import like_for_like, medians
+from uqmed.report.encoding import png
 
 _CLEAN_STYLE = {"color": "#0072B2", "marker": "o", "label": "Clean"}
 _SHIFTED_STYLE = {"color": "#D55E00", "marker": "s", "markerfacecolor": "white", "label": "Shifted"}
@@ -39,7 +39,7 @@ def clean_and_shifted(table: pd.DataFrame, columns: Mapping[str, str]) -> bytes:
     panels[0].set_yticks(range(len(methods)), [_as_text(method) for method in methods])
     panels[0].set_ylim(len(methods) - 0.5, -0.5)
     figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False)
-    return _png(figure)
+    return png(figure)
 
 
 def by_severity(table: pd.DataFrame, columns: Mapping[str, str]) -> bytes:
@@ -63,14 +63,8 @@ def by_severity(table: pd.DataFrame, columns: Mapping[str, str]) -> bytes:
         top.set_title(corruption.replace("_", " "), fontsize=10)
         bottom.set(xlabel="Severity", xticks=sorted(good["severity"].unique()))
     figure.legend(*grid[0, 0].get_legend_handles_labels(), loc="outside lower center", ncols=4, frameon=False)
-    return _png(figure)
+    return png(figure)
 
 
 def _as_text(name: str) -> str:
     return name.replace("$", r"\$")
-
-
-def _png(figure: Figure) -> bytes:
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return buffer.getvalue()

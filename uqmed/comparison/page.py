@@ -5,13 +5,13 @@ from pathlib import Path
 from typing import NamedTuple
 
 import pandas as pd
-from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from uqmed import __version__
 from uqmed.comparison import figures
 from uqmed.comparison.table import Median, medians
 from uqmed.files import whole_file
 from uqmed.report.encoding import data_uri
+from uqmed.report.names import number
+from uqmed.report.page import render
 
 
 class Column(NamedTuple):
@@ -85,12 +85,9 @@ class Table(NamedTuple):
 def write_page(path: Path, table: pd.DataFrame, facts: Mapping[str, str], notes: Sequence[str]) -> None:
     clean = [_table(table, *section) for section in (*_SECTIONS, ("Cost", _COST_WORDS, _COSTS))]
     shifted = [_table(table, *section, shifted=True) for section in _SECTIONS]
-    environment = Environment(
-        loader=PackageLoader("uqmed.report", "assets"), autoescape=True, undefined=StrictUndefined
-    )
-    environment.filters.update(number=_number, best=_best)
-    page = environment.get_template("comparison.html.j2").render(
-        version=__version__,
+    page = render(
+        "comparison.html.j2",
+        best=_best,
         facts=facts,
         notes=notes,
         methods=table["method"].unique(),
@@ -101,7 +98,7 @@ def write_page(path: Path, table: pd.DataFrame, facts: Mapping[str, str], notes:
         figures=_figures(table, any(each.columns for each in shifted)),
     )
     with whole_file(path) as partial:
-        partial.write_bytes(page.encode(errors="replace"))
+        partial.write_bytes(page)
 
 
 def _table(table: pd.DataFrame, title: str, words: str, columns: dict[str, Column], *, shifted: bool = False) -> Table:
@@ -123,12 +120,8 @@ def _figures(table: pd.DataFrame, has_shift: bool) -> dict[str, str]:
     return {caption: data_uri(png, "png") for caption, png in pictures.items()}
 
 
-def _number(value: float) -> str:
-    return f"{value:,.0f}" if abs(value) >= 99.95 or value.is_integer() else f"{value:#.3g}"
-
-
 def _best(values: Mapping[str, Median], better: int) -> str | None:
     """The number that is shown bold, unless all methods have it."""
-    if not better or len({_number(median.value) for median in values.values()}) == 1:
+    if not better or len({number(median.value) for median in values.values()}) == 1:
         return None
-    return _number(max((median.value for median in values.values()), key=lambda value: better * value))
+    return number(max((median.value for median in values.values()), key=lambda value: better * value))

@@ -1,12 +1,8 @@
 """Handlers for uqmed's stages, and for any MONAI engine whose inferer is a model's."""
 
 from uqmed.handlers.checkpoints import Resume
-from uqmed.handlers.classes import ClassResults
-from uqmed.handlers.failures import FailureDetection
-from uqmed.handlers.finished import SkipFinished
-from uqmed.handlers.guarantees import GuaranteeCheck
 from uqmed.handlers.maps import MapWriter
-from uqmed.handlers.metrics import UncertaintyMetrics
+from uqmed.handlers.metrics import FailureDetection, GuaranteeCheck, UncertaintyMetrics
 from uqmed.handlers.mlflow import MLFlowHandler
 from uqmed.handlers.progress import Progress
 from uqmed.handlers.report import ReportWriter
@@ -15,7 +11,6 @@ from uqmed.handlers.tables import TableWriter
 from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
 
 __all__ = [
-    "ClassResults",
     "ClipGradients",
     "FailureDetection",
     "GuaranteeCheck",
@@ -28,7 +23,6 @@ __all__ = [
     "RestoredMapWriter",
     "Resume",
     "Schedule",
-    "SkipFinished",
     "TableWriter",
     "UncertaintyMetrics",
 ]

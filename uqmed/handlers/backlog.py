@@ -6,7 +6,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from ignite.engine import Engine, Events
 
 from uqmed.files import WriteError
-from uqmed.model.assessment import Row, error_row
+from uqmed.model.assessment import Row
 
 Job = Callable[[], object]
 
@@ -14,15 +14,15 @@ Job = Callable[[], object]
 class Backlog:
     """Runs jobs in one background thread, in their order. Attach it before the handlers that give it jobs.
 
-    A job that fails makes its case an error row and cancels that case's later jobs. A ``WriteError`` stops the run.
+    A job that fails is passed to ``fail``, and cancels that case's later jobs. A ``WriteError`` stops the run.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, fail: Callable[[Row, str], None]) -> None:
+        self._fail = fail
         self._thread: ThreadPoolExecutor | None = None
         self._last: tuple[Row, Future] | None = None
 
     def attach(self, engine: Engine) -> None:
-        engine.backlog = self  # type: ignore[attr-defined]
         engine.add_event_handler(Events.EPOCH_COMPLETED, lambda: self.wait())
 
     def add(self, row: Row, job: Job) -> None:
@@ -49,9 +49,7 @@ class Backlog:
             raise
         except Exception as error:
             cause = str(error).partition("\n")[0] or type(error).__name__
-            failed = error_row(row["case_id"], row["patient_id"], f"The maps could not be written: {cause}")
-            row.clear()
-            row.update(failed)
+            self._fail(row, f"The maps could not be written: {cause}")
 
     def close(self) -> None:
         """Let the jobs end that are under way, so that a run which stops early leaves their case whole."""

@@ -1,149 +1,173 @@
-"""What ties an engine's writers to their output folder."""
+"""The one table of an engine's run, and what ties handlers to it."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from bisect import insort
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
 from ignite.engine import Engine, Events
 
 from uqmed import processes
-from uqmed.data import Case
-from uqmed.data.identity import Identities
-from uqmed.data.pseudonyms import is_pseudonym
-from uqmed.datasets.sample import Sample
+from uqmed.datasets.cases import failure_text
 from uqmed.errors import InputError
-from uqmed.files import digest_of
+from uqmed.files import WriteError, digest_of
 from uqmed.handlers.backlog import deferred
-from uqmed.handlers.base import CaseHandler, summary_of
+from uqmed.handlers.base import predicted_samples
 from uqmed.model import UncertaintyModel
-from uqmed.progress import tracked
-from uqmed.results import EVALUATE, INFER, Input, Results, Row
+from uqmed.model.assessment import Assessment, Row, assess, error_row
+from uqmed.results import EVALUATE, INFER, REPORT_FILE, Results, name_sample
+from uqmed.summary import Findings, measure, summarise
 
 
 def model_digest(model: UncertaintyModel) -> str:
     """Of the weights and the calibration. The letter keeps a spreadsheet from taking it for a number."""
-    return "m" + digest_of(model.stored().digest, model.calibration.model_dump_json(exclude_defaults=True))[:11]
+    optional_array = {"thresholds": {"shift": {"expected"}}}  # which pydantic cannot compare with its default
+    calibration = model.calibration.model_dump_json(exclude_defaults=True, exclude=optional_array)
+    return "m" + digest_of(model.stored().digest, calibration)[:11]
+
+
+@dataclass
+class Summary:
+    """What a run leaves in ``engine.state.summary``. Only the first process has findings and files."""
+
+    rows: list[Row] = field(default_factory=list)
+    findings: Findings | None = None
+    files: list[Path] = field(default_factory=list)
+
+    @property
+    def warnings(self) -> list[str]:
+        return list(self.findings.warnings) if self.findings else []
+
+    @property
+    def report(self) -> Path | None:
+        return next((path for path in self.files if path.name.endswith(REPORT_FILE)), None)
 
 
 class Recorder:
-    """Gives an engine's cases their ids, and stores each row once all handlers have seen its case."""
+    """Measures each of an engine's cases into a row, and at the end summarises the rows of all processes.
 
-    def __init__(self, engine: Engine, model: UncertaintyModel, output_dir: Path) -> None:
-        self.output_dir = output_dir
-        self.scrub: Callable[[str], str] = str
-        self.settings = ""  # text that differs wherever settings would change a result
-        self._engine, self._model = engine, model
-        engine.add_event_handler(Events.EPOCH_STARTED, self._reset)
+    It calls the writers in the order of their names. A case that one refuses becomes an error row.
+    """
 
-    def _reset(self) -> None:
+    def __init__(self, model: UncertaintyModel, scrub: Callable[[str], str] = str) -> None:
+        self.model = model
+        self.scrub = scrub
+        self.writers: list[Writer] = []
         self._results: Results | None = None
-        self._keys: dict[str, str] = {}
-        self._origins: dict[str, Row] = {}
-        self._stored: set[str] = set()
-        self._rows_seen, self._is_settled = 0, False
-        # Added only now, so that they come after all other handlers.
-        if not self._engine.has_event_handler(self._store):
-            self._engine.add_event_handler(Events.ITERATION_COMPLETED, self._store)
-            self._engine.add_event_handler(Events.EPOCH_COMPLETED, self.settle)
+
+    def attach(self, engine: Engine) -> None:
+        self._engine, vars(engine)["recorder"] = engine, self
+        self.summary = vars(engine.state)["summary"] = Summary()
+        engine.add_event_handler(Events.EPOCH_STARTED, self._start)
+        engine.add_event_handler(Events.EPOCH_COMPLETED, self._finish)
+
+    def _start(self, engine: Engine) -> None:
+        self.summary = vars(engine.state)["summary"] = Summary()
+        self._results = None
+        for writer in self.writers:
+            writer.reset()
+        processes.wait_for_all()  # all have checked the output folder
 
     @property
     def results(self) -> Results:
-        return self._opened(labelled=False)
-
-    def _opened(self, *, labelled: bool) -> Results:
-        if self._results is None:
-            results = Results(self.output_dir, EVALUATE if labelled else INFER, model_digest(self._model))
-            with processes.first_before_others():
-                if processes.is_first():
-                    results.open()
-            results.load()
-            self._results = results
+        assert self._results is not None
         return self._results
 
-    def name_cases(self, cases: Sequence[Case], *, labelled: bool) -> list[Case]:
-        """The cases under the ids that they have in this folder."""
-        results, identities = self._opened(labelled=labelled), Identities()
-        own = [identities.of(case) for case in tracked(processes.share(cases), "Recognising the inputs")]
-        found = [pair for part in processes.gathered(own) for pair in part]
-        inputs = [
-            Input(name=case.case_id, identity=identity, place=place)
-            for case, (identity, place) in zip(cases, found, strict=True)
-        ]
-        names_patient = [case.person is None and case.patient_id == case.case_id for case in cases]
-        case_ids = results.name(inputs, names_patient)
-        patients = {case.case_id: new for case, new, names in zip(cases, case_ids, names_patient, strict=True) if names}
-        named = []
-        for case, case_id, one in zip(cases, case_ids, inputs, strict=True):
-            patient_id, earlier = patients.get(case.patient_id, case.patient_id), results.ids.earlier_patient(case_id)
-            if earlier and is_pseudonym(earlier) and is_pseudonym(patient_id):  # pseudonyms.json may have been lost
-                patient_id = earlier
-            self._keys[case_id] = digest_of(self.settings, one.identity, patient_id, case.site, case.group)
-            if case_id != case.case_id:
-                path = case.images[0] if isinstance(case.images[0], Path) and not is_pseudonym(case.case_id) else ""
-                self._origins[case_id] = {"listed_as": case.case_id, "input": path and self.scrub(str(path))}
-            named.append(replace(case, case_id=case_id, patient_id=patient_id))
-        return named
+    def open(self, *, labelled: bool, overwrite: bool = False) -> Results | None:
+        """The writers' folder, if there are any."""
+        if self.writers and self._results is None:
+            stage = EVALUATE if labelled else INFER
+            self._results = Results(self.writers[0].output_dir, stage, model_digest(self.model))
+            self._results.open(replace=overwrite)
+        return self._results
 
-    def name_sample(self, sample: Sample, fallback: str) -> Sample:
-        """For an engine that shows its cases one by one. ``fallback`` is the name of one that has none."""
-        given = None if sample.case_id == sample.content else sample.case_id
-        one = Input(name=given or fallback, identity=digest_of(sample.content, given))
-        names_patient = sample.patient_id == given
-        (case_id,) = self._opened(labelled=sample.label is not None).name([one], [names_patient])
-        if given and case_id != given:
-            self._origins[case_id] = {"listed_as": given}
-        return replace(sample, case_id=case_id, patient_id=case_id if names_patient else sample.patient_id)
+    def add_output(self, engine: Engine) -> None:
+        """The cases of an iteration of the user's own engine."""
+        for sample, prediction in predicted_samples(engine):
+            results, numbered = self.open(labelled=sample.label is not None), f"case-{len(self.summary.rows) + 1:04d}"
+            self.add(assess(self.model, name_sample(results, sample, numbered), prediction))
 
-    def finished_row(self, case_id: str) -> Row | None:
-        if (row := self.results.finished_row(case_id, self._keys[case_id])) is not None:
-            self._stored.add(case_id)
-        return row
+    def add(self, case: Assessment) -> None:
+        try:
+            case.row.update(measure(self.model, case))
+            for writer in self.writers:
+                writer.add(case)
+        except WriteError:
+            raise
+        except Exception as error:
+            self.fail(case.row, failure_text(error))
+        self.add_row(case.row)
 
-    def _store(self) -> None:
-        rows = summary_of(self._engine).rows
-        for row in rows[self._rows_seen :]:
-            if row["case_id"] not in self._stored:
-                self._complete(row)
-                deferred(self._engine, row, partial(self._add, dict(row)))  # after the case's maps
-        self._rows_seen = len(rows)
+    def add_row(self, row: Row) -> None:
+        self._complete(row)
+        self.summary.rows.append(row)
+        if self._results is not None:
+            deferred(self._engine, row, partial(self._results.add, dict(row)))  # after the case's maps
 
-    def _add(self, row: Row) -> None:
-        self.results.add(row, self._keys.get(row["case_id"], ""))
-        if processes.is_first():
-            self.results.publish_if_due()
+    def fail(self, row: Row, message: str) -> None:
+        failed = error_row(row["case_id"], row["patient_id"], message)
+        row.clear()
+        row.update(failed)
+        self._complete(row)
 
     def _complete(self, row: Row) -> None:
-        if row["message"]:  # which the reason may repeat
-            row.update(message=self.scrub(row["message"]), reason=self.scrub(row["reason"]))
-        if row["case_id"] not in self._stored:
-            row.update(self._origins.get(row["case_id"], {}))
+        row.update(self._results.origins.get(row["case_id"], {}) if self._results else {})
+        texts = ("input", "message", "reason") if row["message"] else ("input",)  # the reason may repeat the message
+        row.update({name: self.scrub(row[name]) for name in texts if row.get(name)})
 
-    def settle(self) -> None:
-        """Store the rows as the test of the batch has left them."""
-        if processes.is_first() and not self._is_settled:
-            rows, self._is_settled = summary_of(self._engine).rows, True
-            for row in rows:
-                if not row.get("_settled"):
-                    self._complete(row)
-            self.results.settle(rows)
+    def _finish(self, engine: Engine) -> None:
+        summary, results = self.summary, self._results
+        summary.rows = [row for rows in processes.gathered(summary.rows) for row in rows]
+        if not processes.is_first():
+            return
+        findings = summarise(self.model, summary.rows + (results.rows_left_unsettled() if results else []))
+        engine.state.metrics.update(findings.metrics)
+        # The files also hold the metrics that the user has attached to the engine.
+        numbers = {name: value for name, value in engine.state.metrics.items() if isinstance(value, float)}
+        summary.rows, summary.findings = list(findings.rows), replace(findings, metrics=numbers)
+        if results is not None:
+            results.settle(summary.rows)
+            summary.files = sorted(path for writer in self.writers for path in writer.write(summary.findings))
+
+
+class CaseHandler:
+    """Gives an engine its ``Recorder``, unless it has one."""
+
+    def __init__(self, model: UncertaintyModel) -> None:
+        self.model = model
+
+    def attach(self, engine: Engine) -> None:
+        if "recorder" not in vars(engine):
+            (recorder := Recorder(self.model)).attach(engine)
+            engine.add_event_handler(Events.ITERATION_COMPLETED, recorder.add_output)
+        self._engine = engine
+        self.recorder: Recorder = vars(engine)["recorder"]
 
 
 class Writer(CaseHandler):
-    """A handler with an output folder, which all writers of an engine share."""
+    """Reads each case, and then the findings. All writers of an engine share one output folder."""
 
     def __init__(self, model: UncertaintyModel, output_dir: str | Path) -> None:
         super().__init__(model)
         self.output_dir = Path(output_dir)
 
     def attach(self, engine: Engine) -> None:
-        if vars(engine).get("recorder") is None:
-            vars(engine)["recorder"] = Recorder(engine, self.model, self.output_dir)
-        self.recorder: Recorder = vars(engine)["recorder"]
-        if self.recorder.output_dir.resolve() != self.output_dir.resolve():
+        super().attach(engine)
+        writers = self.recorder.writers
+        if writers and (first := writers[0].output_dir).resolve() != self.output_dir.resolve():
             raise InputError(
-                f"One writer has the output_dir {self.recorder.output_dir}, and another {self.output_dir}. "
+                f"One writer has the output_dir {first}, and another {self.output_dir}. "
                 "Give them the same, since rows and maps belong together."
             )
-        self._engine = engine
-        super().attach(engine)
+        insort(writers, self, key=lambda writer: type(writer).__name__)
+
+    def reset(self) -> None:
+        """Before the first case."""
+
+    def add(self, case: Assessment) -> None:
+        """In the process that ran the case."""
+
+    def write(self, findings: Findings) -> list[Path]:
+        """After the last case, in the first process. Gives the files that are about the whole run."""
+        return []

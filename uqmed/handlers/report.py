@@ -1,24 +1,32 @@
 """``report.html``."""
 
-from collections import Counter
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from pydantic import JsonValue
+
 from uqmed.data.wording import counted
-from uqmed.handlers.base import Summary
 from uqmed.handlers.recorder import Writer
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import Assessment
-from uqmed.report import Findings, Previews, write_report
-from uqmed.results.folder import CASES_FILE, REPORT_FILE
+from uqmed.model.assessment import Assessment, Row
+from uqmed.report import Previews, render_report
+from uqmed.results import CASES_FILE, REPORT_FILE
+from uqmed.stored import StoredFile
+from uqmed.summary import Findings
+
+
+class _Pictures(StoredFile):
+    """Kept beside a case's record, so that the page can show the cases of other processes and earlier runs."""
+
+    preview: dict[str, JsonValue]
 
 
 class ReportWriter(Writer):
-    """Writes what the handlers before it have found as one offline page.
+    """Writes the findings as one offline page, with ``facts`` on what ran and ``notes`` for the reader.
 
-    Args:
-        facts: What ran on what.
-        notes: What else a reader should know, such as how the data was split.
+    Example:
+        >>> ReportWriter(model, "results", facts={"Data": "Site A"}, notes=["Split by patient."]).attach(evaluator)
     """
 
     def __init__(
@@ -29,68 +37,35 @@ class ReportWriter(Writer):
         notes: Sequence[str] = (),
     ) -> None:
         super().__init__(model, output_dir)
-        self.path = self.output_dir / REPORT_FILE
         self.facts = facts or {}
         self.notes = notes
-        self.findings: Findings | None = None
 
     def reset(self) -> None:
-        self.previews = Previews()
-        self._used = dict.fromkeys(self.model.manifest.calibrated_on, "calibrated")
-        self._used |= dict.fromkeys(self.model.manifest.fitted_on, "fitted")
-        self._reused = Counter[str]()
+        self._drawn = Previews()
 
     def add(self, case: Assessment) -> None:
-        scan, row = case.sample.scan, case.row
-        is_volume = case.sample.image.ndim == 5
-        self.previews.add(
-            row["case_id"],
-            case.observation,
-            case.result.bounds,
-            scan.affine if scan and is_volume else None,
-            review=row["decision"] == "review",
-            expected_quality=row["expected_quality"],
-        )
-        if case.sample.label is not None and case.sample.content in self._used:
-            self._reused[self._used[case.sample.content]] += 1
+        case_id, scan = case.sample.case_id, case.sample.scan
+        affine = scan.affine if scan and case.sample.image.ndim == 5 else None
+        self._drawn.add(case_id, case.observation, case.result.bounds, affine, **_urgency(case.row))
+        if preview := self._drawn.export(case_id):
+            _Pictures(preview=preview).write(self.recorder.results.attachment(case_id))
+        else:
+            self.recorder.results.attachment(case_id).unlink(missing_ok=True)
 
-    def collected(self) -> tuple[Previews, Counter[str]]:
-        return self.previews, self._reused
-
-    def merge(self, collected: tuple[Previews, Counter[str]]) -> None:
-        self.previews.merge(collected[0])
-        self._reused += collected[1]
-
-    def finish(self, summary: Summary, metrics: dict[str, float]) -> None:
-        thresholds, task = self.model.calibration.thresholds, self.model.task
-        summary.warnings += [
-            f"The model was {how} on {count:,} of these cases, so the observed figures flatter it."
-            for how, count in self._reused.items()
-        ]
-        summary.warnings += dict.fromkeys(row["message"] for row in summary.good_rows if row["message"])
-        summary.warnings += thresholds.warnings if thresholds else []
-        results, notes = self.recorder.results, list(self.notes)
-        if others := results.count_beside(summary.rows):
+    def write(self, findings: Findings) -> list[Path]:
+        results, previews, notes = self.recorder.results, Previews(), list(self.notes)
+        for row in findings.rows:
+            if row["status"] == "ok" and (path := results.attachment(row["case_id"])).exists() and path.stat().st_size:
+                previews.restore(row["case_id"], _Pictures.read(path).preview, **_urgency(row))
+        if others := results.count_beside(findings.rows):
             notes.append(
                 f"This report and its figures are about this run's cases alone. {results.path(CASES_FILE).name} "
                 f"also holds {counted(others, 'row')} from earlier runs."
             )
-        self.findings = Findings(
-            stage="evaluate" if summary.has_labels else "infer",
-            facts={"Task": task.name, "Method": self.model.inferer.name, **self.facts, "Model digest": results.model},
-            quality_name=task.quality_name,
-            rows=summary.rows,
-            warnings=summary.warnings,
-            notes=notes,
-            promises=summary.promises,
-            triage=thresholds.triage if thresholds else None,
-            origin=thresholds.origin if thresholds else "",
-            batch_shift=summary.batch_shift,
-            headline=[name for name in task.headline if name in metrics],
-            metrics={name: value for name, value in metrics.items() if isinstance(value, float)},
-            intervals=summary.intervals,
-            sites=summary.sites,
-            curves=summary.curves,
-        )
-        with results.rewriting(REPORT_FILE, summary.rows) as self.path:
-            write_report(self.path, self.findings, self.previews)
+        facts = {**findings.facts, **self.facts, "Model digest": results.model}
+        page = render_report(replace(findings, facts=facts, notes=notes), previews)
+        return [results.rewrite(REPORT_FILE, page, findings.rows)]
+
+
+def _urgency(row: Row) -> Row:
+    return {"review": row["decision"] == "review", "expected_quality": row["expected_quality"]}

@@ -1,6 +1,6 @@
 """One offline HTML page about a run, and its plots as files."""
 
-from uqmed.report.content import Findings, Promise
-from uqmed.report.page import write_report
+from uqmed.report.page import render_report
 from uqmed.report.plots import write_figures
 from uqmed.report.previews import Previews
+from uqmed.summary import Findings, Promise

@@ -2,14 +2,13 @@
 
 import math
 import re
-from collections import Counter
-from collections.abc import Mapping
 from typing import Any, NamedTuple
 
+from uqmed.model.assessment import Row
 from uqmed.report import names
-from uqmed.report.content import Cell, Findings
+from uqmed.summary import Findings
 
-Row = Mapping[str, Cell]
+Cell = str | float | None
 
 # With more structures than this, their columns are left to cases.csv.
 _MOST_STRUCTURES = 2
@@ -37,10 +36,6 @@ def by_urgency(findings: Findings) -> list[Row]:
         return {"review": 0, "error": 1}.get(decision(row), 2), -math.inf if expected is None else expected
 
     return sorted(findings.rows, key=urgency)
-
-
-def tally(findings: Findings) -> Counter[str]:
-    return Counter(decision(row) for row in findings.rows)
 
 
 def columns(findings: Findings) -> list[Column]:

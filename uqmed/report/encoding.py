@@ -4,6 +4,7 @@ import base64
 import io
 
 import numpy as np
+from matplotlib.figure import Figure
 from PIL import Image
 
 # Smaller images are enlarged so much that JPEG's blocks would show.
@@ -12,6 +13,11 @@ _LOSSLESS_PIXELS = 96 * 96
 
 def data_uri(content: bytes, kind: str) -> str:
     return f"data:image/{kind};base64,{base64.b64encode(content).decode()}"
+
+
+def png(figure: Figure) -> bytes:
+    figure.savefig(buffer := io.BytesIO(), format="png")
+    return buffer.getvalue()
 
 
 def exact(pixels: np.ndarray) -> str:

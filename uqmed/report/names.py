@@ -174,11 +174,3 @@ def share(value: object) -> str:
 
 def metric_value(name: str, value: object) -> str:
     return share(value) if _SHARE.search(name) else number(value)
-
-
-def counted(count: int, noun: str) -> str:
-    return f"{count:,} {noun}{'' if count == 1 else 's'}"
-
-
-def quality_value(value: object, quality_name: str) -> str:
-    return number(value) + (" dB" if quality_name == "PSNR" and finite(value) is not None else "")

@@ -2,8 +2,8 @@
 
 import base64
 import hashlib
+from collections import Counter
 from importlib import resources
-from pathlib import Path
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markupsafe import Markup
@@ -11,25 +11,34 @@ from matplotlib import colormaps
 
 from uqmed import __version__
 from uqmed.calibration.shift import BATCH_LEVEL, SHIFT_LEVEL
-from uqmed.files import whole_file
+from uqmed.calibration.triage import quality_text
+from uqmed.data.wording import counted
 from uqmed.report import cases, names, tables
-from uqmed.report.content import Findings
 from uqmed.report.encoding import data_uri
 from uqmed.report.plots import plots
 from uqmed.report.previews import Previews
+from uqmed.summary import Findings
 
 _SCRIPTS = ("common.js", "drawing.js", "viewer.js", "table.js", "start.js")
 
+_TEMPLATES = Environment(
+    loader=PackageLoader(__package__, "assets"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
+)
+_TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
+_TEMPLATES.globals.update(version=__version__, cases=cases, names=names, tables=tables, data_uri=data_uri)
+_TEMPLATES.filters.update(number=names.number, share=names.share, counted=counted, quality=quality_text)
 
-def write_report(path: Path, findings: Findings, previews: Previews) -> None:
-    """Write the whole page or nothing."""
-    page = _render(findings, previews)
-    with whole_file(path) as partial:
-        # Bytes, since translated line ends would not match the policy's hashes. An id may hold undecodable ones.
-        partial.write_bytes(page.encode(errors="replace"))
+
+def render(template: str, **values: object) -> bytes:
+    """Bytes, since translated line ends would not match the policy's hashes. An id may hold undecodable ones."""
+    return _TEMPLATES.get_template(template).render(values).encode(errors="replace")
 
 
-def _render(findings: Findings, previews: Previews) -> str:
+def render_report(findings: Findings, previews: Previews) -> bytes:
     rows = cases.by_urgency(findings)
     pictures = {
         index: preview
@@ -38,41 +47,21 @@ def _render(findings: Findings, previews: Previews) -> str:
     }
     colours = colormaps["inferno"](range(256), bytes=True)[:, :3].tolist()
     style, script = _asset("report.css"), "\n".join(_asset(name) for name in _SCRIPTS)
-    return (
-        _environment()
-        .get_template("report.html.j2")
-        .render(
-            findings=findings,
-            version=__version__,
-            shift_level=SHIFT_LEVEL,
-            batch_level=BATCH_LEVEL,
-            rows=rows,
-            tally=cases.tally(findings),
-            pictured=len(pictures),
-            plots=list(plots(findings)),
-            data=cases.table(findings) | {"pictures": pictures, "colours": colours},
-            style=Markup(style),
-            script=Markup(script),
-            policy=(
-                f"default-src 'none'; img-src data:; style-src {_digest(style)}; script-src {_digest(script)}; "
-                "base-uri 'none'; form-action 'none'"
-            ),
-        )
+    sources = f"img-src data:; style-src {_digest(style)}; script-src {_digest(script)}"
+    return render(
+        "report.html.j2",
+        findings=findings,
+        shift_level=SHIFT_LEVEL,
+        batch_level=BATCH_LEVEL,
+        rows=rows,
+        counts=Counter(map(cases.decision, rows)),
+        pictured=len(pictures),
+        plots=list(plots(findings)),
+        data=cases.table(findings) | {"pictures": pictures, "colours": colours},
+        style=Markup(style),
+        script=Markup(script),
+        policy=f"default-src 'none'; {sources}; base-uri 'none'; form-action 'none'",
     )
-
-
-def _environment() -> Environment:
-    environment = Environment(
-        loader=PackageLoader(__package__, "assets"),
-        autoescape=True,
-        undefined=StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-    environment.globals.update(cases=cases, names=names, tables=tables, data_uri=data_uri)
-    environment.filters.update(number=names.number, share=names.share, counted=names.counted)
-    return environment
 
 
 def _asset(name: str) -> str:

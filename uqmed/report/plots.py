@@ -1,6 +1,5 @@
 """The plots of the page and of MLflow. None shows an image, a site's name or a case's id."""
 
-import io
 import math
 from collections.abc import Callable, Iterator
 from itertools import cycle
@@ -14,7 +13,8 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 
 from uqmed.files import whole_file
 from uqmed.report import names
-from uqmed.report.content import Findings
+from uqmed.report.encoding import png
+from uqmed.summary import Findings
 
 # Okabe and Ito's colours. Markers or dashes repeat what they say, for print.
 _BLUE, _ORANGE, _GREEN, _VERMILION, _PURPLE, _SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
@@ -73,9 +73,7 @@ def _plot(name: str, title: str, draw: Callable[[Axes, Findings], str], findings
     figure.set_size_inches(4, height)
     figure.subplots_adjust(left=0.18, right=0.945, bottom=(legend + 0.46) / height, top=1 - 0.32 / height)
     figure.legend(loc="lower left", ncols=2, fontsize=9, frameon=False, columnspacing=1)
-    buffer = io.BytesIO()
-    figure.savefig(buffer, format="png")
-    return Plot(name, title, caption, buffer.getvalue())
+    return Plot(name, title, caption, png(figure))
 
 
 def _diagonal(axes: Axes, label: str) -> None:

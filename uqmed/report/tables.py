@@ -4,7 +4,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from uqmed.report import names
-from uqmed.report.content import Findings
+from uqmed.summary import Findings
 
 
 class Figure(NamedTuple):

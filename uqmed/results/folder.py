@@ -3,9 +3,9 @@
 import shutil
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
 from pathlib import Path
 
+from uqmed import processes
 from uqmed.errors import InputError
 from uqmed.files import digest_of, file_digest, whole_file, writing
 from uqmed.results.earlier import EARLIER, FINISHED, free, move, rows_of_first_release
@@ -33,15 +33,6 @@ class Results:
 
     A case's maps and then its record are written to a hidden folder, by any process. One process publishes them: it
     prepares the table, and then only renames. What a kill leaves waiting is published when the folder is next opened.
-
-    Example:
-        >>> results = Results(Path("out"), INFER, model="m0123456789ab")
-        >>> results.open()
-        >>> results.load()
-        >>> (case_id,) = results.name([Input(name="t1", identity=digest)], [True])
-        >>> write_maps(results.workspace(case_id))
-        >>> results.add(row)
-        >>> results.settle([row])
     """
 
     def __init__(self, output_dir: Path, stage: str, model: str) -> None:
@@ -49,6 +40,8 @@ class Results:
         self.stage = stage
         self.model = model
         self.records: dict[str, CaseRecord] = {}
+        self.keys: dict[str, str] = {}  # for each of this run's cases, a digest of all that its result depends on
+        self.origins: dict[str, Row] = {}  # and where its id is not the one that the data gave, columns that say so
         self._own = output_dir / _RECORDS / stage
         self._waiting = self._own / "waiting"
         self._inputs: dict[str, Input] = {}  # of this run
@@ -61,7 +54,13 @@ class Results:
         return self.output_dir / (_BESIDE + name if is_beside else name)
 
     def open(self, *, replace: bool = False) -> None:
-        """Make the folder ready, from one process. ``replace`` lets ``infer`` move another model's results aside."""
+        """In every process. ``replace`` lets ``infer`` move another model's results aside."""
+        with processes.first_before_others():
+            if processes.is_first():
+                self._make_ready(replace)
+        self._load()
+
+    def _make_ready(self, replace: bool) -> None:
         with writing(self.output_dir):
             self._share_with_other_stage()
             self.records = {record.case_id: record for record in read_records(self._own).values()}
@@ -79,8 +78,7 @@ class Results:
                     f"{self.model}). Choose another --output_dir, or pass --overwrite true to move them to {EARLIER}/."
                 )
 
-    def load(self) -> None:
-        """Read what there is, in every process."""
+    def _load(self) -> None:
         records = read_records(self._own.parent, "*/*.json") | read_records(self._own.parent, "*/waiting/*.json")
         self.records = {record.case_id: record for path, record in records.items() if path.parent == self._own}
         table = Table(self.path(CASES_FILE))
@@ -99,19 +97,22 @@ class Results:
             self._folders[case_id] = (earlier and earlier.row.get("folder")) or self.ids.new_folder(case_id)
         return case_ids
 
-    def finished_row(self, case_id: str, key: str) -> Row | None:
-        """The row of a case that is complete under this ``key``. A map that the user has changed counts as there."""
+    def finished_row(self, case_id: str) -> Row | None:
+        """The row of a case that is complete under its key. A map that the user has changed counts as there."""
         record = self.records.get(case_id)
-        if record is None or not record.is_ok or record.key != key:
+        if record is None or not record.is_ok or record.key != self.keys[case_id]:
             return None
         if not all((self.output_dir / record.row["folder"] / name).exists() for name in record.files):
             return None
         return record.row | ({"_settled": True} if record.settled else {})
 
     def rows_left_unsettled(self) -> list[Row]:
-        """Those of a run that was cut off, whose inputs are not among this run's."""
-        left = (record for case_id, record in self.records.items() if case_id not in self._inputs)
-        return [dict(record.row) for record in left if record.is_ok and not record.settled]
+        """Those of a run that was cut off, beside this run's inputs. An evaluation's would enter the metrics."""
+        return [record.row for record in self._left if record.is_ok and not record.settled and self.stage == INFER]
+
+    @property
+    def _left(self) -> list[CaseRecord]:
+        return [record for case_id, record in self.records.items() if case_id not in self._inputs]
 
     def count_beside(self, rows: Sequence[Row]) -> int:
         """How many other rows the table has."""
@@ -125,7 +126,7 @@ class Results:
         """For what is too large for a record, all of which are read by every run."""
         return self._own / "attachments" / f"{digest_of(case_id)}.json"
 
-    def add(self, row: Row, key: str = "") -> None:
+    def add(self, row: Row) -> None:
         """Take a case whose maps are all written. If it failed, its earlier results stay."""
         case_id, earlier, files = row["case_id"], self.records.get(row["case_id"]), {}
         if row["status"] == "ok":
@@ -136,10 +137,8 @@ class Results:
         elif earlier and earlier.is_ok:
             return
         row = self._completed(row, self._folders[case_id] if files else None)
-        self._submit(CaseRecord(input=self._inputs[case_id], row=row, key=key, files=files))
-
-    def publish_if_due(self) -> None:
-        if (started := time.monotonic()) >= self._next_publication:
+        self._submit(CaseRecord(input=self._inputs[case_id], row=row, key=self.keys.get(case_id, ""), files=files))
+        if processes.is_first() and (started := time.monotonic()) >= self._next_publication:
             self.publish()
             self._next_publication = started + (time.monotonic() - started) * _WAIT_PER_SECOND_OF_WRITING
 
@@ -156,8 +155,7 @@ class Results:
                     self._submit(record)
         # The error rows of files that have been restored, and so have their earlier id again.
         places = {one.place for one in self._inputs.values()} - {""}
-        left = (record for case_id, record in self.records.items() if case_id not in self._inputs)
-        mended = [record for record in left if not record.is_ok and record.input.place in places]
+        mended = [record for record in self._left if not record.is_ok and record.input.place in places]
         self.publish([row["case_id"] for row in rows], mended)
         shutil.rmtree(self._waiting, ignore_errors=True)
 
@@ -171,7 +169,9 @@ class Results:
             return
         for row in missing:
             table.put(row, {})
-        for record in waiting.values():
+        # In the order of the cases, so that the order of new columns does not depend on when the table is written.
+        places = {case_id: place for place, case_id in enumerate(self._inputs)}
+        for record in sorted(waiting.values(), key=lambda record: places.get(record.case_id, -1)):
             earlier = self.records.get(record.case_id)
             table.put(record.shown, earlier.shown if earlier else {})
         for record in withdrawn:
@@ -195,19 +195,20 @@ class Results:
                 name = f"{digest_of(self.records.pop(record.case_id).case_id)}.json"
                 move(self._own / name, self._own.parent / "withdrawn" / name)
 
-    @contextmanager
-    def rewriting(self, name: str, rows: Sequence[Row]) -> Iterator[Path]:
-        """Yield the path of the report or the metrics. One that was edited, or is about other cases, is kept."""
+    def rewrite(self, name: str, content: bytes, rows: Sequence[Row]) -> Path:
+        """Write the report or the metrics. One that was edited, or is about other cases, is kept."""
         path, memo = self.path(name), self._own.with_suffix(".json")
         known = (_Written.read(memo) if memo.exists() else _Written()).digests
-        with writing(path):
+        with whole_file(path) as partial:
+            partial.write_bytes(content)
             if path.exists() and (self.count_beside(rows) or file_digest(path) != known.get(name)):
                 move(path, self.output_dir / EARLIER / path.name)
-        yield path
         _Written(digests=known | {name: file_digest(path)}).write(memo)
+        return path
 
     def _completed(self, row: Row, folder: str | None) -> Row:
-        row = {name: value for name, value in row.items() if name != "_settled"}
+        # Of the hidden columns, a later run needs only the one that the test of its batch reads.
+        row = {name: value for name, value in row.items() if not name.startswith("_") or name == "_sketch"}
         return row | {"model": self.model, "format_version": FORMAT_VERSION} | ({"folder": folder} if folder else {})
 
     def _submit(self, record: CaseRecord) -> None:

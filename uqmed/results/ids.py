@@ -36,8 +36,8 @@ class Ids:
 
     def __init__(self, records: Sequence[CaseRecord], taken: Iterable[str], folders: Iterable[str]) -> None:
         self._taken = {*taken, *(record.case_id for record in records)}
-        self._patients = {record.case_id: record.row["patient_id"] for record in records}
-        self._patient_ids = set(self._patients.values())
+        self.patients = {record.case_id: record.row["patient_id"] for record in records}
+        self._patient_ids = set(self.patients.values())
         self._on_disk = set(map(folded, folders))
         self._folders = self._on_disk | {
             folded(record.row["folder"].removeprefix("cases/")) for record in records if record.files
@@ -77,9 +77,6 @@ class Ids:
                     ids[index] = self._first_free(one.name, lambda name: is_free(name, index))  # noqa: B023
                     self._taken.add(ids[index])
         return [ids[index] for index in range(len(inputs))]
-
-    def earlier_patient(self, case_id: str) -> str | None:
-        return self._patients.get(case_id)
 
     def new_folder(self, case_id: str) -> str:
         name = self._first_free(folder_name(case_id), lambda name: folded(name) not in self._folders, "~")

@@ -18,11 +18,10 @@ from monai.utils import set_determinism
 from uqmed import __version__, processes
 from uqmed.data import Case, Pseudonyms, find_cases
 from uqmed.errors import InputError
-from uqmed.handlers.recorder import model_digest
 from uqmed.io.scan import Limits
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import Manifest, digest
-from uqmed.results import INFER, Results, names_in_use
+from uqmed.results import names_in_use
 from uqmed.tracking import Tracker
 from uqmed.tracking.tracker import SilentTracker
 from uqmed.workflow import closing, settings, stages
@@ -99,8 +98,6 @@ class Job(Config):
             processes.wait_for_all()
             started, cpu_started = time.monotonic(), time.process_time()
             set_determinism(self.get("seed"))
-            if stage == INFER and self.config.get("overwrite") and processes.is_first():
-                Results(self.output_dir, INFER, model_digest(self.ready_model())).open(replace=True)
             stages.RUN[stage](self)
             self.times[stage] = {
                 "seconds": time.monotonic() - started,

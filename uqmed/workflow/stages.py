@@ -16,12 +16,11 @@ from uqmed.datasets.sample import image_and_label
 from uqmed.datasets.seeding import seed_epoch
 from uqmed.engines import Calibrator, CaseEvaluator, fitting
 from uqmed.errors import InputError
-from uqmed.handlers import ReportWriter, TableWriter
-from uqmed.handlers.guarantees import promises
-from uqmed.handlers.tables import FORMAT_VERSION
 from uqmed.model.folder import Manifest, ModelFolder, load_weights
 from uqmed.networks.outputs import one_output
 from uqmed.report import write_figures
+from uqmed.results import FORMAT_VERSION
+from uqmed.summary import promises
 from uqmed.workflow import closing
 from uqmed.workflow.survey import Survey, spread
 
@@ -90,17 +89,17 @@ def calibrate(job: "Job") -> None:
 
 
 def evaluate(job: "Job") -> None:
-    _run_cases(job, "evaluate::evaluator", "evaluate::handlers")
+    _run_cases(job, "evaluate::evaluator")
 
 
 def infer(job: "Job") -> None:
-    _run_cases(job, "evaluator", "handlers")
+    _run_cases(job, "evaluator")
 
 
 RUN: dict[str, Callable[["Job"], None]] = {stage.__name__: stage for stage in (train, fit, calibrate, evaluate, infer)}
 
 
-def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
+def _run_cases(job: "Job", evaluator_id: str) -> None:
     job.ready_model()
     evaluator: CaseEvaluator = job.get(evaluator_id)
     evaluator.run()
@@ -109,15 +108,13 @@ def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
     for warning in summary.warnings:
         logger.warning(warning)
     job.tracker.log_metrics({**metrics, "format_version": FORMAT_VERSION})
-    for handler in job.get(handlers_id):
-        for path in handler.paths if isinstance(handler, TableWriter) else ():
-            job.tracker.log_file(path, private=True)
-        if isinstance(handler, ReportWriter) and handler.findings:
-            job.tracker.log_file(handler.path, private=True)
-            with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
-                for figure in write_figures(Path(folder), handler.findings):
-                    job.tracker.log_file(figure, private=False)
-            job.closing_lines = closing.result_lines(handler.findings, handler.path)
+    for path in summary.files:
+        job.tracker.log_file(path, private=True)
+    if summary.findings and summary.report:
+        with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
+            for figure in write_figures(Path(folder), summary.findings):
+                job.tracker.log_file(figure, private=False)
+        job.closing_lines = closing.result_lines(summary.findings, summary.report)
 
 
 @contextmanager

@@ -105,8 +105,7 @@ reader:
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
 report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
 handlers:
-  - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
-  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
   - "@report"
   - {_target_: uqmed.handlers.Progress, title: Predicting}
-evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers"}
+evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers", scrub: $@job.pseudonyms.scrub, settings: $@job.fingerprint, overwrite: "@overwrite"}

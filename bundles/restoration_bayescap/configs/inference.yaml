@@ -95,9 +95,7 @@ dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@
 report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts | @reader.facts, notes: $@job.all_notes}
 handlers:
   - {_target_: uqmed.handlers.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom"}
-  - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
-  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
   - "@report"
-  - {_target_: uqmed.handlers.SkipFinished, model: "@model", output_dir: $@job.output_dir, settings: $@job.fingerprint, report: "@report"}
   - {_target_: uqmed.handlers.Progress, title: Predicting}
-evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers"}
+evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers", scrub: $@job.pseudonyms.scrub, settings: $@job.fingerprint, overwrite: "@overwrite"}

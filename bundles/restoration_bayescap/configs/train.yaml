@@ -265,10 +265,7 @@ evaluate:
   dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader"}
   handlers:
     - {_target_: uqmed.handlers.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, _disabled_: $not @save_images}
-    - {_target_: uqmed.handlers.UncertaintyMetrics, model: "@model"}
-    - {_target_: uqmed.handlers.FailureDetection, model: "@model"}
-    - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
-    - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
+    - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
     - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts | @reader.facts, notes: $@job.all_notes}
     - {_target_: uqmed.handlers.Progress, title: Evaluating}
-  evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@evaluate::dataset", val_handlers: "@evaluate::handlers"}
+  evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@evaluate::dataset", val_handlers: "@evaluate::handlers", scrub: $@job.pseudonyms.scrub}

@@ -1,4 +1,4 @@
-"""What a report says. The stages fill this in; the page only shows it."""
+"""What ``summarise`` finds. Writers only show it."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -7,9 +7,9 @@ from functools import cached_property
 from uqmed.calibration.shift import BatchShift
 from uqmed.calibration.triage import Triage
 from uqmed.metrics.statistics import Curve
+from uqmed.model.assessment import Row
 
 Interval = tuple[float, float]
-Cell = str | float | None
 
 
 @dataclass(frozen=True)
@@ -33,7 +33,7 @@ class Findings:
     stage: str  # "evaluate" or "infer"
     facts: Mapping[str, str]  # what ran on what: bundle, model, method, data, device, date
     quality_name: str  # "Dice", "PSNR" or "accuracy"
-    rows: Sequence[Mapping[str, Cell]]  # those of cases.csv
+    rows: Sequence[Row]  # those of cases.csv
     warnings: Sequence[str] = ()
     notes: Sequence[str] = ()
     promises: Sequence[Promise] = ()
