@@ -45,7 +45,7 @@ def degraded_identity(data: Path, run: Path) -> pd.DataFrame:
     """The cap reads the frozen output with noise κ, while its variance is still judged on that output's own error."""
     job = open_job(BUNDLE, "evaluate", OVERLAYS, dataset_dir=str(data), output_dir=str(run))
     model = job.ready_model()
-    cap, metrics, samples = model.inferer, model.task.metrics({}), list(job.get("evaluate::dataset"))
+    cap, metrics, samples = model.inferer, model.task.metrics({}), list(job.get("dataset"))
     assert isinstance(cap, BayesCapInferer)
     rows, generator = {}, torch.Generator().manual_seed(0)
     for kappa in KAPPAS:

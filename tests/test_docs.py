@@ -18,6 +18,7 @@ from tests.cohorts import blob_batches, metrics, table
 from uqmed.bundle_folders import bundle_names
 from uqmed.cli import main
 from uqmed.cli.main import _parser
+from uqmed.workflow.settings import FIELDS
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -110,8 +111,7 @@ def test_a_command_parses_and_its_settings_exist(command, tmp_path, monkeypatch)
     else:
         no_rows = pd.DataFrame(columns=["method", "status"])
         with (
-            patch("uqmed.workflow.job.Job.run") as job,
-            patch("uqmed.workflow.job.Job.join_processes"),
+            patch("uqmed.workflow.run", autospec=True) as job,
             patch("uqmed.comparison.compare.Comparison.run", return_value=no_rows) as comparison,
         ):
             assert main(words) == 0
@@ -143,6 +143,12 @@ def test_the_demo_runs_and_says_that_it_is_simulated(tmp_path, capsys):
     new = table(tmp_path / "new")
     assert (new["decision"][new["case_id"].str.contains("unusual")] == "review").all()
     assert metrics(tmp_path)["psnr"] > 20
+
+
+def test_the_manual_explains_every_setting_that_no_config_shows():
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    hidden = {name for name, field in FIELDS.items() if not field.is_required()} - {"bundle_root", "distributed"}
+    assert {name for name in hidden if not re.search(rf"`(--)?{name}\b", text)} == set()
 
 
 def test_help_imports_no_heavy_library():

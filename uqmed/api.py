@@ -21,7 +21,7 @@ from uqmed.calibration.state import Calibration
 from uqmed.data.split_sizes import sizes_without_split
 from uqmed.datasets.sample import Sample, image_and_label, plain, samples_of
 from uqmed.datasets.seeding import seeded
-from uqmed.engines import Calibrator, FrozenCache, TrainingPass, fitting
+from uqmed.engines import Calibrator, MethodTrainer, fitting
 from uqmed.errors import InputError, choose
 from uqmed.export import export_onnx
 from uqmed.inferers import METHODS
@@ -70,10 +70,12 @@ class Model(UncertaintyModel):
         self.calibration = Calibration()
         if views is None and isinstance(training, list) and self.inferer.window is None:
             views = 1
+        settings = fitting.TrainingSettings(patience=patience, fit_views=views, amp=amp, compile=compile, seed=seed)
         with seeded(seed, self.device):
-            rate, run = learning_rate or self.inferer.learning_rate, TrainingPass(amp, compile)
-            batches = FrozenCache(self, fitting.Pairs(self, training, random=True), views, seed=seed)
-            trainer = fitting.default_trainer(self, batches, held_out, run, max_epochs, rate, patience)
+            trainer = None
+            if self.inferer.has_weights:
+                loaders = fitting.Pairs(self, training, random=True), held_out and fitting.Pairs(self, held_out)
+                trainer = MethodTrainer(self, *loaders, max_epochs, learning_rate=learning_rate, settings=settings)
             fitting.fit(self, trainer, training, training if held_out is None else held_out)
             self.note_fitted(_Samples(training))
             if held_out is not None:

@@ -43,6 +43,9 @@ def models(mri_run, tmp_path):
         ({"method": "laplace"}, "Choose from: bayescap"),
         ({"device": "cuda:99"}, "--device cpu"),
         ({"dataset_dir": 202401}, "write ./ before its name"),
+        ({"escape_rate": 0.1, "failure_rate": 0.1}, "Give one of them"),
+        ({"filters": [4, 8]}, "Unknown setting --filters"),
+        ({"layers": "last"}, "Unknown setting --layers"),
         ({"split": "all"}, "Run that stage alone"),
         ({"ckpt_dir": "nowhere"}, "does not exist"),
     ],
@@ -50,6 +53,17 @@ def models(mri_run, tmp_path):
 def test_a_bad_setting_is_named_before_any_work(refusal, tmp_path, settings, words):
     assert words in refusal(**settings)
     assert not (tmp_path / "out").exists()
+
+
+def test_an_item_that_cannot_be_built_is_named(refusal):
+    assert "The config's network cannot be built. ValueError" in refusal(**{"network_def::spatial_dims": 7})
+
+
+def test_two_networks_in_one_bundle_are_refused(refusal, tmp_path):
+    copy = shutil.copytree(BUNDLES / BUNDLE, tmp_path / "copy", ignore=shutil.ignore_patterns("models"))
+    path = copy / "configs/train.yaml"
+    path.write_text(path.read_text().replace("norm: batch", "norm: instance"))
+    assert "differ in network_def" in refusal(bundle=copy)
 
 
 def test_missing_and_empty_data_and_a_missing_column_are_named(refusal, tmp_path):
@@ -112,7 +126,7 @@ def test_a_calibration_of_other_weights_is_refused(refusal, models):
 
 @pytest.mark.parametrize(
     ("change", "words"),
-    [({"format_version": 2}, "format version 2"), ({"settings": {"width": "$print(1)"}}, "no plain value")],
+    [({"format_version": 3}, "format version 3"), ({"settings": {"width": "$print(1)"}}, "no plain value")],
 )
 def test_a_newer_or_doctored_manifest_is_refused(refusal, models, change, words):
     (models / "uqmed.json").write_text(json.dumps(json.loads((models / "uqmed.json").read_text()) | change))

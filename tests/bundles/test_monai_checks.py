@@ -36,13 +36,19 @@ def test_the_workflow_has_monais_properties(bundle, config, kind):
 
 
 @pytest.mark.parametrize("bundle", bundle_names())
-def test_training_and_inference_declare_one_model(bundle):
+def test_what_both_configs_declare_is_alike(bundle):
     train, infer = (
         yaml.safe_load((BUNDLES / bundle / f"configs/{name}.yaml").read_text()) for name in ("train", "inference")
     )
     shared = train.keys() & infer.keys() - {"stages"}
-    assert {"network_def", "preprocessing", "reader", "model"} <= shared
     assert {name: train[name] for name in shared} == {name: infer[name] for name in shared}
+
+
+@pytest.mark.parametrize(("words", "stages"), [({"run_id": "calibrate"}, ["calibrate"]), ({"stages": "fit"}, ["fit"])])
+def test_monais_command_chooses_a_stage(words, stages):
+    workflow = create_workflow(config_file=str(BUNDLES / "isic_lesion_vvl/configs/train.yaml"), **words)
+    assert workflow.parser["job"].stages == stages and workflow.parser[workflow.run_id] == workflow.parser["run"]
+    assert workflow.initialize() and workflow.parser["job"].stages == stages
 
 
 @pytest.mark.parametrize("bundle", bundle_names())

@@ -7,10 +7,10 @@ from sklearn.metrics import average_precision_score
 
 from tests.cohorts import metrics, table, write_pictures
 from uqmed.cli import main
-from uqmed.comparison.scoring import Tally
+from uqmed.comparison.scoring import Scores
 from uqmed.comparison.table import like_for_like, medians
 from uqmed.inferers import EnsembleInferer
-from uqmed.workflow.job import Job
+from uqmed.workflow.stages import run_stages
 
 SMALL = ["--max_epochs", "2", "--filters", "[4,8]", "--image_size", "[16,16]", "--batch_size", "2", "--sigma", "0.1"]
 METHODS = ["--methods", "plain", "vvl_last_frozen"]
@@ -43,8 +43,8 @@ def finished(compare, tmp_path_factory):
 
 @pytest.fixture
 def stages(monkeypatch):
-    seen, original = [], Job.run_stages
-    monkeypatch.setattr(Job, "run_stages", lambda job: seen.append(job.stages[0]) or original(job))
+    seen = []
+    monkeypatch.setattr("uqmed.comparison.trials.run_stages", lambda job: seen.append(job.stages[0]) or run_stages(job))
     return seen
 
 
@@ -57,7 +57,7 @@ def test_there_is_a_row_for_each_method_seed_and_condition(finished):
     }
     assert rows[["nll", "unscaled_nll", "loss_outer", "fit_seconds", "predict_seconds"]].notna().all(axis=None)
     assert rows.groupby("method")["added_parameters"].max().gt(0).to_dict() == {"plain": False, "vvl_last_frozen": True}
-    assert rows["nll"].nunique() == len(rows)
+    assert rows["nll"].nunique() == len(rows) and rows["shift_flagged_autoencoder"].between(0, 1).all()
     page = (folder / "comparison.html").read_text()
     assert "Left out: Saturation" in page and page.count("data:image/png") == 2 and "://" not in page
 
@@ -111,7 +111,7 @@ def test_a_killed_comparison_goes_on(finished, compare, stages, tmp_path, monkey
 
     options = (*METHODS, "--seeds", "1", "--corruptions", "none")
     with monkeypatch.context() as patch, pytest.raises(FileNotFoundError):
-        patch.setattr(Tally, "add", killed)
+        patch.setattr(Scores, "add", killed)
         compare(tmp_path, *options, status="Interrupted")
     assert compare(tmp_path, *options)["nll"].tolist() == finished[1]["nll"][[0, 2]].tolist()
     assert stages == ["train", "fit", "fit"]

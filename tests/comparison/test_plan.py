@@ -1,17 +1,20 @@
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from monai.bundle import ConfigParser
 from scipy import stats
 
 from uqmed import InputError
 from uqmed.bundle_folders import BUNDLES
+from uqmed.comparison.autoencoder import AutoencoderDetector
 from uqmed.comparison.plan import CLEAN, Plan
 from uqmed.comparison.table import medians
-from uqmed.workflow.settings import read_defaults
+from uqmed.datasets.sample import samples_of
 
 
 def config(bundle, name="train"):
-    return read_defaults(BUNDLES / bundle / "configs" / f"{name}.yaml")
+    return ConfigParser.load_config_file(BUNDLES / bundle / "configs" / f"{name}.yaml")
 
 
 @pytest.mark.parametrize(
@@ -50,6 +53,15 @@ def test_by_default_no_network_is_retrained_and_one_seed_is_shifted():
     assert list(plan.variants(config("isic_lesion_vvl"))) == ["vvl", "last_layer", "plain"]
     assert not any("scratch" in name for name in plan.variants(config("mri_t1_t2_bayescap")))
     assert (len(plan.conditions(0, 10)), plan.conditions(1, 10)) == (22, [CLEAN])
+
+
+def test_the_autoencoder_flags_a_plain_shift_and_few_ordinary_images():
+    def samples(seed, slope=3):
+        images = torch.randn(40, 1, 8, 8, generator=torch.Generator().manual_seed(seed)) + slope * torch.arange(8)
+        return list(samples_of(images))
+
+    detector = AutoencoderDetector(samples(0), samples(1))
+    assert np.mean(detector.flags(samples(2))) < 0.2 and all(detector.flags(samples(3, -3)))
 
 
 def test_the_interval_of_a_median_is_the_exact_bootstraps():

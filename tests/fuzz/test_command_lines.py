@@ -12,8 +12,7 @@ from uqmed.comparison.compare import Comparison
 from uqmed.comparison.plan import Plan
 from uqmed.errors import InputError
 from uqmed.workflow.failures import stopped_with_a_message
-from uqmed.workflow.job import Job
-from uqmed.workflow.settings import checked_values, chosen_device
+from uqmed.workflow.settings import CALIBRATION_FIELDS, FIELDS, RunSettings, chosen_device, converted, is_plain
 
 TEXTS = (
     *WORDS,
@@ -43,18 +42,21 @@ def options(rng, names):
 
 
 def settings_of(config):
-    """They stand above the job."""
-    return [*config][: [*config].index("job")]
+    """A bundle's own stand above ``initialize``."""
+    return [*[*config][: [*config].index("initialize")], *RunSettings.model_fields, *CALIBRATION_FIELDS]
 
 
 def test_settings():
     def attempt(rng):
         config = rng.choice([*CONFIGS.values()])
-        values = checked_values(config | parse_settings(options(rng, settings_of(config))), config)
+        given = parse_settings(options(rng, settings_of(config)))
+        values = {name: converted(name, value, config.get(name)) for name, value in given.items()}
+        values = {name: value for name, value in values.items() if is_plain(value)}
         chosen_device(values.get("device", "cpu"))
         assert Guarantee(**{name: values[name] for name in values.keys() & {"alpha", "delta", "share"}}).patients_needed
         assert values.get("seed", 0) < 2**32, "NumPy takes no larger seed"
-        assert all(abs(value) < float("inf") for value in values.values() if isinstance(value, float)), "not finite"
+        typed = (value for name, value in values.items() if name in FIELDS and isinstance(value, float))
+        assert all(abs(value) < float("inf") for value in typed), "not finite"
 
     fuzz(150, attempt)
 
@@ -84,7 +86,7 @@ def test_commands(tmp_path, monkeypatch, command):
             prepare(job)
 
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(Job, "run", prepare_job)
+    monkeypatch.setattr("uqmed.workflow.run", prepare_job)
     monkeypatch.setattr(Comparison, "run", prepare_comparison)
 
     def attempt(rng):

@@ -12,7 +12,11 @@ import torch
 import uqmed
 from tests.cohorts import metrics, table
 from tests.promises.models import network_for, outputs
+from tests.wrapping.bundles import FORMS, write_bundle
 from uqmed.cli import main
+from uqmed.data import Pseudonyms
+from uqmed.io import DicomSeries
+from uqmed.model.folder import ModelFolder
 
 HERE = Path(__file__).parent
 
@@ -56,7 +60,9 @@ def test_a_saved_model_gives_what_it_gave(stored):
 @folders("v*/bundles/*")
 def test_a_stored_run_keeps_its_results(stored, command):
     shutil.copytree(stored, "run")
-    bundle = "inputs/wrapped" if stored.name == "wrapped" else stored.name
+    bundle = stored.name
+    if bundle == "wrapped":  # which has to be made again
+        assert main(["wrap", str(write_bundle(Path("theirs").absolute(), FORMS["pictures"])), bundle]) == 0
     assert command(stored, "run", bundle, "evaluate", "--output_dir", "run", *options(stored)[:2]) == 0
 
     then, now = table(stored), table(Path("run"))
@@ -78,13 +84,34 @@ def test_a_stored_split_is_kept_whatever_the_seed(stored, command):
     assert list(table(Path("run"))["case_id"]) == list(table(stored)["case_id"])
 
 
-@folders("v*/bundles/*")
-def test_a_copy_of_a_bundles_configs_still_trains_and_infers(stored, command):
-    bundle, output = f"inputs/{stored.name}", ["--output_dir", "run"]
-    assert command(stored, "run", bundle, "all", *output, *options(stored), "--max_epochs", "1") == 0
-    assert len(table(Path("run"))) == len(table(stored))
-    assert command(stored, "run", bundle, "infer", *output, *options(stored)[:2], "--split", "val") == 0
-    assert set(table(Path("run"))["status"]) == {"ok"}
+@folders("v*/bundles/isic_lesion_vvl")
+def test_an_old_copy_of_a_bundle_says_how_to_make_it_again(stored, command):
+    with pytest.raises(SystemExit, match="`uqmed new` or `uqmed wrap`.*opens unchanged"):
+        command(stored, "run", f"inputs/{stored.name}", "infer", *options(stored)[:2])
+
+
+@folders("v*/bundles/isic_lesion_vvl")
+def test_recalibrating_as_the_changelog_says_keeps_the_settings_and_gives_triage(stored, command):
+    places = ["--ckpt_dir", str(stored / "models"), "--output_dir", "new", *options(stored)[:2]]
+    assert command(stored, "run", stored.name, "calibrate", *places) == 0
+    thresholds = ModelFolder.read(Path("new/models")).calibration.thresholds
+    assert thresholds.guarantee.alpha == 0.2 and thresholds.triage.rule.failure_threshold == 0.7
+
+
+def test_stored_pseudonyms_keep_their_names(tmp_path):
+    names = Pseudonyms(shutil.copy(HERE / "v1/pseudonyms.json", tmp_path / "pseudonyms.json"))
+    known, new = (DicomSeries((Path("a"),), uid, patient, "MR") for uid, patient in (("1.2.4", "B"), ("1.2.5", "C")))
+    found = [name(series) for series in (new, known) for name in (names.patient, names.series)]
+    assert found == ["patient-0003", "series-0003", "patient-0002", "series-0002"]
+
+
+def test_a_stored_onnx_file_gives_what_its_model_folder_gives():
+    session = pytest.importorskip("onnxruntime").InferenceSession(HERE / "v1/model.onnx")
+    image = np.load(HERE / "v1/python/expected.npz")["images"][:1]
+    result = uqmed.load(HERE / "v1/python/segmentation-last_layer", network_for("segmentation")).predict(image)
+    names = ["prediction", "uncertainty", "lower", "upper"]
+    for name, maps in zip(names, session.run(names, {"image": image}), strict=True):
+        assert np.isclose(maps, getattr(result, name), atol=1e-4).mean() > 0.995, name
 
 
 @folders("v*/bundles/isic_lesion_vvl")

@@ -10,7 +10,7 @@ import pandas as pd
 
 from uqmed.comparison.page import write_page
 from uqmed.comparison.plan import CLEAN, Condition, Plan, Variants
-from uqmed.comparison.scoring import Tally
+from uqmed.comparison.scoring import Scores
 from uqmed.comparison.sharing import BoundedSelection
 from uqmed.comparison.table import headline, rows_of, write_table
 from uqmed.comparison.trials import Numbers, Trial, Trials
@@ -18,11 +18,11 @@ from uqmed.data import Case
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import SMALL_BATCH, batches_of
 from uqmed.errors import InputError
+from uqmed.files import digest_of
 from uqmed.model.folder import NETWORK_FILE
 from uqmed.progress import tracked
 from uqmed.transforms.corruptions import CORRUPTIONS, NotApplicable
 from uqmed.workflow import closing
-from uqmed.workflow.config import short_digest
 from uqmed.workflow.job import Job
 from uqmed.workflow.opening import open_job, open_workflow
 from uqmed.workflow.stages import settle_auto_settings
@@ -48,10 +48,10 @@ class Comparison:
         self._bundle, self._overlays, self._split = bundle, overlays, split
         # Nothing is written to output_dir/models, and the runs' folders are the comparison's own.
         self._settings = settings | {"overwrite": True}
-        self.base: Job = open_workflow(bundle, "all", overlays, **self._settings).parser.get_parsed_content("job")
-        if not self.base.get("ckpt_dir") and (self.base.output_dir / "models" / NETWORK_FILE).exists():
-            self.base.set(ckpt_dir=str(self.base.output_dir / "models"))
-        self.plan = Plan.of({**self.base.config.get("compare", {}), **options})
+        self.base: Job = open_workflow(bundle, "all", overlays, **self._settings).parser["job"]
+        if not self.base.settings.ckpt_dir and (own := self.base.output_dir / "models" / NETWORK_FILE).exists():
+            self.base = open_workflow(bundle, "all", overlays, **self._settings | {"ckpt_dir": str(own)}).parser["job"]
+        self.plan = Plan.of({**self.base.settings.compare, **options})
         self._notes = {split: _IN_SAMPLE} if split == "val" else {}
 
     def run(self, variants: Variants | None = None) -> pd.DataFrame:
@@ -89,7 +89,7 @@ class Comparison:
         for note in (*base.selection.notes, f"Model: {self._network_words}."):
             logger.info(base.pseudonyms.scrub(note))
         settle_auto_settings(base)
-        shared = self._settings | base.values("network_settings")
+        shared = self._settings | base.network_settings
 
         def open_run(**settings: Any) -> Job:
             return open_job(self._bundle, "all", self._overlays, **shared | settings)
@@ -103,20 +103,22 @@ class Comparison:
                 made.append(trials.fitted(method, settings, seed))
                 runs.push(made[-1].opened)
             planned = self.plan.conditions(seed, len(trials.selection.cases(self._split)))
-            conditions = [each for each in planned if self._score(made, each, trials.selection)]
+            conditions = [each for each in planned if self._score(made, each, trials)]
             for trial in made:
                 if not trial.failure:
                     _log(trial)
         return [row for trial in made for row in rows_of(trial, conditions, self.base.pseudonyms.scrub)]
 
-    def _score(self, trials: Sequence[Trial], condition: Condition, selection: BoundedSelection) -> bool:
+    def _score(self, trials: Sequence[Trial], condition: Condition, runs: Trials) -> bool:
         """Run all models that lack this result over one reading of the cases. Tells whether the condition applies."""
+        selection = runs.selection
         cases = selection.cases(self._split)
         cases = cases if condition == CLEAN else spread(cases, self.plan.shift_cases or len(cases))
-        name = "{}-{}-{}.json".format(*condition, short_digest(selection.digest(self._split), len(cases)))
+        name = "{}-{}-{}.json".format(*condition, digest_of(selection.digest(self._split), len(cases))[:12])
         files = {trial: trial.folder / "results" / name for trial in trials if not trial.failure}
         try:
-            self._measure({trial: path for trial, path in files.items() if not path.exists()}, condition, cases)
+            missing = {trial: path for trial, path in files.items() if not path.exists()}
+            self._measure(missing, self._samples(runs, cases, condition), runs)
         except NotApplicable as reason:
             self._notes[condition.corruption] = f"Left out: {reason}"
             return False
@@ -127,24 +129,28 @@ class Comparison:
                 trial.results[condition] = {name: found[name] for name in found if not name.startswith(unfair)}
         return True
 
-    def _measure(self, files: dict[Trial, Path], condition: Condition, cases: Sequence[Case]) -> None:
-        tallies: dict[Trial, Tally] = {}
-        for batch in batches_of(self._samples(cases, condition), SMALL_BATCH) if files else ():
+    def _measure(self, files: dict[Trial, Path], samples: Iterator[Sample], runs: Trials) -> None:
+        scores: dict[Trial, Scores] = {}
+        flagged: list[tuple[str, bool]] = []
+        for batch in batches_of(samples, SMALL_BATCH) if files else ():
             for trial in (trial for trial in files if not trial.failure):
                 try:
-                    if trial not in tallies:
-                        tallies[trial] = Tally(trial.model)
-                    tallies[trial].add(batch)
+                    if trial not in scores:
+                        scores[trial] = Scores(trial.model)
+                    scores[trial].add(batch)
                 except Exception as error:
                     trial.fail(error)
-        if files and not tallies and not all(trial.failure for trial in files):
+            flagged += [(one.patient_id, far) for one, far in zip(batch, runs.autoencoder.flags(batch), strict=True)]
+        if files and not scores and not all(trial.failure for trial in files):
             raise InputError(f"No {self._split} case can be read.\n{self.problems}")
-        for trial, tally in tallies.items():
+        for trial, own in scores.items():
             if not trial.failure:
-                Numbers(values=tally.summary(trial.results.get(CLEAN, {}).get("quality"))).write(files[trial])
+                values = own.summary(trial.results.get(CLEAN, {}).get("quality"))
+                values["shift_flagged_autoencoder"] = pd.DataFrame(flagged).groupby(0)[1].mean().mean()
+                Numbers(values=values).write(files[trial])
 
-    def _samples(self, cases: Sequence[Case], condition: Condition) -> Iterator[Sample]:
-        reader = self.base.get("reader")
+    def _samples(self, runs: Trials, cases: Sequence[Case], condition: Condition) -> Iterator[Sample]:
+        reader = runs.reader
         corruption = CORRUPTIONS[condition.corruption](condition.severity) if condition.severity else None
         for case in tracked(cases, "Scoring" if corruption is None else "Scoring {} {}".format(*condition)):
             try:

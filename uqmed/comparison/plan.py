@@ -6,10 +6,10 @@ from typing import Annotated, Any, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, NonNegativeInt, PositiveInt, ValidationError, field_validator
 
+from uqmed.engines.fitting import Seed
 from uqmed.errors import InputError, choose
 from uqmed.inferers import METHODS
 from uqmed.transforms.corruptions import CORRUPTIONS
-from uqmed.workflow.settings import Seed
 
 Variants = dict[str, dict[str, Any]]  # the settings that make each method
 

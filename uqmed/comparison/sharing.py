@@ -1,7 +1,6 @@
 """What all runs of a comparison have in common: one split, and cases that are read once."""
 
 from collections.abc import Callable, Sequence
-from functools import wraps
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import torch
 
 from uqmed.data import Case
 from uqmed.datasets import CaseReader
-from uqmed.workflow.config import short_digest
+from uqmed.files import digest_of
 from uqmed.workflow.selection import Selection
 from uqmed.workflow.survey import spread
 
@@ -37,30 +36,39 @@ class BoundedSelection(Selection):
             return ascii(case), [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
 
         chosen = (self.training_cases() if role == "train" else self.cases(role) for role in roles)
-        return short_digest([[described(case) for case in cases] for cases in chosen])
+        return digest_of([[described(case) for case in cases] for cases in chosen])
 
 
-class ReadOnce:
+class ReadCache:
     """Remembers what readers that are built alike have read, up to a budget."""
 
     def __init__(self, gigabytes: float) -> None:
         self._room = gigabytes * 2**30
-        self._kept: dict[tuple[str, str, str], Any] = {}
+        self._kept: dict[tuple[object, ...], Any] = {}
 
-    def serve(self, reader: CaseReader) -> None:
-        for name in ("sample", "pair"):
-            setattr(reader, name, self._remembering(getattr(reader, name)))
+    def read(self, key: tuple[object, ...], read: Callable[[], Any]) -> Any:
+        if key in self._kept:
+            return self._kept[key]
+        result = read()
+        parts = result if isinstance(result, tuple) else vars(result).values()
+        self._room -= sum(part.nbytes for part in parts if torch.is_tensor(part))
+        if self._room >= 0:
+            self._kept[key] = result
+        return result
 
-    def _remembering(self, read: Callable[..., Any]) -> Callable[..., Any]:
-        @wraps(read)
-        def remembered(case: Case, **options: Any) -> Any:
-            if (key := (read.__name__, case.case_id, repr(options))) in self._kept:
-                return self._kept[key]
-            result = read(case, **options)
-            parts = result if isinstance(result, tuple) else vars(result).values()
-            self._room -= sum(part.nbytes for part in parts if torch.is_tensor(part))
-            if self._room >= 0:
-                self._kept[key] = result
-            return result
 
-        return remembered
+class CachedReader:
+    """Stands for a reader in a comparison's configs."""
+
+    def __init__(self, reader: CaseReader, cache: ReadCache) -> None:
+        self._reader = reader
+        self._cache = cache
+
+    def sample(self, case: Case, *, labelled: bool) -> Any:
+        return self._cache.read((case.case_id, labelled), lambda: self._reader.sample(case, labelled=labelled))
+
+    def pair(self, case: Case) -> Any:
+        return self._cache.read((case.case_id,), lambda: self._reader.pair(case))
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(vars(self).get("_reader"), name)

@@ -5,20 +5,26 @@ from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field
 from functools import cached_property
+from inspect import signature
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
+from uqmed.comparison.autoencoder import AutoencoderDetector
 from uqmed.comparison.plan import Condition
-from uqmed.comparison.sharing import BoundedSelection, ReadOnce
-from uqmed.engines.predictions import SMALL_BATCH
+from uqmed.comparison.sharing import BoundedSelection, CachedReader, ReadCache
+from uqmed.datasets import CaseReader, CaseSet
+from uqmed.datasets.sample import Sample
+from uqmed.engines import Calibrator
 from uqmed.errors import first_cause, input_error_in
-from uqmed.files import WriteError
+from uqmed.files import WriteError, digest_of
+from uqmed.inferers import METHODS
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import NETWORK_FILE, digest, read_weights
 from uqmed.stored import StoredFile
 from uqmed.tracking import Tracker
-from uqmed.workflow.config import short_digest
-from uqmed.workflow.job import Job
+from uqmed.workflow.job import Job, Parent
+from uqmed.workflow.stages import run_stages
+from uqmed.workflow.survey import spread
 
 logger = logging.getLogger(__name__)
 
@@ -68,10 +74,19 @@ class Trials:
         self.base = base
         self.selection = selection
         self._open_job = open_job
-        self._read_once = ReadOnce(base.get("cache_gb"))
-        self._read_once.serve(base.get("reader"))
-        self._training = short_digest(base.recipe("train"), selection.digest("train", "val"))
-        self._fitting = short_digest(base.recipe("fit", "calibrate"), selection.digest("train", "val", "calibration"))
+        self._cache = ReadCache(base.settings.cache_gb)
+        self.reader = CachedReader(base.get("reader"), self._cache)
+        self._training = base.recipe("train", more=selection.digest("train", "val"))
+        self._fitting = base.recipe("fit", "calibrate", more=selection.digest("train", "val", "calibration"))
+
+    @cached_property
+    def autoencoder(self) -> AutoencoderDetector:
+        """It sees only the images, so one serves all methods."""
+        training = spread(self.selection.training_cases(), Calibrator.ENOUGH_TRAINING_CASES)
+        sets = (
+            CaseSet(cases, cast(CaseReader, self.reader)) for cases in (training, self.selection.cases("calibration"))
+        )
+        return AutoencoderDetector(*((one for one in each if isinstance(one, Sample)) for each in sets))
 
     def network(self, seed: int) -> tuple[Path, dict[str, float]]:
         """The plain network's weights, and what they cost."""
@@ -87,7 +102,9 @@ class Trials:
     def fitted(self, method: str, settings: Mapping[str, Any], seed: int) -> Trial:
         network, costs = self.network(seed)
         weights = digest(read_weights(network if network.is_file() else network / NETWORK_FILE))
-        folder = self.base.output_dir / "runs" / f"{method}-seed{seed}-{short_digest(self._fitting, settings, weights)}"
+        folder = (
+            self.base.output_dir / "runs" / f"{method}-seed{seed}-{digest_of(self._fitting, settings, weights)[:12]}"
+        )
 
         def load() -> UncertaintyModel:
             return self._open_job(stages=["evaluate"], output_dir=str(folder), ckpt_dir=None, **settings).ready_model()
@@ -99,7 +116,7 @@ class Trials:
             if not (folder / "costs.json").exists():
                 logger.info("%s with seed %d.", method, seed)
                 given = {**settings, "stages": ["fit", "calibrate"], "seed": seed, "ckpt_dir": str(network)}
-                given |= {"sample_seed": seed} if "sample_seed" in self.base.config else {}
+                given |= {"sample_seed": seed} if "seed" in signature(METHODS[settings["method"]]).parameters else {}
                 job, seconds = self._run(folder, trial.tracker, **given)
                 added = job.get("inferer").added_parameters
                 Numbers(values={"added_parameters": added, **seconds}).write(folder / "costs.json")
@@ -111,14 +128,12 @@ class Trials:
     def _run(self, folder: Path, tracker: Tracker, **settings: Any) -> tuple[Job, dict[str, float]]:
         """Also the first stage's time, unless a killed run has done a part of it."""
         is_resumed = any(folder.glob(".unfinished/*.pt"))
-        job = self._open_job(output_dir=str(folder), **settings)
-        job.become_part_of(self.base, self.selection, tracker)
-        self._read_once.serve(job.get("reader"))
+        parent = Parent(self.selection, tracker, self.base.pseudonyms)
+        job = self._open_job(output_dir=str(folder), parent=parent, **settings)
+        cached = {"_target_": "uqmed.comparison.sharing.CachedReader", "reader": "@own_reader", "cache": self._cache}
+        job.set(own_reader=job.config["reader"], reader=cached)
         for section in ("train", "validate"):  # read before the clock starts
             job.get(f"{section}::dataset")
-        if "calibrate" in job.stages:
-            job.get("calibrate::calibrator").voxels_a_batch = SMALL_BATCH
-        job.run_stages()
+        first, times = next(iter(run_stages(job).items()))
         self.base.problems |= job.problems
-        first = job.stages[0]
-        return job, {} if is_resumed else {f"{first}_{clock}": value for clock, value in job.times[first].items()}
+        return job, {} if is_resumed else {f"{first}_{clock}": value for clock, value in times.items()}

@@ -2,8 +2,5 @@
 
 from uqmed.engines.calibrator import Calibrator
 from uqmed.engines.evaluator import CaseEvaluator
-from uqmed.engines.fitting import Trainable
-from uqmed.engines.frozen_cache import FrozenCache
+from uqmed.engines.fitting import MethodTrainer
 from uqmed.engines.training_pass import TrainingPass
-
-__all__ = ["Calibrator", "CaseEvaluator", "FrozenCache", "Trainable", "TrainingPass"]

@@ -1,24 +1,45 @@
 """Fitting a method to a frozen network."""
 
 import operator
-from collections.abc import Iterable, Iterator
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator
+from pathlib import Path
+from typing import Annotated, Any, Literal
 
 import torch
 from monai.engines import SupervisedEvaluator, SupervisedTrainer
 from monai.handlers import ValidationHandler
 from monai.inferers import SlidingWindowInferer
 from monai.utils import ensure_tuple
+from pydantic import Field, NonNegativeFloat, PositiveInt
 from torch import Tensor, nn
 
 from uqmed.datasets.sample import image_and_label
 from uqmed.engines.frozen_cache import FrozenCache
 from uqmed.engines.training_pass import TrainingPass
 from uqmed.errors import InputError
+from uqmed.handlers.checkpoints import Resume
+from uqmed.handlers.mlflow import MLFlowHandler
 from uqmed.handlers.progress import Progress
 from uqmed.handlers.training import ClipGradients, KeepBest, MeanScore, Schedule
 from uqmed.model import UncertaintyModel
+from uqmed.stored import Settings
+from uqmed.tracking import Tracker
 from uqmed.transforms import Patchd
+
+Seed = Annotated[int, Field(ge=0, lt=2**32)]  # as NumPy takes them
+
+
+class TrainingSettings(Settings):
+    """How a network or a method is trained, in the bundles and in ``Model.fit`` alike."""
+
+    val_interval: PositiveInt = 1
+    patience: PositiveInt | None = None
+    schedule: Literal["cosine", "steps", "constant"] = "cosine"
+    fit_views: PositiveInt | None = None
+    cache_gb: NonNegativeFloat = 2.0
+    amp: bool | None = None
+    compile: bool = False
+    seed: Seed = 0
 
 
 class Trainable(nn.Module):
@@ -44,45 +65,65 @@ def fit(model: UncertaintyModel, trainer: SupervisedTrainer | None, training: It
     model.inferer.after_fit(model.network, lambda run: model.task.fitness(run, Pairs(model, validation)))
 
 
-def default_trainer(
-    model: UncertaintyModel,
-    training: FrozenCache,
-    validation: Iterable | None,
-    inferer: TrainingPass,
-    max_epochs: int,
-    learning_rate: float,
-    patience: int | None,
-) -> SupervisedTrainer | None:
-    """What the bundles' ``fit`` sections declare, with the method's default loss. A method without weights has none."""
-    if not model.inferer.has_weights:
-        return None
-    network, loss = Trainable(model), model.inferer.default_loss(model.task.likelihood)
-    shared: dict[str, Any] = {
-        "device": model.device,
-        "network": network,
-        "decollate": False,
-        "non_blocking": True,
-    }
-    handlers: list[Any] = [Schedule(), ClipGradients()]
-    validator = None
-    if validation is not None:
-        metric: dict[str, Any] = {"loss": MeanScore(loss)}
-        validator = SupervisedEvaluator(
-            val_data_loader=FrozenCache(model, Pairs(model, validation), cache_gb=0.5),
-            key_val_metric=metric,
-            metric_cmp_fn=operator.lt,
+class MethodTrainer(SupervisedTrainer):
+    """Fits a model's method to its frozen network, and ends with the weights of the best validation.
+
+    Args:
+        optimizer: Of the method's ``parameter_groups``. By default AdamW at the method's own rate.
+        loss_function: By default the method's own.
+        tracker: Gets the curves.
+        checkpoint: A file from which a run that was killed goes on.
+
+    Example:
+        >>> fit(model, MethodTrainer(model, training, validation, max_epochs=5), training, validation)
+    """
+
+    def __init__(
+        self,
+        model: UncertaintyModel,
+        train_data_loader: Any,
+        val_data_loader: Any,
+        max_epochs: int,
+        *,
+        epoch_length: int | None = None,
+        optimizer: torch.optim.Optimizer | None = None,
+        learning_rate: float | None = None,
+        loss_function: Callable[[Any, Tensor], Tensor] | None = None,
+        settings: TrainingSettings | None = None,
+        tracker: Tracker | None = None,
+        checkpoint: Path | None = None,
+    ) -> None:
+        settings, method = settings or TrainingSettings(), model.inferer
+        loss = loss_function or method.default_loss(model.task.likelihood)
+        shared: dict[str, Any] = {"device": model.device, "network": Trainable(model), "decollate": False}
+        handlers: list[Any] = [ClipGradients(), *([MLFlowHandler(tracker, "fit")] if tracker else [])]
+        validator = None
+        if val_data_loader is not None:
+            metric: dict[str, Any] = {"loss": MeanScore(loss)}
+            validator = SupervisedEvaluator(
+                val_data_loader=FrozenCache(model, val_data_loader, cache_gb=settings.cache_gb / 4),
+                key_val_metric=metric,
+                metric_cmp_fn=operator.lt,
+                val_handlers=[MLFlowHandler(tracker, "fit_val")] if tracker else [],
+                **shared,
+            )
+            handlers[:0] = [ValidationHandler(settings.val_interval, validator), KeepBest(validator, settings.patience)]
+        handlers += [Progress("Fitting", validator), Schedule(settings.schedule)]
+        handlers += [Resume(checkpoint, validator, settings.seed)] if checkpoint and validator else []
+        rate = learning_rate or method.learning_rate
+        super().__init__(
+            max_epochs=max_epochs,
+            epoch_length=epoch_length,
+            train_data_loader=FrozenCache(
+                model, train_data_loader, settings.fit_views, settings.cache_gb, settings.seed
+            ),
+            inferer=TrainingPass(settings.amp, settings.compile),
+            optimizer=optimizer or torch.optim.AdamW(method.parameter_groups(), rate, weight_decay=0),
+            loss_function=loss,
+            train_handlers=handlers,
+            non_blocking=True,
             **shared,
         )
-        handlers += [ValidationHandler(1, validator), KeepBest(validator, patience)]
-    return SupervisedTrainer(
-        max_epochs=max_epochs,
-        train_data_loader=training,
-        inferer=inferer,
-        optimizer=torch.optim.AdamW(model.inferer.parameter_groups(), learning_rate, weight_decay=0),
-        loss_function=loss,
-        train_handlers=[*handlers, Progress("Fitting", validator)],
-        **shared,
-    )
 
 
 class Pairs:

@@ -1,7 +1,16 @@
 """What runs a bundle's stages."""
 
-from uqmed.workflow.job import Job, current_job
+from uqmed.workflow.hook import initialize
+from uqmed.workflow.job import Job
 from uqmed.workflow.names import class_names
+from uqmed.workflow.stages import run
 from uqmed.workflow.survey import spread
 
-__all__ = ["class_names", "current_job", "spread"]
+
+def __getattr__(name: str) -> None:
+    if name == "current_job":
+        raise SystemExit(
+            "Error: An earlier uqmed made this bundle's configs. Make them again with `uqmed new` or `uqmed wrap`, "
+            "and pass your model folder with --ckpt_dir: it opens unchanged."
+        )
+    raise AttributeError(name)

@@ -1,124 +1,59 @@
-"""One run of a bundle."""
+"""One run of a bundle: its model, its cases and its MLflow run."""
 
-import inspect
 import logging
-import os
-import re
-import time
-from collections.abc import Iterator, Sequence, Set
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from monai.bundle import ConfigParser, ConfigWorkflow
-from monai.utils import set_determinism
+from monai.bundle import ConfigParser
 
 from uqmed import __version__, processes
 from uqmed.data import Case, Pseudonyms, find_cases
+from uqmed.engines.fitting import TrainingSettings
 from uqmed.errors import InputError
-from uqmed.handlers.recorder import model_digest
 from uqmed.io.scan import Limits
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import Manifest, digest
-from uqmed.results import INFER, Results, names_in_use
+from uqmed.results import names_in_use
 from uqmed.tracking import Tracker
 from uqmed.tracking.tracker import SilentTracker
-from uqmed.workflow import closing, settings, stages
-from uqmed.workflow.config import Config, short_digest
-from uqmed.workflow.failures import stopped_with_a_message
+from uqmed.workflow.config import Config
 from uqmed.workflow.models import ModelStore
 from uqmed.workflow.selection import Selection, refuse_inputs_below
-from uqmed.workflow.unfinished import Unfinished, alone_in
+from uqmed.workflow.settings import CALIBRATION_FIELDS, RunSettings, is_plain
+from uqmed.workflow.unfinished import Unfinished
 
-logger = logging.getLogger(__name__)
 
+@dataclass(frozen=True)
+class Parent:
+    """What a comparison shares with each of its jobs, as their config's ``parent``."""
 
-def current_job() -> "Job":
-    """The job of the workflow that is resolving this item.
-
-    MONAI hands a config no way to reach its workflow, and settings must be checked before anything is built from
-    them, so the workflow is taken from the call stack.
-    """
-    frame = inspect.currentframe()
-    while frame := frame and frame.f_back:
-        caller = frame.f_locals.get("self") if "self" in frame.f_code.co_varnames else None
-        if isinstance(caller, ConfigParser) and "job" in vars(caller):
-            return vars(caller)["job"]
-        if isinstance(caller, ConfigWorkflow):
-            return vars(caller.parser).setdefault("job", Job(caller))
-    raise InputError("This config runs in a workflow. Use `uqmed run`, `monai.bundle run` or `create_workflow`.")
+    selection: Selection
+    tracker: Tracker
+    pseudonyms: Pseudonyms
 
 
 class Job(Config):
-    """Chooses the model and the cases, and runs the stages in one MLflow run."""
+    """What a config's ``@job`` offers. Each part is made when it is first asked for.
 
-    def __init__(self, workflow: ConfigWorkflow) -> None:
-        super().__init__(workflow)
+    Example:
+        dataset: {_target_: uqmed.datasets.TrainingSet, data: $@job.cases("val"), reader: "@reader"}
+    """
+
+    def __init__(self, parser: ConfigParser, configs: Path) -> None:
+        self.parent: Parent | None = parser.get().pop("parent", None)
+        super().__init__(parser, configs)
         self.notes: list[str] = []
         self.problems: dict[str, str] = {}
         self.closing_lines: list[str] = []
-        self.times: dict[str, dict[str, float]] = {}
-
-    def join_processes(self) -> None:
-        """For ``initialize``, after ``check``: share the job among the processes that torchrun started."""
-        with stopped_with_a_message():
-            self.set(device=processes.join(self.get("device")))
-        if not processes.is_first():
-            logging.disable(logging.WARNING)
-
-    def run(self) -> None:
-        with stopped_with_a_message(self.scrub):
-            if int(os.environ.get("WORLD_SIZE", 1)) > processes.count():
-                if self._learns:
-                    raise InputError("To train under torchrun, add the overlay multi_gpu_train.yaml.")
-                self.join_processes()
-            with alone_in(self.output_dir):
-                logger.info("Model: %s.", self.models.origin if self.models.source else "a new network")
-                self.take_stored_settings()
-                calibration = self.models.current and self.models.current.calibration
-                self.require_effect(calibration.thresholds if calibration else None)
-                with self.scrubbed_log():
-                    with processes.first_before_others():  # it saves the split and the pseudonyms
-                        for note in self.selection.notes:
-                            logger.info(note)
-                    with self.tracker:
-                        self.run_stages()
-            processes.leave()
-            # These name the output folder as the user has to type it.
-            for line in [*self.closing_lines, *filter(None, [self.get("note")]), closing.mlflow_line(self.tracker)]:
-                logger.info(line)
-            if self.problems and processes.is_first():
-                raise InputError(closing.problem_text(self.problems))
-
-    def run_stages(self) -> None:
-        self.tracker.log_settings({"bundle": self.configs.parent.name, **self.plain_settings()})
-        for stage in self.stages:
-            logger.info("Stage %s, on %s.", stage, self.get("device"))
-            processes.wait_for_all()
-            started, cpu_started = time.monotonic(), time.process_time()
-            set_determinism(self.get("seed"))
-            if stage == INFER and self.config.get("overwrite") and processes.is_first():
-                Results(self.output_dir, INFER, model_digest(self.ready_model())).open(replace=True)
-            stages.RUN[stage](self)
-            self.times[stage] = {
-                "seconds": time.monotonic() - started,
-                "cpu_seconds": time.process_time() - cpu_started,
-            }
-            self.tracker.log_metrics({f"{stage}/{clock}": value for clock, value in self.times[stage].items()})
-        if self.models.current is not None:
-            self.tracker.log_settings({"model": self.models.current.manifest.settings, **self.calibrated_settings()})
-        if processes.is_first() and self._learns:
-            self.unfinished.clear()
 
     @property
-    def _learns(self) -> bool:
+    def learns(self) -> bool:
         return "train" in self.stages or "fit" in self.stages
-
-    def become_part_of(self, whole: "Job", selection: Selection, tracker: Tracker) -> None:
-        """For ``run_stages`` within a larger job, which has chosen the cases and opened the MLflow run."""
-        self.selection, self.tracker, self.pseudonyms = selection, tracker, whole.pseudonyms
 
     def checkpoint(self, stage: str) -> Path | None:
         """The file that ``Resume`` keeps for a stage with these settings, data and first weights."""
@@ -126,51 +61,57 @@ class Job(Config):
             return None
         start = digest(self.models.current.network) if self.models.current else None
         data = [self.get(f"{section}::dataset").checksum for section in ("train", "validate")]
-        return self.unfinished.checkpoint(f"{stage}-{short_digest(self.recipe(stage), start, data)}")
+        return self.unfinished.checkpoint(f"{stage}-{self.recipe(stage, more=(start, data))}")
 
     @cached_property
     def unfinished(self) -> Unfinished:
-        return Unfinished(self.output_dir, self.recipe("train", "fit", "dataset_dir", "ckpt_dir"))
+        places = self.settings.dataset_dir, self.settings.ckpt_dir
+        return Unfinished(self.output_dir, self.recipe("train", "fit", more=places))
 
     @cached_property
     def output_dir(self) -> Path:
-        if not self.get("output_dir"):
+        if not self.settings.output_dir:
             raise InputError("Give the folder for the results with --output_dir.")
-        folder = Path(self.get("output_dir")).expanduser().absolute()
+        folder = Path(self.settings.output_dir).expanduser().absolute()
         if any(path.is_file() for path in (folder, *folder.parents)):
             raise InputError(f"--output_dir {folder} is a file, or lies in one. Choose a folder.")
         return folder
 
     @cached_property
     def limits(self) -> Limits:
-        return Limits(**{name: self.get(name) for name in Limits.__dataclass_fields__})
+        return Limits(self.settings.max_voxels, self.settings.max_pixels, self.settings.max_table_bytes)
 
     @cached_property
     def pseudonyms(self) -> Pseudonyms:
+        if self.parent:
+            return self.parent.pseudonyms
         return Pseudonyms(self.output_dir / "pseudonyms.json", names_in_use(self.output_dir))
 
     @cached_property
     def tracker(self) -> Tracker:
-        return self.new_tracker("+".join(self.stages))
+        return self.parent.tracker if self.parent else self.new_tracker("+".join(self.stages))
 
     def new_tracker(self, purpose: str) -> Tracker:
-        options = {name: self.get(name) for name in ("tracking_uri", "experiment", "share_private")}
+        options = self._values("tracking_uri", "experiment", "share_private")
         kind = Tracker if processes.is_first() else SilentTracker
         return kind(self.output_dir, run_name=f"{self.configs.parent.name} {purpose}", **options)
 
     @cached_property
     def models(self) -> ModelStore:
-        shipped, overwrite = Path(self.get("bundle_root")).absolute() / "models", self.config.get("overwrite", False)
-        brought = "shipped" if self.stages[0] == "fit" and not self._trains else None
-        source, target = self.get("ckpt_dir") or brought, self.output_dir / "models"
-        return ModelStore(self.stages, source, shipped, target, overwrite, self.unfinished)
+        brought = "shipped" if self.stages[0] == "fit" and not self.trains else None
+        source, shipped = self.settings.ckpt_dir or brought, Path(self.settings.bundle_root).absolute() / "models"
+        return ModelStore(
+            self.stages, source, shipped, self.output_dir / "models", self.settings.overwrite, self.unfinished
+        )
 
     @cached_property
     def selection(self) -> Selection:
-        if not self._has_data:
+        if self.parent:
+            return self.parent.selection
+        if not self.settings.dataset_dir:
             raise InputError("Give the folder of the data with --dataset_dir.")
-        folder = Path(self.get("dataset_dir")).expanduser()
-        labelled = self.stages != ["infer"] and ("needs_labels" not in self.config or self.get("needs_labels"))
+        labelled = self.stages != ["infer"] and self._values("needs_labels").get("needs_labels", True)
+        folder = Path(self.settings.dataset_dir).expanduser()
         cohort = find_cases(
             folder, labelled=labelled, limits=self.limits, pseudonyms=self.pseudonyms, exclude=self.output_dir
         )
@@ -179,14 +120,15 @@ class Job(Config):
         return Selection(
             cohort,
             self.stages,
-            split=self.get("split"),
-            seed=self.get("seed"),
+            split=self.settings.split,
+            seed=self.settings.seed,
             saved=self.output_dir / "splits.json",
             model=self.models.current.manifest if self.models.current else Manifest(),
             limits=self.limits,
         )
 
     def cases(self, role: str) -> Sequence[Case]:
+        """Those of ``"train"``, ``"val"`` or ``"calibration"``, or with ``"test"`` those to evaluate or infer."""
         return self.selection.cases(role) if self._has_data else ()
 
     @property
@@ -196,7 +138,11 @@ class Job(Config):
     @property
     def _has_data(self) -> bool:
         """MONAI's ``check_properties`` builds the data sets and engines of a config that names no data."""
-        return bool(self.get("dataset_dir"))
+        return bool(self.settings.dataset_dir)
+
+    def take_stored_settings(self) -> None:
+        self.take_settings(self.models.current.manifest.settings if self.models.current else {})
+        self.require_calibrated_as_asked(self.calibrated_settings)
 
     def ready_model(self) -> UncertaintyModel:
         """The config's model, with the weights and the calibration that the job has so far."""
@@ -209,59 +155,41 @@ class Job(Config):
     @property
     def facts(self) -> dict[str, str]:
         """What ran on what, for the report."""
-        if not self._has_data:
+        if not self.settings.dataset_dir:
             return {}
         return {
             "Bundle": self.configs.parent.name,
-            "Model": self.pseudonyms.scrub(self.models.origin),
-            "Data": self.pseudonyms.scrub(
-                f"{Path(self.get('dataset_dir')).absolute()} ({self.selection.cohort.layout})"
-            ),
-            "Run": f"uqmed {__version__} on {self.get('device')}, {datetime.now():%Y-%m-%d %H:%M}",
+            "Model": self.scrub(self.models.origin),
+            "Data": self.scrub(f"{Path(self.settings.dataset_dir).absolute()} ({self.selection.cohort.layout})"),
+            "Run": f"uqmed {__version__} on {self.settings.device}, {datetime.now():%Y-%m-%d %H:%M}",
         }
 
     @property
     def all_notes(self) -> list[str]:
         chosen = [*(self.selection.notes if self._has_data else ()), *self.notes]
-        notes = (self.get("note"), " ".join(chosen))
-        return [self.pseudonyms.scrub(note) for note in notes if note]
+        return [self.scrub(note) for note in (self.settings.note, " ".join(chosen)) if note]
 
-    def take_stored_settings(self) -> None:
-        self.take_settings(self.models.current.manifest.settings if self.models.current else {})
+    @property
+    def settings_in_use(self) -> dict[str, Any]:
+        """For MLflow. Those of calibration are the model's own, whatever the config says."""
+        names = {*self.items_of(*self.stages), *RunSettings.model_fields.keys() - TrainingSettings.model_fields.keys()}
+        found = {name: self.config[name] for name in (names | {"seed"}) - CALIBRATION_FIELDS.keys()}
+        plain = {name: value for name, value in found.items() if is_plain(value) and not isinstance(value, list)}
+        return {name: self.scrub(value) if isinstance(value, str) else value for name, value in plain.items()}
+
+    @property
+    def calibrated_settings(self) -> dict[str, Any]:
+        calibration = self.models.current.calibration if self.models.current else None
+        return calibration.thresholds.settings if calibration and calibration.thresholds else {}
 
     def scrub(self, text: str) -> str:
-        return self.pseudonyms.scrub(text) if "pseudonyms" in vars(self) else text
-
-    def plain_settings(self) -> dict[str, Any]:
-        """Those that this job goes by. The calibration's are the model's own, whatever the config says."""
-        idle = set(self.config.get("calibration_settings", ()))
-        if not self._learns:
-            in_use = self._referred_to("model", "reader", "calibrate", "evaluate", "evaluator")
-            described = {*self.config.get("network_settings", ()), *self.config.get("method_settings", ())}
-            idle |= self._referred_to("train", "validate", "fit") - in_use - described - {"seed", "device"}
-        return {
-            name: self.pseudonyms.scrub(value) if isinstance(value, str) else value
-            for name, value in self.config.items()
-            if name not in idle and not isinstance(value, dict | list) and not settings.is_expression(value)
-        }
-
-    def calibrated_settings(self) -> dict[str, Any]:
-        calibration = self.models.current and self.models.current.calibration
-        if not (calibration and (thresholds := calibration.thresholds)):
-            return {}
-        return thresholds.settings
-
-    def _referred_to(self, *sections: str) -> Set[str]:
-        found, waiting = set[str](), set(sections)
-        while waiting := (waiting & self.config.keys()) - found:
-            found |= waiting
-            waiting = set(re.findall(r"[@%](\w+)", repr([self.config[name] for name in waiting])))
-        return found
+        """Without whatever could name a patient of the data that has been listed so far."""
+        return self.pseudonyms.scrub(text) if self.parent or "pseudonyms" in vars(self) else text
 
     @contextmanager
     def scrubbed_log(self) -> Iterator[None]:
         def scrub(record: logging.LogRecord) -> bool:
-            record.msg, record.args = self.pseudonyms.scrub(record.getMessage()), ()
+            record.msg, record.args = self.scrub(record.getMessage()), ()
             return True
 
         handlers = logging.getLogger().handlers

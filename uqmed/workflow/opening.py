@@ -25,11 +25,14 @@ def open_workflow(bundle: str, stage: str, overlays: Sequence[str] = (), /, **se
         files.append(found[0])
 
     kind = "infer" if stage == "infer" else "train"
+    settings |= {} if stage == "all" else {"stages": [stage]}
     try:
-        workflow = ConfigWorkflow([str(file) for file in files], run_id=stage, workflow_type=kind, **settings)
+        workflow = ConfigWorkflow([str(file) for file in files], workflow_type=kind, **settings)
     except (KeyError, IndexError, TypeError, ValueError, yaml.YAMLError) as error:
         raise InputError(f"The config cannot be read, or a setting names no item in it: {error}") from None
     workflow.initialize()
+    if not isinstance(workflow.parser.get("job"), Job):
+        raise InputError(f"{bundle} is no bundle of uqmed's. Make one from it with `uqmed wrap`.")
     return workflow
 
 
@@ -43,6 +46,6 @@ def open_job(bundle: str, stage: str, overlays: Sequence[str] = (), /, **setting
         raise InputError(str(stop).removeprefix("Error: ")) from None
     finally:
         monai_log.disabled = was_disabled
-    job: Job = workflow.parser.get_parsed_content("job")
+    job: Job = workflow.parser["job"]
     job.take_stored_settings()
     return job

@@ -61,7 +61,7 @@ class Selection:
         self.notes = [*cohort.notes, *self.notes]
 
     def cases(self, role: str) -> Sequence[Case]:
-        """The cases for ``"train"``, ``"val"``, ``"calibration"``, ``"test"`` or ``"new"``."""
+        """The cases for ``"train"``, ``"val"``, ``"calibration"`` or ``"test"``."""
         if role == "val" and self._fits and not self.cohort.select("val"):
             raise InputError("The data has no val patients, and too few others to spare any. Add patients.")
         if self._split and role in ("train", "val"):

@@ -1,101 +1,144 @@
-"""Checking a bundle's settings, which MONAI passes on as they were typed."""
+"""The type and the default of each setting. MONAI passes options on as they were typed."""
 
-import logging
 import os
 import re
-import sys
-from difflib import get_close_matches
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
 import torch
-from monai.bundle import ConfigParser
-from pydantic import ConfigDict, Field, NonNegativeInt, PositiveFloat, PositiveInt, TypeAdapter, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    TypeAdapter,
+    ValidationError,
+)
 
-from uqmed.calibration.guarantees import Form
+from uqmed.calibration import Guarantee, TriageRule
+from uqmed.engines.fitting import TrainingSettings
 from uqmed.errors import InputError
-
-logger = logging.getLogger(__name__)
+from uqmed.io.scan import Limits
 
 Stage = Literal["train", "fit", "calibrate", "evaluate", "infer"]
 STAGES = get_args(Stage)
-
-Seed = Annotated[int, Field(ge=0, lt=2**32)]  # as NumPy takes them
-_Share = Annotated[float, Field(gt=0, lt=1)]
-_TEXTS = ("dataset_dir", "output_dir", "ckpt_dir", "tracking_uri", "experiment", "note")
-# Any other setting has the type of its default.
-_TYPES: dict[str, Any] = {
-    **dict.fromkeys(("max_epochs", "fit_epochs", "batch_size", "val_interval", "patch_size"), PositiveInt),
-    **dict.fromkeys(("max_voxels", "max_pixels", "max_table_bytes"), PositiveInt),
-    **dict.fromkeys(("steps_per_epoch", "width", "samples"), PositiveInt),
-    **dict.fromkeys(("stem_kernel", "stem_stride", "max_training_cases"), PositiveInt),
-    **dict.fromkeys(("patience", "fit_views"), PositiveInt | None),
-    **dict.fromkeys(("amp", "per_site"), bool | None),
-    "flips_and_turns": Annotated[float, Field(ge=0, le=1)],
-    "degradation": Literal["super_resolution", "motion_blur", "inpainting", "pairs"] | None,
-    "learning_rate": PositiveFloat,
-    "fit_learning_rate": PositiveFloat | None,
-    **dict.fromkeys(("alpha", "delta", "share", "escape_rate", "failure_rate"), _Share | None),
-    "seed": Seed,
-    "num_workers": NonNegativeInt,
-    "compare": dict[str, Any],
-    "stages": Annotated[list[Stage], Field(min_length=1)],
-    "split": Literal["all", "train", "val", "calibration", "test"] | None,
-    "fit_split": Literal["train", "val"],
-    "form": Form | None,
-    "task": Literal["auto", "regression", "segmentation"],
-    "predictions": Literal["auto", "image", "labels", "probabilities"],
-    "in_channels": PositiveInt | Literal["auto"],
-    "spatial_dims": Annotated[int, Field(ge=2, le=3)] | Literal["auto"],
-    "classes": Annotated[int, Field(ge=2, le=256)] | Literal["auto"],
-    "class_names": list[Annotated[str, Field(coerce_numbers_to_str=True)]] | Literal["auto"],
-    **dict.fromkeys(("multi_label", "eight_bit"), bool | Literal["auto"]),
-    "image_side": Annotated[int, Field(ge=17)] | Literal["auto"],  # below it, batch norm would see a single pixel
-    "pixdim": Literal["auto"] | Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None,
-    "roi_size": PositiveInt | None,
-    "failure_threshold": float | None,
-    "final_identity_weight": float | None,
-    "sigma": PositiveFloat | None,
-    "layers": str | list[str],
-}
+Auto = Literal["auto"]
 _LONGEST_NAME = 255  # bytes
-_MONAI_KEYS = ("_meta_", "save_execute_config")
 
 
-def read_defaults(path: Path) -> dict[str, Any]:
-    return ConfigParser.load_config_file(path) if path.is_file() else {}
+def _folder(value: Any) -> Any:
+    # MONAI's command reads 2024_01 as the number 202401, so a number is trusted only where such a folder exists.
+    if isinstance(value, Path) or (type(value) is int and Path(str(value)).is_dir()):
+        value = str(value)
+    if not isinstance(value, str):
+        raise ValueError("was not read as text, so write ./ before its name")
+    if any(len(os.fsencode(part)) > _LONGEST_NAME for part in Path(value).parts):
+        raise ValueError("holds a name that is too long for a file")
+    return value
 
 
-def check_names(config: dict[str, Any], own: dict[str, Any], others: dict[str, Any]) -> None:
-    """Refuse a key that neither the bundle has nor anything refers to. ``others`` are those of its other stages."""
-    used = set(re.findall(r"[@%](\w+)", repr(config)))
-    for name in sorted(config.keys() - own.keys() - used - set(_MONAI_KEYS)):
-        if name in others:
-            logger.warning("--%s has no effect on this stage.", name)
-            continue
-        close = get_close_matches(name, [*own, *others], n=1)
-        cure = f"Did you mean --{close[0]}?" if close else "The settings stand at the top of the bundle's config."
-        raise InputError(f"Unknown setting --{name}. {cure}")
+Folder = Annotated[str, BeforeValidator(_folder)]
+Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+Stages = Annotated[list[Stage], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
-def checked_values(config: dict[str, Any], defaults: dict[str, Any]) -> dict[str, Any]:
-    """The settings in their right types: ``false`` is no text, and ``1e-3`` is a number."""
-    values = {}
-    for name in config.keys() & defaults.keys():
-        value, default = config[name], defaults[name]
-        if is_expression(value) or (isinstance(value, dict) and (isinstance(default, dict) or "_target_" in value)):
-            continue
-        if name.endswith(("_dir", "_root")) and any(
-            len(os.fsencode(p)) > _LONGEST_NAME for p in Path(str(value)).parts
-        ):
-            raise InputError(f"--{name} holds a name that is too long for a file. Check the path.")
-        if name in _TEXTS:
-            values[name] = _text(name, value)
-        elif name in _TYPES or (isinstance(default, bool | int | float | str) and not is_expression(default)):
-            values[name] = _converted(name, value, _TYPES.get(name, type(default)))
-    if "method" in values and "methods" in config and values["method"] not in config["methods"]:
-        raise InputError(f"Unknown method {values['method']!r}. Choose from: {', '.join(config['methods'])}.")
-    return values
+class RunSettings(TrainingSettings):
+    """What every bundle takes, beside the settings of ``Guarantee`` and ``TriageRule``. The manual explains each."""
+
+    dataset_dir: Folder | None = None
+    output_dir: Folder = "uqmed_run"
+    ckpt_dir: Folder | None = None
+    bundle_root: Folder = "."
+    stages: Stages = Field(default=["infer"], min_length=1)
+    split: Literal["all", "train", "val", "calibration", "test"] | None = None
+    overwrite: bool = False
+    device: str = "auto"
+    distributed: bool = False
+    note: Text = ""
+    tracking_uri: str | None = None
+    experiment: Text = "uqmed"
+    share_private: bool = False
+    max_voxels: PositiveInt = Limits.max_voxels
+    max_pixels: PositiveInt = Limits.max_pixels
+    max_table_bytes: PositiveInt = Limits.max_table_bytes
+    compare: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
+
+
+class MethodSettings(BaseModel):
+    """The options of a bundle's ``method``. One that is not given has the method's own default."""
+
+    layers: str | list[str] | None = None
+    scheme: str | None = None
+    samples: PositiveInt | None = None
+    sample_seed: NonNegativeInt | None = None
+    sigma: PositiveFloat | None = None
+    use_mean: bool | None = None
+    cap: str | None = None
+    use_features: bool | None = None
+
+
+class BundleSettings(BaseModel):
+    """What a bundle takes where its configs name it. Those without a default here have it there."""
+
+    save_images: bool = False
+    write_dicom: bool = True
+    num_workers: NonNegativeInt = 0
+    fit_split: Literal["train", "val"] = "train"
+    weight_decay: float = 0.01
+    identity_weight: float = 10000.0
+    final_identity_weight: float | None = None
+    error_focus: float = 1.5
+    max_epochs: PositiveInt
+    fit_epochs: PositiveInt
+    steps_per_epoch: PositiveInt
+    max_training_cases: PositiveInt
+    batch_size: PositiveInt
+    patch_size: PositiveInt | list[PositiveInt]
+    roi_size: PositiveInt | list[PositiveInt] | None
+    learning_rate: PositiveFloat
+    fit_learning_rate: PositiveFloat | None
+    flips_and_turns: float = Field(ge=0, le=1)
+    width: PositiveInt
+    stem_kernel: PositiveInt
+    stem_stride: PositiveInt
+    task: Literal["auto", "regression", "segmentation"]
+    predictions: Literal["auto", "image", "labels", "probabilities"]
+    degradation: Literal["super_resolution", "motion_blur", "inpainting", "pairs"] | None
+    in_channels: PositiveInt | Auto
+    spatial_dims: Annotated[int, Field(ge=2, le=3)] | Auto
+    classes: Annotated[int, Field(ge=2, le=256)] | Auto
+    class_names: list[Text] | Auto
+    multi_label: bool | Auto
+    eight_bit: bool | Auto
+    image_side: Annotated[int, Field(ge=17)] | Auto  # below it, batch norm would see a single pixel
+    pixdim: Auto | Annotated[list[PositiveFloat], Field(min_length=2, max_length=3)] | None
+
+
+CALIBRATION_FIELDS = Guarantee.model_fields | TriageRule.model_fields
+FIELDS = BundleSettings.model_fields | MethodSettings.model_fields | CALIBRATION_FIELDS | RunSettings.model_fields
+
+
+def converted(name: str, value: Any, default: Any = None) -> Any:
+    """The value in its setting's type: ``false`` is no text, and ``1e-3`` a number. A bundle's own has its default's."""
+    value = None if value in ("null", "none", "None") else value
+    if is_expression(value) or (isinstance(value, dict) and name != "compare"):
+        return value
+    if name in FIELDS and not (value is None and name in CALIBRATION_FIELDS):
+        kind: Any = FIELDS[name].rebuild_annotation()
+    elif isinstance(default, bool | int | float | str) and not is_expression(default):
+        kind = type(default)
+    else:
+        return value
+    if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
+        raise InputError(f"--{name} needs a value.")
+    try:
+        return TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False)).validate_python(value)
+    except ValidationError as error:
+        demand = error.errors()[0]["msg"].removeprefix("Input ").removeprefix("Value error, ")
+        raise InputError(f"--{name} {demand}, got {value!r:.80}.") from None
 
 
 def is_expression(value: Any) -> bool:
@@ -108,27 +151,6 @@ def is_plain(value: Any) -> bool:
     if isinstance(value, list):
         return all(map(is_plain, value))
     return not (isinstance(value, dict) or is_expression(value))
-
-
-def _converted(name: str, value: Any, kind: Any) -> Any:
-    try:
-        if isinstance(value, bool) and bool not in (kind, *get_args(kind)):
-            raise InputError(f"--{name} needs a value.")
-        adapter = TypeAdapter(kind, config=ConfigDict(allow_inf_nan=False))
-        return adapter.validate_python(None if value in ("null", "none", "None") else value)
-    except ValidationError as error:
-        demand = error.errors()[0]["msg"].removeprefix("Input ")
-        raise InputError(f"--{name} {demand}, got {value!r:.80}.") from None
-
-
-def _text(name: str, value: Any) -> str | None:
-    if value is None or isinstance(value, str | Path):
-        return None if value is None else str(value)
-    if not isinstance(value, bool) and any(
-        re.fullmatch(rf"(--\w+=)?{re.escape(str(value))}", word) for word in sys.argv
-    ):
-        return str(value)
-    raise InputError(f"--{name} was read as {value!r}, which is no text. For a folder, write ./ before its name.")
 
 
 def chosen_device(name: str) -> str:

@@ -1,13 +1,16 @@
 """The five stages. Each runs what the config declares, whatever the task and the method."""
 
 import logging
+import os
 import tempfile
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
+from monai.utils import set_determinism
 from torch import nn
 
 from uqmed import processes
@@ -15,28 +18,72 @@ from uqmed.datasets import CaseSet
 from uqmed.datasets.sample import image_and_label
 from uqmed.datasets.seeding import seed_epoch
 from uqmed.engines import Calibrator, CaseEvaluator, fitting
+from uqmed.engines.predictions import SMALL_BATCH
 from uqmed.errors import InputError
-from uqmed.handlers import ReportWriter, TableWriter
-from uqmed.handlers.guarantees import promises
-from uqmed.handlers.tables import FORMAT_VERSION
 from uqmed.model.folder import Manifest, ModelFolder, load_weights
 from uqmed.networks.outputs import one_output
 from uqmed.report import write_figures
+from uqmed.results.table import FORMAT_VERSION
+from uqmed.summary import promises
 from uqmed.workflow import closing
+from uqmed.workflow.failures import stopped_with_a_message
+from uqmed.workflow.job import Job
 from uqmed.workflow.survey import Survey, spread
-
-if TYPE_CHECKING:
-    from uqmed.workflow.job import Job
+from uqmed.workflow.unfinished import alone_in
 
 logger = logging.getLogger(__name__)
 
 
-def train(job: "Job") -> None:
+def run(job: Job) -> None:
+    """What a config's ``run`` calls: the job's stages, in one MLflow run."""
+    with stopped_with_a_message(job.scrub):
+        if job.settings.distributed or int(os.environ.get("WORLD_SIZE", 1)) > processes.count():
+            if job.learns and not job.settings.distributed:
+                raise InputError("To train under torchrun, add the overlay multi_gpu_train.yaml.")
+            job.set(device=processes.join(job.settings.device))
+            logging.disable(logging.NOTSET if processes.is_first() else logging.WARNING)
+        with alone_in(job.output_dir):
+            logger.info("Model: %s.", job.models.origin if job.models.source else "a new network")
+            job.take_stored_settings()
+            with job.scrubbed_log():
+                with processes.first_before_others():  # it saves the split and the pseudonyms
+                    for note in job.selection.notes:
+                        logger.info(note)
+                with job.tracker:
+                    run_stages(job)
+        processes.leave()
+        # These name the output folder as the user has to type it.
+        for line in [*job.closing_lines, *filter(None, [job.settings.note]), closing.mlflow_line(job.tracker)]:
+            logger.info(line)
+        if job.problems and processes.is_first():
+            raise InputError(closing.problem_text(job.problems))
+
+
+def run_stages(job: Job) -> dict[str, dict[str, float]]:
+    """Also gives the time of each."""
+    job.tracker.log_settings({"bundle": job.configs.parent.name, **job.settings_in_use})
+    times = {}
+    for stage in job.stages:
+        logger.info("Stage %s, on %s.", stage, job.settings.device)
+        processes.wait_for_all()
+        started, cpu_started = time.monotonic(), time.process_time()
+        set_determinism(job.settings.seed)
+        {"train": train, "fit": fit, "calibrate": calibrate}.get(stage, run_cases)(job)
+        times[stage] = {"seconds": time.monotonic() - started, "cpu_seconds": time.process_time() - cpu_started}
+        job.tracker.log_metrics({f"{stage}/{clock}": value for clock, value in times[stage].items()})
+    if job.models.current is not None:
+        job.tracker.log_settings({"model": job.models.current.manifest.settings, **job.calibrated_settings})
+    if processes.is_first() and job.learns:
+        job.unfinished.clear()
+    return times
+
+
+def train(job: Job) -> None:
     settle_auto_settings(job)
     network, earlier = job.get("network"), job.models.current
     if earlier is not None:
         load_weights(network, earlier.network, job.models.place)
-    example = job.get("validate::dataset")[0]["image"][None].to(job.get("device"))
+    example = job.get("validate::dataset")[0]["image"][None].to(job.settings.device)
     try:
         one_output(network.eval(), example, None, logits=False)
     except InputError as error:
@@ -45,38 +92,37 @@ def train(job: "Job") -> None:
         ) from None
     with _channels_last(network):
         job.get("train::trainer").run()
-    manifest = Manifest(
-        settings=job.values("network_settings"), **_seen(job, earlier.manifest if earlier else Manifest())
-    )
+    manifest = Manifest(settings=job.network_settings, **_seen(job, earlier.manifest if earlier else Manifest()))
     job.models.keep(ModelFolder(network.state_dict(), manifest), "train")
 
 
-def fit(job: "Job") -> None:
+def fit(job: Job) -> None:
     settle_auto_settings(job)
     model, earlier = job.get("model"), job.models.current
     assert earlier is not None
     load_weights(model.plain, earlier.network, job.models.place)
     training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
     # From another seed than the network's, so that a copy of it starts from other weights.
-    torch.cuda.manual_seed_all(seed_epoch(training, job.get("seed"), 0))
+    torch.cuda.manual_seed_all(seed_epoch(training, job.settings.seed, 0))
     model.inferer.build_network = lambda: job.build_anew("network_def")
     model.attach(image_and_label(next(iter(validation)))[0])
     trainer = job.get("fit::trainer") if model.inferer.has_weights else None
     with _channels_last(model.inferer) if model.inferer.trains_backbone else nullcontext():
         fitting.fit(model, trainer, training, validation)
     processes.take_first_weights(model.inferer)
-    settings = job.values("network_settings") | job.values("method_settings")
+    settings = job.network_settings | job.method_settings
     model.note(bundle=job.configs.parent.name, settings=settings, **_seen(job, earlier.manifest))
     job.models.keep(model.stored(), "fit")
 
 
-def calibrate(job: "Job") -> None:
+def calibrate(job: Job) -> None:
     model, reader = job.ready_model(), job.get("reader")
-    calibrator: Calibrator = job.get("calibrate::calibrator")
+    calibrator = Calibrator(model, job.guarantee, job.triage)
+    calibrator.voxels_a_batch = SMALL_BATCH if job.parent else 0
     calibration = CaseSet(job.cases("calibration"), reader)
     training = spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)
     calibrator.estimate(CaseSet(job.cases("val"), reader), CaseSet(training, reader, labelled=False))
-    source = job.scrub(Path(job.get("dataset_dir")).absolute().name)
+    source = job.scrub(Path(job.settings.dataset_dir or "").absolute().name)
     source += ", degraded by simulation" * getattr(reader, "simulate", False)
     thresholds = calibrator.set_thresholds(calibration, source)
     job.models.keep(model.stored(), "calibrate")
@@ -89,35 +135,23 @@ def calibrate(job: "Job") -> None:
     )
 
 
-def evaluate(job: "Job") -> None:
-    _run_cases(job, "evaluate::evaluator", "evaluate::handlers")
-
-
-def infer(job: "Job") -> None:
-    _run_cases(job, "evaluator", "handlers")
-
-
-RUN: dict[str, Callable[["Job"], None]] = {stage.__name__: stage for stage in (train, fit, calibrate, evaluate, infer)}
-
-
-def _run_cases(job: "Job", evaluator_id: str, handlers_id: str) -> None:
+def run_cases(job: Job) -> None:
+    """``evaluate`` and ``infer``, which differ only in the labels."""
     job.ready_model()
-    evaluator: CaseEvaluator = job.get(evaluator_id)
+    evaluator: CaseEvaluator = job.get("evaluator")
     evaluator.run()
-    summary, metrics = evaluator.summary, evaluator.state.metrics
+    summary = evaluator.summary
     job.problems |= {row["case_id"]: row["message"] for row in summary.rows if row["status"] != "ok"}
     for warning in summary.warnings:
         logger.warning(warning)
-    job.tracker.log_metrics({**metrics, "format_version": FORMAT_VERSION})
-    for handler in job.get(handlers_id):
-        for path in handler.paths if isinstance(handler, TableWriter) else ():
-            job.tracker.log_file(path, private=True)
-        if isinstance(handler, ReportWriter) and handler.findings:
-            job.tracker.log_file(handler.path, private=True)
-            with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
-                for figure in write_figures(Path(folder), handler.findings):
-                    job.tracker.log_file(figure, private=False)
-            job.closing_lines = closing.result_lines(handler.findings, handler.path)
+    job.tracker.log_metrics({**evaluator.state.metrics, "format_version": FORMAT_VERSION})
+    for path in summary.files:
+        job.tracker.log_file(path, private=True)
+    if summary.findings and summary.report:
+        with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
+            for figure in write_figures(Path(folder), summary.findings):
+                job.tracker.log_file(figure, private=False)
+        job.closing_lines = closing.result_lines(summary.findings, summary.report)
 
 
 @contextmanager
@@ -132,14 +166,14 @@ def _channels_last(network: nn.Module) -> Iterator[None]:
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
-def _seen(job: "Job", earlier: Manifest) -> dict[str, Any]:
+def _seen(job: Job, earlier: Manifest) -> dict[str, Any]:
     for dataset in (job.get("train::dataset"), job.get("validate::dataset")):
         earlier = earlier.with_fitted(dataset.hashes, (case.person for case in dataset.data))
     return earlier.model_dump(include={"fitted_on", "fitted_people"})
 
 
-def settle_auto_settings(job: "Job") -> None:
-    if names := [name for name in job.get("network_settings") if job.config[name] == "auto"]:
+def settle_auto_settings(job: Job) -> None:
+    if names := [name for name, value in job.network_settings.items() if value == "auto"]:
         survey = Survey(job.training_cases, job.limits, job.config)
         own = job.config.get("auto", ())  # where a config knows better than the survey
         found = {name: job.get(f"auto::{name}") if name in own else getattr(survey, name) for name in names}

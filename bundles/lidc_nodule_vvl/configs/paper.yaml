@@ -15,5 +15,5 @@ train::preprocessing::transforms:
   - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 1}
 train::loss: $@task.likelihood
 train::optimizer: {_target_: torch.optim.SGD, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 1.0e-4}
-fit::optimizer: {_target_: torch.optim.SGD, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 1.0e-4}
+fit::optimizer: {_target_: torch.optim.SGD, params: $@inferer.parameter_groups(), lr: $@job.fitting.learning_rate, weight_decay: 1.0e-4}
 compare: {methods: all, seeds: 5, severities: [1, 2, 3, 4, 5], shift_seeds: 5}

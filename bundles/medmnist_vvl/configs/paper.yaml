@@ -17,4 +17,4 @@ train::preprocessing::transforms:
   - {_target_: RandFlipd, keys: image, prob: 0.5, spatial_axis: 0}
   - {_target_: RandFlipd, keys: image, prob: 0.5, spatial_axis: 1}
 train::optimizer: {_target_: torch.optim.SGD, params: $@network.parameters(), lr: "@learning_rate", weight_decay: 1.0e-4}
-fit::optimizer: {_target_: torch.optim.SGD, params: $@inferer.parameter_groups(), lr: "@fit::rate", weight_decay: 1.0e-4}
+fit::optimizer: {_target_: torch.optim.SGD, params: $@inferer.parameter_groups(), lr: $@job.fitting.learning_rate, weight_decay: 1.0e-4}

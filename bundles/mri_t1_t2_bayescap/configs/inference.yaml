@@ -1,42 +1,16 @@
 # T1 to T2 translation with BayesCap: maps and a decision for new cases.
 
 dataset_dir: null               # images or DICOM series in any folders, or a dataset.csv
-output_dir: uqmed_run           # everything is written below it
-ckpt_dir: null                  # a model folder; null: output_dir/models, else the shipped one
 stages: [infer]
+initialize: [{_target_: uqmed.workflow.initialize}]
+run: [{_target_: uqmed.workflow.run, job: "@job"}]
 
-# Running
-device: auto                    # cuda where there is one, else cpu
-seed: 0
-split: null                     # a split's name takes only its rows
-overwrite: false                # whether another model's results in output_dir move to earlier/
-write_dicom: true               # whether DICOM input also gives DICOM objects
-note: ""                        # a sentence for the report
-tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
-experiment: uqmed
-share_private: false            # whether an MLflow server gets paths, case ids and images
-max_voxels: 600000000           # a file that claims more is refused unread
-max_pixels: 100000000
-max_table_bytes: 100000000
-bundle_root: .
-
-# The model folder's own values replace these.
+# The model folder's own values replace these, and the others in network_settings.
 spatial_dims: 2
-roi_size: 64
 in_channels: 1
 width: 16
-pixdim: auto
-method: bayescap
-cap: small
-use_features: true
-sample_seed: 0
-
-job: {_target_: uqmed.workflow.current_job}
-initialize: [$@job.check()]
-run: [$@job.run()]
-
-# From here to the reader, train.yaml has to say the same.
 network_settings: [spatial_dims, roi_size, in_channels, width, pixdim]
+
 network_def:
   _target_: SegResNet
   spatial_dims: "@spatial_dims"
@@ -46,24 +20,11 @@ network_def:
   blocks_down: [1, 2, 2]
   blocks_up: [1, 1]
   norm: batch
-method_settings: [method, cap, use_features, sample_seed]
+network: $@network_def.to(@device)
 task: {_target_: uqmed.tasks.Regression, data_range: 1.0, failure_level: 28.0}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
-methods:
-  bayescap: {_target_: uqmed.inferers.BayesCapInferer, cap: "@cap", use_features: "@use_features", window: "@window"}
-  # The paper's baselines
-  tta_noise: {_target_: uqmed.inferers.NoiseTTAInferer, seed: "@sample_seed", window: "@window"}
-  tta_affine: {_target_: uqmed.inferers.AffineTTAInferer, seed: "@sample_seed", window: "@window"}
-  tta_corruption: {_target_: uqmed.inferers.CorruptionTTAInferer, seed: "@sample_seed", window: "@window"}
-  tta_all: {_target_: uqmed.inferers.FullTTAInferer, seed: "@sample_seed", window: "@window"}
-  dropout: {_target_: uqmed.inferers.DropoutInferer, seed: "@sample_seed", window: "@window"}
-  dropout_tta: {_target_: uqmed.inferers.DropoutTTAInferer, seed: "@sample_seed", window: "@window"}
-  scratch_gaussian: {_target_: uqmed.inferers.ScratchGaussianInferer, window: "@window"}
-  scratch_generalized: {_target_: uqmed.inferers.ScratchGeneralizedInferer, window: "@window"}
-inferer: $@methods[@method]
-network: $@network_def.to(@device)
+inferer: $@job.method(window=@window)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
-limits: $@job.limits
 preprocessing:
   _target_: Compose
   transforms:
@@ -77,15 +38,15 @@ reader:
   preprocessing: "@preprocessing"
   labels: image
   label_preprocessing: {_target_: ScaleIntensity}
-  limits: "@limits"
+  limits: $@job.limits
 
-dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
-report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
+dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader", labelled: $"infer" not in @stages}
 handlers:
-  - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: T2, dicom: "@write_dicom"}
-  - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
-  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
-  - "@report"
-  - {_target_: uqmed.handlers.SkipFinished, model: "@model", output_dir: $@job.output_dir, settings: $@job.fingerprint, report: "@report"}
+  - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: T2, dicom: "@write_dicom",
+     _disabled_: $not (@save_images or "infer" in @stages)}
+  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
+  - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
   - {_target_: uqmed.handlers.Progress, title: Predicting}
-evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers"}
+evaluator:
+  {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers",
+   scrub: $@job.scrub, settings: $@job.recipe("infer"), overwrite: "@overwrite"}

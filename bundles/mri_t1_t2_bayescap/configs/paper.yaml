@@ -7,5 +7,5 @@ final_identity_weight: 0.1
 error_focus: 0.0
 batch_size: 2
 fit_learning_rate: 1.0e-4
-fit::optimizer: {_target_: torch.optim.Adam, params: $@inferer.parameter_groups(), lr: "@fit::rate"}
+fit::optimizer: {_target_: torch.optim.Adam, params: $@inferer.parameter_groups(), lr: $@job.fitting.learning_rate}
 compare: {methods: all, seeds: 5}

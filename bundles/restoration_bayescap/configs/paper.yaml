@@ -14,5 +14,5 @@ steps_per_epoch: 1000
 max_training_cases: 1000000
 learning_rate: 5.0e-4
 fit_learning_rate: 1.0e-4
-fit::optimizer: {_target_: torch.optim.Adam, params: $@inferer.parameter_groups(), lr: "@fit::rate"}
+fit::optimizer: {_target_: torch.optim.Adam, params: $@inferer.parameter_groups(), lr: $@job.fitting.learning_rate}
 compare: {methods: all, seeds: 5}

@@ -1,42 +1,14 @@
 # Uncertainty for stored predictions, with no network: maps and a decision for new cases.
 
 dataset_dir: null               # a dataset.csv with the column prediction
-output_dir: uqmed_run           # everything is written below it
-ckpt_dir: null                  # a model folder; null: output_dir/models
 stages: [infer]
+initialize: [{_target_: uqmed.workflow.initialize}]
+run: [{_target_: uqmed.workflow.run, job: "@job"}]
 
-# Running
-device: auto                    # cuda where there is one, else cpu
-seed: 0
-split: null                     # a split's name takes only its rows
-overwrite: false                # whether another model's results in output_dir move to earlier/
-write_dicom: true               # whether DICOM input also gives DICOM objects
-note: ""                        # a sentence for the report
-tracking_uri: null              # MLflow's store; null: output_dir/mlflow.db
-experiment: uqmed
-share_private: false            # whether an MLflow server gets paths, case ids and images
-max_voxels: 600000000           # a file that claims more is refused unread
-max_pixels: 100000000
-max_table_bytes: 100000000
-bundle_root: .
-
-# The model folder's own values replace these.
-task: auto
-predictions: auto
-classes: auto
-in_channels: auto
-spatial_dims: auto
-roi_size: 96
-
-job: {_target_: uqmed.workflow.current_job}
-initialize: [$@job.check()]
-run: [$@job.run()]
-
-# From here to the reader, train.yaml has to say the same.
+# The model folder gives these.
 network_settings: [task, predictions, classes, in_channels, spatial_dims, roi_size]
 network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels"}
 network: "@network_def"
-method_settings: []
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 tasks:
   segmentation: {_target_: uqmed.tasks.Segmentation}
@@ -48,7 +20,6 @@ inferers:
   auto: "@inferers::segmentation"
 inferer: $@inferers[@task]
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "$@tasks[@task]", inferer: "@inferer", device: "@device"}
-limits: $@job.limits
 preprocessing:
   _target_: Compose
   transforms:
@@ -60,15 +31,15 @@ reader:
   preprocessing: "@preprocessing"
   predictions: "@predictions"
   classes: "@classes"
-  limits: "@limits"
+  limits: $@job.limits
 
-dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("new"), reader: "@reader", labelled: false}
-report: {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
+dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader", labelled: $"infer" not in @stages}
 handlers:
-  - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Prediction, dicom: "@write_dicom"}
-  - {_target_: uqmed.handlers.GuaranteeCheck, model: "@model"}
-  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir, scrub: $@job.pseudonyms.scrub}
-  - "@report"
-  - {_target_: uqmed.handlers.SkipFinished, model: "@model", output_dir: $@job.output_dir, settings: $@job.fingerprint, report: "@report"}
+  - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Prediction, dicom: "@write_dicom",
+     _disabled_: $not (@save_images or "infer" in @stages)}
+  - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
+  - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
   - {_target_: uqmed.handlers.Progress, title: Predicting}
-evaluator: {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers"}
+evaluator:
+  {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers",
+   scrub: $@job.scrub, settings: $@job.recipe("infer"), overwrite: "@overwrite"}

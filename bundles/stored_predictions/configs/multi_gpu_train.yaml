@@ -1,5 +1,5 @@
 # An overlay for train.yaml that shares every stage among the processes of torchrun. batch_size is each process's.
-initialize: [$@job.check(), $@job.join_processes()]
+distributed: true
 
 train::dataloader::shuffle: false
 train::dataloader::sampler: {_target_: torch.utils.data.DistributedSampler, dataset: "@train::dataset", seed: "@seed"}
