@@ -51,7 +51,7 @@ reader:
 
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader", labelled: $"infer" not in @stages}
 handlers:
-  - {_target_: uqmed.handlers.RestoredMapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom",
+  - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Restoration, dicom: "@write_dicom",
      _disabled_: $not (@save_images or "infer" in @stages)}
   - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
   - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts | @reader.facts, notes: $@job.all_notes}
