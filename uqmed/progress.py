@@ -1,21 +1,26 @@
 """Progress with the time left: a bar on a terminal, and an occasional line in a log."""
 
 import logging
-from collections.abc import Callable, Generator, Sequence
+from collections.abc import Callable, Generator, Iterator
 from datetime import timedelta
 from time import monotonic
-from typing import TypeVar
+from typing import Protocol, TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeRemainingColumn
 
 logger = logging.getLogger(__name__)
 
-T = TypeVar("T")
+T_co = TypeVar("T_co", covariant=True)
 _SECONDS_A_LINE = 30
 
 
-def tracked(items: Sequence[T], title: str, status: Callable[[], str] = str) -> Generator[T, None, None]:
+class Counted(Protocol[T_co]):
+    def __len__(self) -> int: ...
+    def __iter__(self) -> Iterator[T_co]: ...
+
+
+def tracked(items: Counted[T_co], title: str, status: Callable[[], str] = str) -> Generator[T_co, None, None]:
     if (console := Console(stderr=True)).is_terminal:
         before, after = (TextColumn(text, markup=False) for text in ("{task.description}", "left  {task.fields[text]}"))
         columns = before, BarColumn(), TaskProgressColumn(), TimeRemainingColumn(), after

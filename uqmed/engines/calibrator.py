@@ -194,7 +194,7 @@ class Calibrator:
         results: list[T] = []
         if are_files := isinstance(samples, CaseSet):
             samples = CaseSet(processes.share(samples.data), samples.reader, labelled=samples.labelled)
-        shown = tracked(samples, title)
+        shown = tracked(samples, title) if isinstance(samples, CaseSet) else samples
         for sample, prediction in self._predicted(shown) if predicts else zip(shown, repeat(None)):
             if isinstance(sample, Unreadable):
                 self.problems[sample.case_id] = sample

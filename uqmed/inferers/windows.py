@@ -5,6 +5,7 @@ from typing import Any
 
 import torch
 from monai.inferers import Inferer, SlidingWindowInferer
+from monai.utils import ensure_tuple_rep
 from torch import Tensor
 
 Several = Callable[[Tensor], Sequence[Tensor]]
@@ -18,29 +19,31 @@ class Windows(Inferer):
 
     Args:
         spatial_dims: Those of the network.
-        roi_size: The side of a 3D network's windows. Without it the network gets the whole volume.
+        roi_size: The side, or the three sides, of a 3D network's windows. Without it the network gets the volume.
 
     Example:
         >>> volumes = Windows(spatial_dims=2)(images[..., None], network)
     """
 
-    def __init__(self, spatial_dims: int, roi_size: int | None = None) -> None:
+    def __init__(self, spatial_dims: int, roi_size: int | Sequence[int] | None = None) -> None:
         self.spatial_dims = spatial_dims
-        self.roi_size = roi_size
+        self.roi_size = None if roi_size is None else ensure_tuple_rep(roi_size, 3)
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Any:
         if self.takes_slices(inputs):
             return _by_slices(inputs, lambda slices: [network(slices)])[0]
         if self.takes_whole(inputs):
             return network(inputs)
-        roi_size = [min(self.roi_size or side, side) for side in inputs.shape[2:]]
-        return SlidingWindowInferer(roi_size, mode="gaussian")(inputs, network)
+        return SlidingWindowInferer(self._sides(inputs), mode="gaussian")(inputs, network)
+
+    def _sides(self, inputs: Tensor) -> tuple[int, ...]:
+        return tuple(map(min, self.roi_size or inputs.shape[2:], inputs.shape[2:]))
 
     def takes_whole(self, inputs: Tensor) -> bool:
         """Whether the network is called once, on the whole batch."""
         if self.takes_slices(inputs):
             return inputs.shape[-1] == 1
-        return self.spatial_dims != 3 or self.roi_size is None or max(inputs.shape[2:]) <= self.roi_size
+        return self.spatial_dims != 3 or self._sides(inputs) == inputs.shape[2:]
 
     def takes_slices(self, inputs: Tensor) -> bool:
         return self.spatial_dims == 2 and inputs.ndim == 5

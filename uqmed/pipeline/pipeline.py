@@ -15,7 +15,7 @@ from uqmed.bundle_folders import bundle_names
 from uqmed.data import Case, load_case
 from uqmed.data.load import around_position
 from uqmed.datasets import CaseReader, ClassReader
-from uqmed.errors import InputError, input_error_in
+from uqmed.errors import InputError
 from uqmed.inferers import Windows
 from uqmed.io.refusals import check_affine, check_finite
 from uqmed.io.scan import Scan
@@ -96,11 +96,8 @@ class Pipeline:
                 f"{f' ({made_by})' if made_by else ''}, or network= for a model that was saved from Python."
             )
         ckpt_dir = str(Path(folder).absolute()) if folder else "shipped"
-        try:
-            job = open_job(str(bundle or made_by), "infer", ckpt_dir=ckpt_dir, device=device)
-            self.model, self._reader = job.ready_model(), job.get("reader")
-        except RuntimeError as error:  # MONAI's, around what a config's item raises
-            raise input_error_in(error) or error from None
+        job = open_job(str(bundle or made_by), "infer", ckpt_dir=ckpt_dir, device=device)
+        self.model, self._reader = job.ready_model(), job.get("reader")
 
     def __call__(
         self,

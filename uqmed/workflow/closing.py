@@ -6,7 +6,7 @@ from pathlib import Path
 
 from uqmed.calibration.triage import Triage, quality_text
 from uqmed.data.wording import counted
-from uqmed.report import Findings, Promise
+from uqmed.summary import Findings, Promise
 from uqmed.tracking import Tracker
 
 _PROBLEMS_SHOWN = 10

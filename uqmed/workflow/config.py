@@ -112,9 +112,8 @@ class Config:
             cause = first_cause(error)
             if os.environ.get("UQMED_DEBUG") or is_out_of_memory(cause):
                 raise
-            raise input_error_in(error) or InputError(
-                f"The config's {item} cannot be built. {type(cause).__name__}: {cause!s:.300}\nUQMED_DEBUG=1 shows where."
-            ) from None
+            message = f"The config's {item} cannot be built. {type(cause).__name__}: {cause!s:.300}"
+            raise input_error_in(error) or InputError(f"{message}\nUQMED_DEBUG=1 shows where.") from None
 
     def build_anew(self, item: str) -> Any:
         """Another instance of an item that has a ``_target_``."""

@@ -122,7 +122,7 @@ FIELDS = BundleSettings.model_fields | MethodSettings.model_fields | CALIBRATION
 
 
 def converted(name: str, value: Any, default: Any = None) -> Any:
-    """The value in its setting's type: ``false`` is no text, and ``1e-3`` a number. A bundle's own has its default's."""
+    """The value in its setting's type, or else in that of ``default``: ``false`` is no text, and ``1e-3`` a number."""
     value = None if value in ("null", "none", "None") else value
     if is_expression(value) or (isinstance(value, dict) and name != "compare"):
         return value

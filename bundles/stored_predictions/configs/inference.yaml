@@ -7,7 +7,7 @@ run: [{_target_: uqmed.workflow.run, job: "@job"}]
 
 # The model folder gives these.
 network_settings: [task, predictions, classes, in_channels, spatial_dims, roi_size]
-network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels"}
+network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels", predictions: "@predictions", classes: "@classes"}
 network: "@network_def"
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 tasks:
