@@ -19,9 +19,10 @@ from playwright.sync_api import sync_playwright
 
 from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction
 from uqmed.metrics.observation import Observation
-from uqmed.report import Findings, Previews, render_report
+from uqmed.report import Previews, render_report
 from uqmed.report.cases import Cell
 from uqmed.report.pictures import Preview
+from uqmed.summary import Findings
 from uqmed.tasks import Segmentation
 from uqmed.tasks.base import Bounds
 

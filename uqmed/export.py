@@ -1,7 +1,6 @@
 """A one-pass method with its calibration as an ONNX file."""
 
 import json
-import math
 import warnings
 from collections.abc import Sequence
 from pathlib import Path
@@ -11,7 +10,7 @@ from torch import Tensor, nn
 
 from uqmed import __version__
 from uqmed.calibration.appearance import appearance
-from uqmed.calibration.shift import FEATURES, is_shifted
+from uqmed.calibration.shift import FEATURES
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.model import UncertaintyModel
@@ -106,6 +105,5 @@ class _Graph(nn.Module):
             shift_p = shift.p_value(shift.score(shift.with_appearance(distances, appearance(image))))
         else:
             shift_p = shift.p_value(distances[FEATURES], FEATURES)
-        threshold = self.thresholds.triage.accept_from if self.thresholds.triage and self.can_accept else None
-        accept = (expected >= (math.inf if threshold is None else threshold)) & ~is_shifted(shift_p)
+        accept = self.thresholds.accepts(expected, shift_p) & self.can_accept
         return maps | {"expected_quality": expected.float(), "shift_p": shift_p.float(), "accept": accept}

@@ -8,7 +8,7 @@ from uqmed.calibration.shift import BatchShift
 from uqmed.calibration.triage import Triage, TriageRule
 from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.metrics.observation import Observation
-from uqmed.report import Findings, Promise
+from uqmed.summary import Findings, Promise
 
 LINE = {"x": [0.1, 0.5, 0.9], "y": [0.1, 0.45, 0.8]}
 

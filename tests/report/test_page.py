@@ -8,8 +8,9 @@ from tests.report.makers import LINE, evaluated, inferred, row, triage
 from uqmed.calibration import TriageRule
 from uqmed.calibration.shift import BatchShift
 from uqmed.files import WriteError
-from uqmed.report import Findings, Previews, Promise, names, render_report, write_figures
+from uqmed.report import Previews, names, render_report, write_figures
 from uqmed.results import INFER, REPORT_FILE, Results
+from uqmed.summary import Findings, Promise
 
 ROWS = [row("a", 0.9)]
 

@@ -1,5 +1,6 @@
 """All that calibration finds, as it is stored in ``calibration.json``."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
@@ -20,7 +21,7 @@ from uqmed.calibration.records import (
     require_numbered,
     signals_of,
 )
-from uqmed.calibration.shift import FEATURES, PATIENTS_TO_FLAG, Gaussian, ShiftReference
+from uqmed.calibration.shift import FEATURES, PATIENTS_TO_FLAG, Gaussian, ShiftReference, is_shifted
 from uqmed.calibration.triage import Outcomes, Triage, TriageRule
 from uqmed.errors import InputError
 from uqmed.stored import LARGEST, Array, Record, StoredFile, require_shapes
@@ -140,6 +141,11 @@ class Thresholds(Record):
     def origin(self) -> str:
         """Whom the promises rest on, in words."""
         return f"{self.patients:,} patient{'s' * (self.patients != 1)}" + (f" of {self.source}" if self.source else "")
+
+    def accepts(self, expected: Tensor, shift_p: Tensor) -> Tensor:
+        """Triage's decision on cases that raise no doubt. It takes tensors, so that an exported graph can run it."""
+        threshold = self.triage.accept_from if self.triage else None
+        return (expected >= (math.inf if threshold is None else threshold)) & ~is_shifted(shift_p)
 
     def for_site(self, site: str | None) -> dict[str, float]:
         """A named site gets its own thresholds or none, as the pooled guarantee need not hold within it."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from uqmed.calibration.appearance import sketch
-from uqmed.calibration.records import Signals
+from uqmed.calibration.records import Signals, doubles
 from uqmed.calibration.shift import is_shifted
 from uqmed.calibration.state import Calibration, Thresholds
 from uqmed.datasets.sample import Sample
@@ -32,7 +32,7 @@ class Assessment:
     sample: Sample
     observation: Observation
     result: Result
-    row: Row  # handlers add to it
+    row: Row
 
 
 def assess(model: UncertaintyModel, sample: Sample, prediction: Prediction | None = None) -> Assessment:
@@ -59,18 +59,17 @@ def _result(model: UncertaintyModel, sample: Sample, prediction: Prediction, sig
     expected = None if estimates is None else estimates.quality.expect(signals.scores).numpy()
     shift = shift_columns(model.calibration, signals)
     caveat = " ".join([*sample.doubts, _caveat(thresholds, prediction.spatial_dims, sample.site)]).strip()
-    triage, name = thresholds and thresholds.triage, model.task.quality_name
-    decisions, reasons = [], []
-    for index in range(len(signals.uncertainty)):
-        objections = [caveat]
+    accepted = [False] * len(signals.uncertainty)
+    if thresholds and shift and expected is not None and not caveat:
+        accepted = thresholds.accepts(doubles(expected), doubles(shift["shift_p"])).tolist()
+    triage, name, reasons = thresholds and thresholds.triage, model.task.quality_name, []
+    for index, is_accepted in enumerate(accepted):
+        objections, own = [caveat], np.nan if expected is None else expected[index]
         if shift and is_shifted(p_value := shift["shift_p"][index]):
             objections.append(f"The scan is unlike the calibration data (shift p = {p_value:.3f}).")
-        own = np.nan if expected is None else expected[index]
         if thresholds:
             objections.append(triage.objection(own, name) if triage else _OUTDATED)
-        reason = " ".join(filter(None, objections))
-        decisions.append("accept" if triage and not reason else "review")
-        reasons.append(triage.approval(own, name) if triage and not reason else reason)
+        reasons.append(triage.approval(own, name) if triage and is_accepted else " ".join(filter(None, objections)))
     return Result(
         distribution=prediction,
         bounds=model.task.bounds(prediction, thresholds.for_site(sample.site) if thresholds else {}),
@@ -78,7 +77,7 @@ def _result(model: UncertaintyModel, sample: Sample, prediction: Prediction, sig
         case_uncertainty=signals.uncertainty,
         expected_quality=expected,
         shift=shift,
-        decision=decisions,
+        decision=["accept" if is_accepted else "review" for is_accepted in accepted],
         reason=reasons,
         caveat=caveat,
     )

@@ -3,4 +3,3 @@
 from uqmed.report.page import render_report
 from uqmed.report.plots import write_figures
 from uqmed.report.previews import Previews
-from uqmed.summary import Findings, Promise

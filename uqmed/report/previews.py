@@ -88,12 +88,6 @@ class Previews:
         if exported is not None and shelf.admits(rank):
             self._keep(shelf, rank, exported)
 
-    def merge(self, other: "Previews") -> None:
-        for shelf, theirs in ((self._review, other._review), (self._accepted, other._accepted)):
-            for rank, _ in theirs.cases:
-                if shelf.admits(rank):
-                    self._keep(shelf, rank, other._kept[rank[-1]])
-
     def _place(self, case_id: str, review: bool, expected_quality: float | None) -> tuple[_Shelf, Rank]:
         lot = zlib.crc32(case_id.encode(errors="replace"))
         if not review:
