@@ -118,6 +118,7 @@ def test_a_command_parses_and_its_settings_exist(command, tmp_path, monkeypatch)
         assert job.called or comparison.called
 
 
+@pytest.mark.slow
 def test_the_tutorial_wraps_a_plain_monai_bundle(real_data, run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", run.store)
@@ -133,6 +134,7 @@ def test_the_tutorial_wraps_a_plain_monai_bundle(real_data, run, tmp_path, monke
     assert (tmp_path / "hippocampus/run/report.html").exists() and len(table(tmp_path / "hippocampus/new")) == 10
 
 
+@pytest.mark.slow
 def test_the_demo_runs_and_says_that_it_is_simulated(tmp_path, capsys):
     assert main(["demo", "--output_dir", str(tmp_path)]) == 0
     assert "simulated" in capsys.readouterr().out

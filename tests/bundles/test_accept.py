@@ -12,7 +12,7 @@ from torch import nn
 
 import uqmed
 from tests.cohorts import blob, blob_batches, metrics, save, table, write_table
-from uqmed.model import UncertaintyModel
+from uqmed.engines import calibrator
 from uqmed.model.folder import ModelFolder
 
 BUNDLE = "stored_predictions"
@@ -116,14 +116,14 @@ def test_unreadable_files_stop_calibration_with_all_causes(run, copy, tmp_path):
 
 
 def test_a_case_that_runs_out_of_memory_counts_as_the_worst(run, copy, tmp_path, monkeypatch):
-    observe = UncertaintyModel.observe
+    observe = calibrator.observe
 
     def failing(model, sample, *more):
         if sample.case_id == "image3":
             raise MemoryError
         return observe(model, sample, *more)
 
-    monkeypatch.setattr(UncertaintyModel, "observe", failing)
+    monkeypatch.setattr(calibrator, "observe", failing)
     with pytest.raises(SystemExit, match="memory ran out"):
         run(BUNDLE, "calibrate", cohort(tmp_path / "in", 22, seed=8), copy, alpha=0.05)
     # The others have no loss at all, and would have given every bound and a threshold.

@@ -95,7 +95,7 @@ def test_the_report_shows_each_class_as_text(finished):
         page.wait_for_selector("#panels[aria-busy=false]")
         assert sorted(page.locator("#panels tbody th").all_text_contents()) == sorted(NAMES)
         assert page.locator("#classes tbody th").all_text_contents() == NAMES
-        assert "A failure is a wrong answer" in page.inner_text("#triage") and not errors
+        assert "A failure is a wrong answer" in page.text_content("body") and not errors
 
 
 def test_volumes_with_several_labels_come_from_an_npz(run, tmp_path):

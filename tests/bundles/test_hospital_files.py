@@ -41,6 +41,7 @@ def test_no_identifier_reaches_logs_tables_reports_models_or_mlflow(run, mri_run
     with pytest.raises(SystemExit) as calibrating:
         run(MRI, "calibrate", write_table(tmp_path / "in", rows), out, **options)
     assert "gap" in str(calibrating.value)
+    run(MRI, "calibrate", write_table(tmp_path / "in", rows[:2]), out, **options)
     assert ModelFolder.read(out / "models").calibration.thresholds.patients == 2
     assert leaks(out, secrets) == [] and "MRN770" in (out / "pseudonyms.json").read_text()
     said = f"{capsys.readouterr()} {inferring.value} {calibrating.value}"

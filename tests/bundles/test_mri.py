@@ -131,8 +131,8 @@ def test_a_site_recalibrates_without_the_images_that_the_model_was_fitted_on(run
     before, after = (ModelFolder.read(folder / "models") for folder in (mri_run, tmp_path))
     assert after.digest == before.digest and after.calibration.scales == before.calibration.scales
     assert after.calibration.thresholds.guarantee.alpha == 0.2
-    assert after.calibration.thresholds.patients == 70 - len(before.manifest.fitted_on)
-    assert f"fitted on their images: {len(before.manifest.fitted_on)} cases" in capsys.readouterr().out
+    assert after.calibration.thresholds.patients == 70 - len(before.manifest.fitted_people)
+    assert f"fitted on their images: {len(before.manifest.fitted_people)} cases" in capsys.readouterr().out
 
 
 def test_without_a_split_evaluate_takes_every_new_patient(run, mri_run, mri_data, tmp_path):
@@ -143,6 +143,7 @@ def test_without_a_split_evaluate_takes_every_new_patient(run, mri_run, mri_data
     assert len(table(out)) == (rows["split"] == "test").sum()
 
 
+@pytest.mark.slow
 def test_monais_command_runs_a_copy_from_any_folder_and_connects_nowhere(mri_run, mri_data, tmp_path):
     shutil.copytree(BUNDLES / BUNDLE, tmp_path / "copy")
     shutil.copytree(mri_data / "new", tmp_path / "2024")

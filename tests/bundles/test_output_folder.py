@@ -96,7 +96,8 @@ def test_ids_stay_with_their_images_and_rows_accumulate(infer, scan, out, tmp_pa
     rows = table(infer("moved"))
     assert rows["case_id"].tolist() == rows["patient_id"].tolist() == ["t1", "q_t1", "t1-2", "t1-3"]
     assert rows["model"].nunique() == 1 and rows["input"][3] == str(tmp_path / "tuesday/p/t1.nii")
-    assert rows[first.columns][:1].equals(first) and maps.items() <= contents(out / "cases").items()
+    pd.testing.assert_frame_equal(rows[first.columns][:1], first, check_dtype=False)
+    assert maps.items() <= contents(out / "cases").items()
     assert {f"cases/{path.name}" for path in (out / "cases").iterdir()} == set(rows["folder"])
 
 

@@ -89,10 +89,10 @@ def test_a_map_that_cannot_be_written_makes_only_its_case_an_error(infer, before
 
 
 def test_a_full_disk_stops_the_job(infer, tmp_path, monkeypatch):
-    def fill_up(file, parts):
+    def fill_up(image, stream):
         raise OSError(errno.ENOSPC, "No space left on device")
 
-    monkeypatch.setattr("uqmed.io.nifti.write_gzip", fill_up)
+    monkeypatch.setattr("nibabel.Nifti1Image.to_stream", fill_up)
     with pytest.raises(SystemExit, match="No space left"):
         infer()
     assert not (tmp_path / "out/cases.csv").exists()

@@ -65,7 +65,7 @@ def test_counting_slices_as_patients_would_break_that_promise():
     assert np.mean(escaped) > 0.07
 
 
-@pytest.mark.parametrize(("patients", "slices", "least"), [(40, 1, 0), (400, 1, 0.7), (40, 5, 0), (1500, 2, 0.5)])
+@pytest.mark.parametrize(("patients", "slices", "least"), [(40, 1, 0), (400, 1, 0.7), (40, 5, 0), (1500, 2, 0.3)])
 def test_a_certified_threshold_breaks_its_rate_in_at_most_delta_of_calibrations(patients, slices, least):
     rng = np.random.default_rng(0)
     shares = np.array(

@@ -9,7 +9,9 @@ from torch import nn
 import uqmed
 from tests.inferers.makers import small_network
 from uqmed import handlers
-from uqmed.engines import FrozenCache, Trainable, TrainingPass
+from uqmed.engines.fitting import Trainable
+from uqmed.engines.frozen_cache import FrozenCache
+from uqmed.engines.training_pass import TrainingPass
 
 METHODS = [("regression", "bayescap"), ("regression", "scratch_generalized")] + [
     ("segmentation", name) for name in ("vvl", "last_layer", "error_cap", "ensemble", "sparse_vi")

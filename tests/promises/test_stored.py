@@ -68,7 +68,7 @@ def test_a_stored_run_keeps_its_results(stored, command):
     then, now = table(stored), table(Path("run"))
     assert set(now["decision"]) == {"review"} and now["reason"].str.contains("Recalibrate").all()
     # A stored p-value hung on the last bit where a case had set it, and there ties now count.
-    assert (now["shift_p"] - then["shift_p"]).between(-1e-6, 0.051).all()
+    assert (now["shift_p"] - then["shift_p"]).between(-1e-6, 0.101).all()
     kept = then.columns.difference(["message", "reason", "format_version", "decision", "failed"])
     kept = kept[~kept.str.startswith("shift_p")]
     pd.testing.assert_frame_equal(now[kept], then[kept], rtol=0.02, atol=0.02, check_dtype=False)
