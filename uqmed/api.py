@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Sized
 from copy import deepcopy
+from dataclasses import replace
 from inspect import signature
 from itertools import islice
 from pathlib import Path
@@ -21,11 +22,12 @@ from uqmed.calibration.state import Calibration
 from uqmed.data.split_sizes import sizes_without_split
 from uqmed.datasets.sample import Sample, image_and_label, plain, samples_of
 from uqmed.datasets.seeding import seeded
-from uqmed.engines import Calibrator, FrozenCache, TrainingPass, fitting
+from uqmed.engines import Calibrator, MethodTrainer, fitting
 from uqmed.errors import InputError, choose
 from uqmed.export import export_onnx
 from uqmed.inferers import METHODS
 from uqmed.model import Result, UncertaintyModel
+from uqmed.model.assessment import assess
 from uqmed.model.folder import ModelFolder
 from uqmed.tasks import TASKS
 
@@ -70,10 +72,12 @@ class Model(UncertaintyModel):
         self.calibration = Calibration()
         if views is None and isinstance(training, list) and self.inferer.window is None:
             views = 1
+        settings = fitting.TrainingSettings(patience=patience, fit_views=views, amp=amp, compile=compile, seed=seed)
         with seeded(seed, self.device):
-            rate, run = learning_rate or self.inferer.learning_rate, TrainingPass(amp, compile)
-            batches = FrozenCache(self, fitting.Pairs(self, training, random=True), views, seed=seed)
-            trainer = fitting.default_trainer(self, batches, held_out, run, max_epochs, rate, patience)
+            trainer = None
+            if self.inferer.has_weights:
+                loaders = fitting.Pairs(self, training, random=True), held_out and fitting.Pairs(self, held_out)
+                trainer = MethodTrainer(self, *loaders, max_epochs, learning_rate=learning_rate, settings=settings)
             fitting.fit(self, trainer, training, training if held_out is None else held_out)
             self.note_fitted(_Samples(training))
             if held_out is not None:
@@ -117,7 +121,6 @@ class Model(UncertaintyModel):
         calibrator.set_thresholds(calibration, source)
         return self
 
-    @torch.no_grad()
     def predict(self, images: Any, *, site: str | None = None, spacing: Sequence[float] | None = None) -> Result:
         """The prediction, its uncertainty, its bounds and a decision, for a batch shaped (batch, channel, ...).
 
@@ -135,8 +138,8 @@ class Model(UncertaintyModel):
         volume: Any = 1.0 if spacing is None else np.prod(spacing)
         if spacing is None and isinstance(images, MetaTensor) and inputs.ndim == 5:
             volume = np.abs(np.linalg.det(images.affine.cpu().numpy()))
-        prediction, signals = self.scored(inputs, inputs)
-        return self.decide(prediction, signals, site=site, voxel_volume=volume)
+        batch = Sample(case_id="", patient_id="", content="", inputs=inputs, image=inputs, site=site)
+        return replace(assess(self, batch).result, voxel_volume=np.asarray(volume))
 
     def to(self, device: str | torch.device) -> Self:
         self.network.to(device)

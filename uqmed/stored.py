@@ -57,6 +57,8 @@ class StoredFile(Record):
     """A record with a file of its own, which carries a format version."""
 
     newest_version: ClassVar[int] = 1
+    indent: ClassVar[int | None] = None  # for a file that people read
+    file_mode: ClassVar[int] = 0o666
     format_version: int = 1
 
     @classmethod
@@ -66,7 +68,8 @@ class StoredFile(Record):
 
     def write(self, path: Path) -> None:
         with whole_file(path) as partial:
-            partial.write_text(self.model_dump_json(), encoding="utf-8")
+            partial.touch(self.file_mode)
+            partial.write_text(self.model_dump_json(indent=self.indent), encoding="utf-8")
 
     @classmethod
     def read(cls, path: Path) -> Self:

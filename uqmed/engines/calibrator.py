@@ -1,14 +1,13 @@
 """The calibrate stage."""
 
 import logging
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from itertools import repeat, zip_longest
 from typing import NamedTuple, TypeVar
 
 import numpy as np
-from ignite.engine import Engine
-from monai.engines import Evaluator
+import torch
 
 from uqmed import processes
 from uqmed.calibration import Guarantee, TriageRule
@@ -17,17 +16,17 @@ from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
 from uqmed.data.wording import counted
-from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, is_files_fault
+from uqmed.datasets.cases import CaseSet, Unreadable
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import KeptPredictions, batches_of, predict_together
-from uqmed.errors import InputError, UnscorableError
-from uqmed.handlers.progress import Progress
+from uqmed.errors import InputError
 from uqmed.inferers import Prediction
+from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import record_of
 from uqmed.model.folder import person_mark
-from uqmed.model.model import NOT_FINITE
+from uqmed.model.observing import observe, require_finite
+from uqmed.progress import tracked
 
 logger = logging.getLogger(__name__)
 
@@ -69,8 +68,7 @@ class Calibrator:
         earlier = model.calibration.thresholds
         self.guarantee = (guarantee or Guarantee()).after(earlier.guarantee if earlier else None)
         self.triage = (triage or TriageRule()).after(earlier.triage.rule if earlier and earlier.triage else None)
-        if model.task.labels == "class" and triage and triage.failure_threshold is not None:
-            raise InputError("A classifier's failure is a wrong answer. Leave out failure_threshold.")
+        model.task.check_failure_threshold(triage.failure_threshold if triage else None)
         if self.triage.failure_threshold is None:
             self.triage = self.triage.model_copy(update={"failure_threshold": model.task.failure_level})
         self.problems: dict[str, Unreadable] = {}
@@ -166,7 +164,7 @@ class Calibrator:
         )
 
     def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> _Case:
-        observation, signals = self.model.observe(sample, prediction)
+        observation, signals = observe(self.model, sample, prediction)
         record = record_of(self.model, sample, observation, signals, losses=losses)
         bits = "" if sample.person else sketch(sample.image)
         return _Case(record, sample.hashes, sample.person, bits, self.model.task.bound_names(observation.prediction))
@@ -175,13 +173,12 @@ class Calibrator:
         """The shift detectors learn from features alone, so no sample is drawn."""
         inputs = self.model.placed(sample.inputs)
         features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
-        if not np.isfinite(features).all():
-            raise UnscorableError(NOT_FINITE)
+        require_finite(features)
         signals = Signals({}, features, features[:, :0])
         return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
 
     def _scale_statistics(self, sample: Sample, prediction: Prediction | None) -> tuple[str, Statistics]:
-        observation = self.model.observe(sample, self._kept.keep(sample, prediction))[0]
+        observation = observe(self.model, sample, self._kept.keep(sample, prediction))[0]
         return sample.patient_id, self.model.task.scale_statistics(observation)
 
     def _predicted(self, samples: Samples) -> Iterator[tuple[Sample | Unreadable, Prediction | None]]:
@@ -189,6 +186,7 @@ class Calibrator:
             together = len(batch) > 1 and batch[-1] not in self._kept
             yield from zip_longest(batch, predict_together(self.model, batch) if together else ())
 
+    @torch.no_grad()
     def _each(
         self, samples: Samples, title: str, measure: Callable[[Sample, Prediction | None], T], *, predicts: bool = True
     ) -> list[T]:
@@ -196,30 +194,17 @@ class Calibrator:
         results: list[T] = []
         if are_files := isinstance(samples, CaseSet):
             samples = CaseSet(processes.share(samples.data), samples.reader, labelled=samples.labelled)
-
-        def step(engine: Engine, pair: tuple[Sample | Unreadable, Prediction | None]) -> None:
-            sample, prediction = pair
+        shown = tracked(samples, title) if isinstance(samples, CaseSet) else samples
+        for sample, prediction in self._predicted(shown) if predicts else zip(shown, repeat(None)):
             if isinstance(sample, Unreadable):
                 self.problems[sample.case_id] = sample
-                return
+                continue
             try:
                 results.append(measure(sample, prediction))
             except Exception as error:
                 if not are_files:
                     raise
-                self.problems[sample.case_id] = Unreadable(
-                    sample.case_id, sample.patient_id, failure_text(error), is_files_fault(error)
-                )
-
-        if samples:
-            Evaluator(
-                self.model.device,
-                self._predicted(samples) if predicts else zip(samples, repeat(None)),
-                epoch_length=len(samples) if isinstance(samples, Sized) else None,
-                iteration_update=step,
-                val_handlers=[Progress(title)],
-                decollate=False,
-            ).run()
+                self.problems[sample.case_id] = Unreadable.of(sample, error)
         parts = processes.gathered((results, self.problems))
         self.problems = {case: cause for _, problems in parts for case, cause in problems.items()}
         return [result for some, _ in parts for result in some]
@@ -227,3 +212,19 @@ class Calibrator:
     def _say(self, note: str) -> None:
         self.notes.append(note)
         logger.info(note)
+
+
+def record_of(
+    model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals, *, losses: bool = False
+) -> CaseRecord:
+    """What calibration keeps of a case."""
+    return CaseRecord(
+        patient_id=sample.patient_id,
+        signals=signals,
+        spatial_dims=observation.prediction.spatial_dims,
+        site=sample.site,
+        quality=float("nan") if sample.label is None else model.task.quality(observation),
+        losses=model.task.losses(observation) if losses else {},
+        truth=model.task.truth(observation),
+        is_networks_own=observation.is_networks_own,
+    )

@@ -32,6 +32,9 @@ class LastLayerInferer(VVLInferer):
 
     Args:
         layer: The layer's name, where tracing finds the wrong one. The other arguments are ``VVLInferer``'s.
+
+    Example:
+        >>> model = uqmed.attach(network, task="segmentation", method="last_layer", example=images)
     """
 
     name = "last_layer"
@@ -48,15 +51,8 @@ class LastLayerInferer(VVLInferer):
         seed: int = 0,
         window: Inferer | None = None,
     ) -> None:
-        super().__init__(
-            layers=layer,
-            samples=samples,
-            sigma=sigma,
-            use_mean=use_mean,
-            activation=activation,
-            seed=seed,
-            window=window,
-        )
+        shared: dict[str, Any] = {"samples": samples, "sigma": sigma, "use_mean": use_mean, "activation": activation}
+        super().__init__(layers=layer, **shared, seed=seed, window=window)
         del self.options["scheme"], self.options["layers"]
         self.options["layer"] = layer
 

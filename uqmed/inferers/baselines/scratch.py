@@ -21,7 +21,11 @@ _FIRST_STD = 0.05  # of the labels' range
 
 
 class ScratchGeneralizedInferer(UncertaintyInferer):
-    """A copy of the network gets a second head for σ and β. The prediction is that copy's, not the frozen network's."""
+    """A copy of the network gets a second head for σ and β. The prediction is that copy's, not the frozen network's.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="scratch_generalized", example=images)
+    """
 
     name = "scratch_generalized"
     returns = ContinuousPrediction
@@ -70,17 +74,20 @@ class ScratchGeneralizedInferer(UncertaintyInferer):
         return BayesCapLoss()
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> ContinuousPrediction:
-        def stacked(window: Tensor) -> Tensor:
+        def predictor(window: Tensor) -> list[Tensor]:
             output = self.training_output(window, network)
-            return torch.cat([output.mean, output.log_std.exp(), output.shape], dim=1)
+            return [output.mean, output.log_std.exp(), output.shape]
 
-        result, features = self._plain_pass(inputs, self.copy, stacked)
-        mean, std, beta = result.chunk(3, dim=1)
+        (mean, std, beta), features = self._plain_maps(inputs, self.copy, predictor)
         return ContinuousPrediction(mean=mean, std=std, beta=beta, features=features)
 
 
 class ScratchGaussianInferer(ScratchGeneralizedInferer):
-    """The same with β fixed at 2."""
+    """The same with β fixed at 2.
+
+    Example:
+        >>> model = uqmed.attach(network, task="regression", method="scratch_gaussian", example=images)
+    """
 
     name = "scratch_gaussian"
 
