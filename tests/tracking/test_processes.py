@@ -41,7 +41,6 @@ print(json.dumps({"off before": before, "off after": is_telemetry_disabled(), "t
 """
 
 
-@pytest.mark.slow
 def test_two_jobs_share_a_new_folder_and_only_the_killed_one_fails(tmp_path, read_store):
     pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
     with (
