@@ -53,9 +53,8 @@ def resplit(model: UncertaintyModel, records: Sequence[CaseRecord], calibration_
             # A bound that is left out promises nothing, and counts as the one that is always true.
             bound = thresholds.bounds.get(name)
             found[f"{name}: given"].append(bound is not None)
-            found[f"{name}: mean loss"].append(
-                losses[:, grids[name].searchsorted(bound.threshold)].mean() if bound else 0
-            )
+            place = grids[name].searchsorted(bound.threshold if bound else np.inf)
+            found[f"{name}: mean loss"].append(losses[:, place].mean() if place < len(grids[name]) else 0)
         scores = shift.score(shift.with_appearance(distances, signals.appearance))[tested]
         flagged = is_shifted(shift.p_value(scores)).numpy()
         is_void = shift.test_batch(scores.numpy(), expected[tested], patients[tested]).p_value <= BATCH_LEVEL
