@@ -26,7 +26,7 @@ from uqmed.model.assessment import assess, shift_columns
 from uqmed.progress import tracked
 from uqmed.workflow import Job
 from uqmed.workflow.opening import open_job
-from uqmed.workflow.survey import spread
+from uqmed.data.structures import spread
 
 Run = Sequence[tuple[CaseRecord, Observation]]
 RECALIBRATION_PATIENTS = 25

@@ -20,9 +20,10 @@ from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.guarantees import Form
 from uqmed.calibration.state import Calibration
 from uqmed.data.split_sizes import sizes_without_split
-from uqmed.datasets.sample import Sample, image_and_label, plain, samples_of
+from uqmed.datasets.sample import Sample, geometry_of, image_and_label, plain, samples_of
 from uqmed.datasets.seeding import seeded
 from uqmed.engines import Calibrator, MethodTrainer, fitting
+from uqmed.engines.calibrator import has_estimates
 from uqmed.errors import InputError, choose
 from uqmed.export import export_onnx
 from uqmed.inferers import METHODS
@@ -112,7 +113,7 @@ class Model(UncertaintyModel):
         calibration = _Samples(batches)
         if validation is not None:
             calibrator.estimate(_Samples(_rereadable(validation, "validation")))
-        elif self.calibration.estimates is None:
+        elif not has_estimates(self.calibration, self.task.structures):
             patients = sorted({sample.patient_id for sample in calibration})
             sizes = sizes_without_split(len(patients), Counter(), "adapt")[0]
             if aside := set(np.random.default_rng(0).permutation(patients)[: sizes.get("val", 0)]):
@@ -138,8 +139,9 @@ class Model(UncertaintyModel):
         volume: Any = 1.0 if spacing is None else np.prod(spacing)
         if spacing is None and isinstance(images, MetaTensor) and inputs.ndim == 5:
             volume = np.abs(np.linalg.det(images.affine.cpu().numpy()))
-        batch = Sample(case_id="", patient_id="", content="", inputs=inputs, image=inputs, site=site)
-        return replace(assess(self, batch).result, voxel_volume=np.asarray(volume))
+        scans = [geometry_of(images, inputs, index) for index in range(len(inputs))]
+        batch = Sample(case_id="", patient_id="", content="", inputs=inputs, image=inputs, site=site, voxel_size=volume)
+        return assess(self, replace(batch, batch_scans=scans)).result
 
     def to(self, device: str | torch.device) -> Self:
         self.network.to(device)
@@ -177,7 +179,7 @@ def attach(
         output: The key or index of the output, where the network has several and the usual one is not meant.
         roi_size: Runs larger images in sliding windows of this size, and fits on such patches.
         window: A MONAI inferer of your own in its place.
-        options: Those of the task, such as ``activation`` or ``class_names``, and of the method, such as ``layers``.
+        options: Those of the task, such as ``structures`` or ``class_names``, and of the method, such as ``layers``.
 
     Example:
         >>> model = uqmed.attach(network, task="segmentation", example=images)
@@ -214,8 +216,11 @@ def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = Non
     if stored.manifest.has_own_window and window is None:
         raise InputError(f"The model in {folder} was calibrated with an inferer of your own. Pass it again as window=.")
     window = window or _sliding(stored.manifest.roi_size)
+    if not choose("method", method.name, METHODS).runs_network:
+        raise InputError(f"The model in {folder} is for stored predictions. Open it with uqmed.Pipeline.")
     inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
-    model = Model(_copy(network), choose("task", task.name, TASKS)(**task.options), inferer)
+    named = {"structures": stored.manifest.structures} if stored.manifest.structures else {}
+    model = Model(_copy(network), choose("task", task.name, TASKS)(**task.options | named), inferer)
     with seeded(0, model.device):
         model.restore(stored, Path(folder))
     return model

@@ -17,6 +17,8 @@ from uqmed.errors import InputError, choose, require_same_shape
 MAX_NLL = 27.6
 # How far a hard label's logit lies above the other classes'.
 HARD_LOGIT = 20.0
+# The label of a voxel that nobody has annotated.
+IGNORED = -1
 
 
 def is_exclusive(activation: str | None, channels: int) -> bool:
@@ -65,14 +67,6 @@ def to_label_map(structures: Tensor) -> Tensor:
 def hard_logits(label_map: Tensor, classes: int) -> Iterator[Tensor]:
     """One class at a time."""
     return (torch.where(label_map == value, 0.0, -HARD_LOGIT) for value in range(classes))
-
-
-def log_odds(logits: Tensor) -> Tensor:
-    """log p ÷ (1 − p) of each exclusive class but the background, which keeps its order where p has rounded off."""
-    # 1 − p loses its digits only for the likeliest class, so only there are the others added up.
-    log_probability, top = logits.log_softmax(1), logits.argmax(1, keepdim=True)
-    others = log_probability.scatter(1, top, -torch.inf).logsumexp(1, keepdim=True)
-    return (log_probability - (1 - log_probability.exp()).log().scatter(1, top, others))[:, 1:]
 
 
 def negative_log_likelihood(logits: Tensor, reference: Tensor, exclusive: bool) -> Tensor:
@@ -126,14 +120,18 @@ def reference_masks(label: Tensor, logits_shape: torch.Size, exclusive: bool, *,
     return structures[:, 1:] if exclusive and not is_label_map else structures
 
 
-def consensus(raters: Tensor) -> Tensor:
-    """From (rater, ...) label maps, the (1, ...) map of the classes that at least half of the raters give."""
-    label_map, best = torch.zeros_like(raters[:1]), torch.zeros_like(raters[:1], dtype=torch.uint8)
-    for value in range(1, int(raters.max()) + 1):
-        votes = (raters == value).sum(0, keepdim=True, dtype=torch.uint8)
-        label_map[(2 * votes >= len(raters)) & (votes > best)] = value
-        best = torch.maximum(best, votes)
-    return label_map
+def without_ignored(logits: Tensor, label: Tensor, exclusive: bool) -> tuple[Tensor, Tensor]:
+    """With each voxel whose label is ``IGNORED`` as sure and true background, which adds nothing to any loss."""
+    label = label[:, None] if label.ndim == logits.ndim - 1 else label
+    if (
+        label.dtype in (torch.bool, torch.uint8)
+        or label.shape[2:] != logits.shape[2:]
+        or label.shape[1] not in (1, logits.shape[1])
+    ):
+        return logits, label
+    sure = torch.full_like(logits[:1, :, *[slice(1)] * (logits.ndim - 2)], -HARD_LOGIT).detach()
+    sure[:, : int(exclusive)] = HARD_LOGIT
+    return torch.where(label == IGNORED, sure, logits), label.masked_fill(label == IGNORED, 0)
 
 
 def suffixes(structures: int) -> list[str]:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 
 from uqmed import __version__
 from uqmed.calibration.appearance import appearance
-from uqmed.calibration.shift import FEATURES
+from uqmed.calibration.shift import FEATURES, is_shifted
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.model import UncertaintyModel
@@ -26,6 +26,8 @@ def export_onnx(
     The graph is one window of the network: reading, preprocessing, sliding windows and postprocessing stay outside.
     Where those changed the calibration cases' results, the bounds would promise nothing for it, and are left out.
     """
+    if not model.inferer.runs_network:
+        raise InputError("A model for stored predictions has no network to export. Use uqmed.Pipeline.")
     if not model.inferer.is_one_pass:
         raise InputError(
             f"The method {model.inferer.name} runs the network several times and cannot be exported. "
@@ -87,7 +89,8 @@ class _Graph(nn.Module):
             is_own = thresholds.is_networks_own
         self.bounds = thresholds.for_site(site) if thresholds and (is_own or thresholds.spatial_dims == [0]) else {}
         # The check for shift looks at an image before its preprocessing, which a bundle's graph never sees.
-        self.can_accept = is_from_python and is_own
+        # Nor can it measure single structures.
+        self.can_accept = is_from_python and is_own and len(model.task.structures or ()) < 2
         self.sees_appearance = is_from_python
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
@@ -105,5 +108,6 @@ class _Graph(nn.Module):
             shift_p = shift.p_value(shift.score(shift.with_appearance(distances, appearance(image))))
         else:
             shift_p = shift.p_value(distances[FEATURES], FEATURES)
-        accept = self.thresholds.accepts(expected, shift_p) & self.can_accept
+        triage = self.thresholds.triage if self.can_accept else None
+        accept = triage.meets(expected) & ~is_shifted(shift_p) if triage else torch.zeros_like(expected).bool()
         return maps | {"expected_quality": expected.float(), "shift_p": shift_p.float(), "accept": accept}

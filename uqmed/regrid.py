@@ -13,7 +13,7 @@ from nibabel.affines import apply_affine
 from scipy import ndimage
 from torch import Tensor
 
-Box = tuple[slice, ...]  # a range of voxels along each axis of space
+from uqmed.structures import Box
 
 _TOLERANCE = 1e-3  # voxels
 _SLAB_VOXELS = 2**22  # at a time, so that the steps between the axes take little memory

@@ -3,10 +3,14 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
 from torch import Tensor
+
+if TYPE_CHECKING:
+    from uqmed.calibration.examination import Examination
 
 
 @dataclass(frozen=True)
@@ -40,6 +44,7 @@ class CaseRecord:
     losses: dict[str, np.ndarray] = field(default_factory=dict)  # of each bound, at each of its thresholds
     truth: str = ""  # a classifier's right answer
     is_networks_own: bool = False  # no window, resampling or postprocessing lay between the network and the result
+    examination: "Examination | None" = None  # of a segmentation's structures
 
 
 def signals_of(records: Sequence[CaseRecord]) -> Signals:

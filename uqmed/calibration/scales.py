@@ -1,7 +1,5 @@
 """One or two numbers that make a method as confident as it should be."""
 
-from collections.abc import Iterable
-
 import numpy as np
 import torch
 from scipy.interpolate import CubicSpline
@@ -14,16 +12,13 @@ HIGHEST_TEMPERATURE = 16
 _LOG_TEMPERATURES = np.linspace(np.log(0.25), np.log(HIGHEST_TEMPERATURE), 19)
 # 1 comes first, and wins where the data cannot tell them apart.
 _POWERS = sorted(np.linspace(0.8, 1.2, 17).round(3).tolist(), key=lambda power: abs(power - 1))
-_MAX_VOXELS = 2**18
+MAX_VOXELS = 2**18
 
 
-def nll_by_temperature(channels: Iterable[Tensor], reference: Tensor, exclusive: bool) -> np.ndarray:
-    """The summed NLL at each temperature of a grid, then the number of voxels. Large images are thinned evenly.
-
-    The logits come in any number of ``channels`` at a time, so that a volume's need not all be in memory.
-    """
-    step = (reference[:, 0].numel() // _MAX_VOXELS) | 1
-    logits = torch.cat([maps.flatten(2)[:, :, ::step].float().contiguous() for maps in channels], dim=1)
+def nll_by_temperature(logits: Tensor, reference: Tensor, exclusive: bool, most: int = MAX_VOXELS) -> np.ndarray:
+    """The summed NLL at each temperature of a grid, then the number of voxels. More than ``most`` are thinned."""
+    step = (reference[:, 0].numel() // most) | 1
+    logits = logits.flatten(2)[:, :, ::step].float().contiguous()
     reference = reference.flatten(2)[:, :, ::step]
     if exclusive and logits.shape[1] == 2:
         logits, exclusive = logits.diff(dim=1), False
@@ -45,7 +40,7 @@ def best_temperature(sums: np.ndarray) -> tuple[float, float]:
 
 def moments_by_power(error: Tensor, std: Tensor) -> dict[str, np.ndarray]:
     """Sums that tell how σ to each power of a grid describes the errors. Large images are thinned evenly."""
-    step = (len(error) // _MAX_VOXELS) | 1
+    step = (len(error) // MAX_VOXELS) | 1
     squared, log_variance = error[::step].double().square(), 2 * std[::step].double().log()
     variances = (torch.exp(power * log_variance) for power in _POWERS)
     by_power = torch.stack([torch.stack([(squared / variance).sum(), variance.sum()]) for variance in variances])

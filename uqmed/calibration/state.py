@@ -1,79 +1,30 @@
 """All that calibration finds, as it is stored in ``calibration.json``."""
 
-import math
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Self
 
 import numpy as np
-from pydantic import Field, NonNegativeInt, PositiveInt, model_validator
-from torch import Tensor
+from pydantic import Field, PositiveInt, model_validator
 
+from uqmed.calibration.bounds import Bound, fit_bounds, warnings_about
+from uqmed.calibration.estimates import FEWEST_TO_ESTIMATE, Estimates, expected_quality
 from uqmed.calibration.guarantees import Guarantee
-from uqmed.calibration.quality import QualityModel
+from uqmed.calibration.lesions import LesionRule
 from uqmed.calibration.records import (
     CaseRecord,
-    Signals,
-    doubles,
-    patient_losses,
     patient_means,
     patient_numbers,
-    require_numbered,
     signals_of,
 )
-from uqmed.calibration.shift import FEATURES, PATIENTS_TO_FLAG, Gaussian, ShiftReference, is_shifted
+from uqmed.calibration.shift import PATIENTS_TO_FLAG, ShiftReference
 from uqmed.calibration.triage import Outcomes, Triage, TriageRule
 from uqmed.errors import InputError
-from uqmed.stored import LARGEST, Array, Record, StoredFile, require_shapes
+from uqmed.stored import LARGEST, Record, StoredFile
 
-FEWEST_TO_ESTIMATE = 3
-_ALPHAS = (0.02, 0.05, 0.1, 0.15, 0.2, 0.3, 0.4, 0.5)
-_FACTORS = ("interval", "volume")  # the bounds whose threshold multiplies a width
-_CLASSES = ("set_", "labels_")  # those that put one class into a set
-
-
-class Estimates(Record):
-    """What is fitted on the training and validation patients, and never on those who set the thresholds."""
-
-    quality: QualityModel
-    features: Gaussian
-    # The validation cases, from which triage takes the thresholds that it tries.
-    held_out: Array
-    true_quality: Array
-    patients: list[int]
-
-    @model_validator(mode="after")
-    def _check(self) -> Self:
-        require_shapes(self, held_out=(require_numbered(self.patients),), true_quality=(len(self.patients),))
-        return self
-
-    @classmethod
-    def fit(
-        cls, validation: Sequence[CaseRecord], training: Sequence[CaseRecord], quality_range: tuple[float, float]
-    ) -> Self:
-        patients, quality = patient_numbers(validation), np.array([record.quality for record in validation])
-        model, held_out = QualityModel.fit(signals_of(validation).scores, quality, patients, quality_range)
-        seen = signals_of(max(training, validation, key=len)).features
-        # A channel that never varied would otherwise turn rounding noise into distance.
-        features = Gaussian.fit(seen, 1e-3 * float(np.abs(seen).mean()) + 1e-12, 1e-3)
-        return cls(
-            quality=model, features=features, held_out=held_out, true_quality=quality, patients=patients.tolist()
-        )
-
-    def distances(self, signals: Signals) -> dict[str, Tensor]:
-        """Ours, and two of the BayesCap paper's detectors, which decide nothing."""
-        return {
-            FEATURES: self.features.distance(signals.features),
-            "uncertainty": doubles(signals.uncertainty),
-            "features": doubles(signals.features - self.features.centre).norm(dim=1),
-        }
-
-
-class Bound(Record):
-    threshold: float = Field(ge=-LARGEST, le=LARGEST)
-    patients: NonNegativeInt
-    left_out_loss: float | None  # the mean loss of calibration patients, each left out in turn
-    by_alpha: list[tuple[float, float]] = []  # noqa: RUF012 (the thresholds of other alphas, for the coverage plot)
+_FACTORS = ("interval", "volume", "margin")  # the bounds whose threshold multiplies a width
+_SHARING = ("outer", "inner", "volume", "dice", "margin")
+_RARE = 19  # a structure that is expected in fewer calibration patients shares its thresholds
 
 
 class Thresholds(Record):
@@ -90,6 +41,7 @@ class Thresholds(Record):
     warnings: list[str]
     source: str = ""  # the name of the calibration data
     is_networks_own: bool | None = None  # as in ``CaseRecord``, of all cases; format 1 does not say
+    lesions: dict[int, LesionRule] = {}  # noqa: RUF012 (by the structure's place)
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -109,19 +61,26 @@ class Thresholds(Record):
         source: str = "",
     ) -> Self:
         """``grids`` holds, for each bound, the thresholds that the records' losses belong to."""
-        scored, warnings = [record for record in records if record.signals], list[str]()
+        scored, patients = [record for record in records if record.signals], patient_numbers(records).max() + 1
         sites = sorted({record.site for record in records if record.site}) if guarantee.per_site else []
         if guarantee.per_site and not sites:
             raise InputError("No calibration case names a site. Add the column site, or pass --per_site false.")
-        bounds = _fit_bounds(records, grids, guarantee, warnings, "")
-        site_bounds = {
-            site: _fit_bounds([r for r in records if r.site == site], grids, guarantee, warnings, f" at site {site}")
-            for site in sites
-        }
+        examined, warnings = scored[0].examination, list[str]()
+        model = estimates.structures if estimates and examined and len(examined.structures) > 1 else None
+
+        def fitted(some: Sequence[CaseRecord], where: str) -> dict[str, Bound]:
+            is_rare = model.share * len({record.patient_id for record in some}) < _RARE if model else ()
+            rare = {f"{kind}_{index + 1}" for index in np.flatnonzero(is_rare) for kind in _SHARING}
+            bounds, lacking = fit_bounds(some, grids, guarantee, rare if sum(is_rare) > 1 else ())
+            warnings.extend(warnings_about(lacking, guarantee, examined.structures.names if examined else (), where))
+            return bounds
+
+        bounds = fitted(records, "")
+        site_bounds = {site: fitted([r for r in records if r.site == site], f" at site {site}") for site in sites}
         shift, triage = _fit_triage(records, estimates, rule)
         return cls(
             guarantee=guarantee,
-            patients=patient_numbers(records).max() + 1,
+            patients=patients,
             cases=len(records),
             spatial_dims=sorted({record.spatial_dims for record in scored}),
             bounds=bounds,
@@ -130,6 +89,7 @@ class Thresholds(Record):
             triage=triage,
             warnings=warnings,
             source=source,
+            lesions=_fit_lesions(scored, rule.escape_rate),
             is_networks_own=all(record.is_networks_own for record in scored),
         )
 
@@ -142,15 +102,12 @@ class Thresholds(Record):
         """Whom the promises rest on, in words."""
         return f"{self.patients:,} patient{'s' * (self.patients != 1)}" + (f" of {self.source}" if self.source else "")
 
-    def accepts(self, expected: Tensor, shift_p: Tensor) -> Tensor:
-        """Triage's decision on cases that raise no doubt. It takes tensors, so that an exported graph can run it."""
-        threshold = self.triage.accept_from if self.triage else None
-        return (expected >= (math.inf if threshold is None else threshold)) & ~is_shifted(shift_p)
+    def bounds_at(self, site: str | None) -> dict[str, Bound]:
+        """A named site gets its own or none, as the pooled guarantee need not hold within it."""
+        return self.site_bounds.get(site, {}) if site and self.site_bounds else self.bounds
 
     def for_site(self, site: str | None) -> dict[str, float]:
-        """A named site gets its own thresholds or none, as the pooled guarantee need not hold within it."""
-        bounds = self.site_bounds.get(site, {}) if site and self.site_bounds else self.bounds
-        return {name: bound.threshold for name, bound in bounds.items()}
+        return {name: bound.threshold for name, bound in self.bounds_at(site).items()}
 
 
 class Calibration(StoredFile):
@@ -181,7 +138,8 @@ def _fit_triage(
     scored = [record for record in records if record.signals]
     # The worst that a case can do to triage is to fail with the highest of expectations.
     expected, patients = np.full(len(records), np.inf), patient_numbers(records)
-    expected[is_scored] = estimates.quality.expect(signals.scores).numpy()
+    examined = [record.examination for record in scored if record.examination]
+    expected[is_scored] = expected_quality(estimates, signals, examined)
     quality = np.where(is_scored, [record.quality for record in records], -np.inf)
     distances = estimates.distances(signals)
     shift = ShiftReference.fit(distances, signals.appearance, expected[is_scored], patient_numbers(scored))
@@ -190,9 +148,42 @@ def _fit_triage(
         refusal = f"The check for shift needs {PATIENTS_TO_FLAG} calibration patients, and had {shift.patient_count}."
     elif estimates.quality.is_chance and not _beats_the_commonest_answer(scored):
         refusal = "The model was not clearly better than always giving the commonest answer, so it accepts no case."
+    if examined and len(examined[0].structures) > 1:
+        return shift, _fit_structure_triage(records, estimates, rule, refusal)
     validation = Outcomes(estimates.held_out, estimates.true_quality, np.array(estimates.patients))
-    calibration = Outcomes(expected, quality, patients)
+    is_known = ~np.isnan(quality)
+    calibration = Outcomes(expected[is_known], quality[is_known], patients[is_known])
     return shift, Triage.fit(rule, validation, calibration, right_or_wrong=estimates.quality.is_chance, refusal=refusal)
+
+
+def _fit_structure_triage(
+    records: Sequence[CaseRecord], estimates: Estimates, rule: TriageRule, refusal: str
+) -> Triage:
+    """Each unit counts, and each patient's units weigh one together. A case that could not be scored is the worst."""
+    if (model := estimates.structures) is None:
+        refusal = "The model has no estimates for single structures. Calibrate it with validation patients too."
+        return Triage(rule=rule, refusal=refusal, of_structures=True)
+    units = []
+    for record, patient in zip(records, patient_numbers(records), strict=True):
+        if (case := record.examination) is None or case.units.truths is None:
+            units.append((np.inf, -np.inf, patient))
+        else:
+            dice = case.units.truths.dice
+            units += [(case.expected[i], dice[i], patient) for i in np.flatnonzero(case.is_unit & ~np.isnan(dice))]
+    if not units:
+        return Triage(rule=rule, refusal="No calibration patient had an annotated structure.", of_structures=True)
+    validation = Outcomes(model.held_out, model.true_dice, np.array(model.patients))
+    return Triage.fit(rule, validation, Outcomes(*np.transpose(units)), refusal=refusal, of_structures=True)
+
+
+def _fit_lesions(records: Sequence[CaseRecord], rate: float) -> dict[int, LesionRule]:
+    cases = defaultdict(list)
+    for record, patient in zip(records, patient_numbers(records), strict=True):
+        if (case := record.examination) and case.verdicts:
+            for index, logits in case.verdicts.lesion_logits.items():
+                if case.units.lesions[index].is_true is not None:
+                    cases[index].append((case.units.lesions[index], logits, patient))
+    return {index: LesionRule.fit(own, rate) for index, own in cases.items()}
 
 
 def _beats_the_commonest_answer(records: Sequence[CaseRecord]) -> bool:
@@ -201,36 +192,3 @@ def _beats_the_commonest_answer(records: Sequence[CaseRecord]) -> bool:
     gains = np.array([record.quality - (record.truth == commonest) for record in records])
     gains = patient_means(gains, patient_numbers(records))
     return bool(gains.mean() > 2 * gains.std(ddof=1) / np.sqrt(len(gains)))
-
-
-def _fit_bounds(
-    records: Sequence[CaseRecord],
-    grids: Mapping[str, np.ndarray],
-    guarantee: Guarantee,
-    warnings: list[str],
-    where: str,
-) -> dict[str, Bound]:
-    bounds, losses, needed = {}, patient_losses(records), guarantee.patients_needed
-    for name, grid in grids.items():
-        count = len(losses.get(name, ()))
-        index = guarantee.first_safe(losses[name]) if count >= needed else None
-        if index is None:
-            is_class = name.startswith(_CLASSES)
-            cause = (
-                f"at alpha {guarantee.alpha:g} it needs at least {needed} calibration patients (about "
-                f"{2 * needed + 2} to be tight), and there are {count}."
-                if count < needed
-                else f"on these {count} calibration patients, no threshold keeps the loss to alpha "
-                f"{guarantee.alpha:g}. Raise alpha or add patients."
-            )
-            warnings.append(
-                f"The bound '{name}'{where} {'always holds its class' if is_class else 'is left out'}: {cause}"
-            )
-            if is_class:
-                bounds[name] = Bound(threshold=LARGEST, patients=count, left_out_loss=None)
-        else:
-            safe = {alpha: guarantee.model_copy(update={"alpha": alpha}).first_safe(losses[name]) for alpha in _ALPHAS}
-            others = [(alpha, grid[place]) for alpha, place in safe.items() if place is not None]
-            left_out = guarantee.left_out_loss(losses[name])
-            bounds[name] = Bound(threshold=grid[index], patients=count, left_out_loss=left_out, by_alpha=others)
-    return bounds

@@ -1,7 +1,7 @@
 """Which cases need a person."""
 
 import math
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 from pydantic import Field, model_validator
@@ -64,6 +64,7 @@ class Triage(Record):
 
     rule: TriageRule
     right_or_wrong: bool = False  # the quality is 1 or 0
+    of_structures: bool = False  # each structure is decided, and counts, by itself
     accept_from: float | None = None
     refusal: str = ""
     failed_share: float | None = None  # of a calibration patient's cases, before triage
@@ -76,19 +77,19 @@ class Triage(Record):
 
     @classmethod
     def fit(
-        cls, rule: TriageRule, validation: Outcomes, calibration: Outcomes, *, right_or_wrong: bool, refusal: str = ""
+        cls, rule: TriageRule, validation: Outcomes, calibration: Outcomes, *, refusal: str = "", **kind: bool
     ) -> Self:
         """``refusal`` is an objection to the model that is known already."""
         if (level := rule.failure_threshold) is None:
             refusal = "No quality is set below which a case has failed. Calibrate with --failure_threshold."
-            return cls(rule=rule, refusal=refusal)
+            return cls(rule=rule, refusal=refusal, **kind)
         failed, patients = calibration.quality < level, len(set(calibration.patients))
         failed_share = float(np.average(failed, weights=case_weights(calibration.patients)))
-        threshold = math.inf
+        threshold, units = math.inf, "structures" if kind.get("of_structures") else "cases"
         if patients < rule.patients_needed:
             refusal = f"Triage needs {rule.patients_needed} calibration patients, and had {patients}."
         elif failed_share > 0.5:
-            refusal = f"The model failed on {failed_share:.0%} of its calibration cases, so it accepts none."
+            refusal = f"The model failed on {failed_share:.0%} of its calibration {units}, so it accepts none."
         elif rule.failure_rate is None:
             scores = np.where(failed & (calibration.expected >= level), calibration.expected, -np.inf)
             escaping = conformal_threshold(scores, calibration.patients, rule.escape_rate)
@@ -99,11 +100,15 @@ class Triage(Record):
             refusal = "No threshold keeps the failures to the allowed rate on so few patients. Calibrate on more."
         return cls(
             rule=rule,
-            right_or_wrong=right_or_wrong,
+            **kind,
             accept_from=None if refusal else threshold,
             refusal=refusal,
             failed_share=failed_share,
         )
+
+    @property
+    def units(self) -> str:
+        return "structures" if self.of_structures else "cases"
 
     def failure_words(self, quality_name: str) -> str:
         if self.right_or_wrong:
@@ -115,18 +120,22 @@ class Triage(Record):
         rule, failure = self.rule, self.failure_words(quality_name)
         if rule.failure_rate is None:
             return (
-                f"On average over new patients, at most {percent(rule.escape_rate)} of cases are accepted although "
+                f"On average over new patients, at most {percent(rule.escape_rate)} of {self.units} are accepted although "
                 f"they have {failure}."
             )
         return (
-            f"With {percent(1 - rule.delta)} confidence, at most {percent(rule.failure_rate)} of the cases that reach "
+            f"With {percent(1 - rule.delta)} confidence, at most {percent(rule.failure_rate)} of the {self.units} that reach "
             f"the threshold have {failure}."
         )
+
+    def meets(self, expected: Any) -> Any:
+        """For a number or a tensor, so that an exported graph decides as the table does. NaN meets nothing."""
+        return expected >= (math.inf if self.accept_from is None else self.accept_from)
 
     def objection(self, expected: float, quality_name: str) -> str:
         if self.accept_from is None:
             return self.refusal
-        if expected >= self.accept_from:  # NaN is no reason to accept
+        if self.meets(expected):
             return ""
         own, threshold = _told_apart(expected, self.accept_from)
         return f"The expected {quality_name} of {own} is below the threshold of {threshold}."

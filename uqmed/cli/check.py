@@ -10,7 +10,7 @@ import numpy as np
 
 from uqmed.data import SPLITS, Case
 from uqmed.data.inventory import Inventory, take_inventory
-from uqmed.data.wording import counted, listed
+from uqmed.errors import counted, listed
 from uqmed.io import Limits
 
 _LABEL_KINDS = {
@@ -19,14 +19,15 @@ _LABEL_KINDS = {
     "image": "images, for regression",
     None: "none, so the folder serves only infer",
 }
-_SHAPES_SHOWN = 4
+_SHAPES_SHOWN, _PATIENTS_SHOWN = 4, 60
 
 
-def check(folder: Path, limits: Limits = Limits()) -> int:
+def check(folder: Path, limits: Limits = Limits(), **choices: Any) -> int:
     """Print the findings, and return 1 if there is a problem among them, else 0."""
-    inventory = take_inventory(folder, limits)
+    inventory = take_inventory(folder, limits, **choices)
     doubts = [f"{listed(cases)}: {doubt}" for doubt, cases in inventory.doubts.items()]
     lines = [f"{name:<14}{text}" for name, text in _facts(inventory, folder.absolute())]
+    lines += _structure_table(inventory)
     for title, entries in (("Notes", inventory.notes), ("Doubts", doubts), ("Problems", inventory.problems)):
         lines += ["", title, *(f"- {entry}" for entry in entries)] if entries else []
     verdict = counted(len(inventory.problems), "problem") if inventory.problems else "No problems"
@@ -55,12 +56,45 @@ def _facts(inventory: Inventory, folder: Path) -> Iterator[tuple[str, str]]:
     yield "Labels", _LABEL_KINDS[inventory.label_kind] + (", of which a case can have several" if several else "")
     if inventory.classes:
         yield "Label values", _with_counts(inventory.classes)
-    if inventory.label_values:
-        yield "Label values", _with_counts({f"{value:g}": n for value, n in sorted(inventory.label_values.items())})
+    if inventory.predictions:
+        folds = max(len(case.folds) for case in cases)
+        yield "Predictions", inventory.predictions + (f", with {counted(folds, 'fold')}" if folds else "")
     if inventory.empty_masks:
         yield "Empty masks", counted(inventory.empty_masks, "case")
     yield "Skipped files", _skipped(inventory, folder)
     yield "Duplicates", f"{counted(inventory.duplicates, 'image')} in several cases" if inventory.duplicates else "none"
+
+
+def _structure_table(inventory: Inventory) -> list[str]:
+    """A line for each structure, with a mark for each patient."""
+    cases = list(inventory.annotated or inventory.predicted)
+    if inventory.structures is None or not cases:
+        return []
+    patients: dict[str, list[Case]] = {}
+    for case in cases:
+        patients.setdefault(case.patient_id, []).append(case)
+
+    def mark(own: list[Case], index: int) -> str:
+        voxels = [inventory.annotated[case][index] for case in own if case in inventory.annotated]
+        is_predicted = any(inventory.predicted[case][index] for case in own if case in inventory.predicted)
+        if not voxels:
+            return "#" if is_predicted else "."
+        if any(voxels):
+            return "#" if is_predicted or not inventory.predicted else "m"
+        return "?" if set(voxels) == {None} else "f" if is_predicted else "."
+
+    width = min(max(len("Structure"), *map(len, inventory.structures.names)), 30)
+    shown = f"The first {_PATIENTS_SHOWN} patients" if len(patients) > _PATIENTS_SHOWN else "Each patient"
+    lines = ["", f"{'Structure':<{width}}  {'Values':<7}{'Has it':>7}{'Unannotated':>13}  {shown}"]
+    for index in inventory.structures.judged:
+        member, marks = inventory.structures[index], "".join(mark(own, index) for own in patients.values())
+        values = ",".join(map(str, member.values)) if inventory.structures.has_values else ""
+        has, unknown = marks.count("#") + marks.count("m"), marks.count("?")
+        lines.append(f"{member.name:<{width}}  {values:<7}{has:>7,}{unknown:>13,}  {marks[:_PATIENTS_SHOWN]}")
+    against = "   m missed by the prediction   f only in the prediction" * bool(
+        inventory.annotated and inventory.predicted
+    )
+    return [*lines, f"# present   . absent   ? unannotated{against}"]
 
 
 def _splits(cases: Sequence[Case]) -> list[str]:

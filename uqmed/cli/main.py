@@ -9,18 +9,26 @@ from pathlib import Path
 from uqmed import __version__
 from uqmed.bundle_folders import bundle_names
 from uqmed.errors import InputError
+from uqmed.terminal import print_anywhere
 
 _SETTINGS_HELP = """\
 Any setting at the top of the bundle's config is an option too. The usual ones:
   --dataset_dir DIR    the data
   --output_dir DIR     where everything is written
   --ckpt_dir DIR       a model folder to start from, or "shipped"
+  --prediction_dir DIR stored outputs, named after the cases
+  --structures A,B     those to judge; --lesions names those that are counted one by one
   --max_epochs N       bounds all training
   --alpha 0.1          the loss that the bounds allow
   --split all          gives calibrate or evaluate every row
   --device auto        or cpu, cuda, cuda:1
   --overwrite true     replaces trained weights in output_dir/models"""
 
+_CHOICES = {
+    "structures": "those to judge, as in liver,spleen",
+    "lesions": "the structures that are counted one by one",
+    "contrast": "of a BIDS folder, as in T1w",
+}
 _COMPARE_OPTIONS = {
     "methods": "names, or all; by default those that train no network",
     "seeds": "how many, or which, as in 0,1,2; by default 3",
@@ -34,6 +42,7 @@ _COMPARE_OPTIONS = {
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
+    print_anywhere()
     parser = _parser()
     options, settings = parser.parse_known_args(arguments)
     if settings and options.command not in ("run", "compare"):
@@ -64,6 +73,9 @@ def _parser() -> argparse.ArgumentParser:
     check.add_argument("folder", type=Path)
     for limit in ("max_voxels", "max_pixels", "max_table_bytes"):
         check.add_argument(f"--{limit}", type=int, default=argparse.SUPPRESS)
+    check.add_argument("--prediction_dir", type=Path, help="stored outputs, named after the cases")
+    for name, words in _CHOICES.items():
+        check.add_argument(f"--{name}", type=lambda text: [word.strip() for word in text.split(",")], help=words)
     check.set_defaults(action=_check)
 
     run = commands.add_parser(
@@ -127,9 +139,8 @@ def _check(options: argparse.Namespace, settings: list[str]) -> int:
     from uqmed.cli.check import check
     from uqmed.io.scan import Limits
 
-    return check(
-        options.folder, Limits(**{name: value for name, value in vars(options).items() if name.startswith("max_")})
-    )
+    limits = Limits(**{name: value for name, value in vars(options).items() if name.startswith("max_")})
+    return check(options.folder, limits, **{name: getattr(options, name) for name in ("prediction_dir", *_CHOICES)})
 
 
 def _run(options: argparse.Namespace, settings: list[str]) -> None:

@@ -12,8 +12,8 @@ import yaml
 from uqmed.bundle_folders import find_bundle
 from uqmed.errors import InputError
 
-_FOLDERS = ("dataset_dir", "output_dir", "ckpt_dir")
-_TEXTS = ("tracking_uri", "experiment", "note")
+_FOLDERS = ("dataset_dir", "output_dir", "ckpt_dir", "prediction_dir")
+_TEXTS = ("tracking_uri", "experiment", "note", "structures", "lesions")
 
 
 def parse_settings(words: Sequence[str]) -> dict[str, Any]:
@@ -37,7 +37,7 @@ def _value(name: str, text: str) -> Any:
     if name in _FOLDERS and text and (name, text) != ("ckpt_dir", "shipped"):
         # MONAI would evaluate a name that starts with $, @ or %.
         return str(Path(os.path.expanduser(text)).absolute())  # noqa: PTH111  (pathlib raises on an unknown ~name)
-    if text.startswith("%") or (name in ("experiment", "note") and text.startswith(("$", "@"))):
+    if text.startswith("%") or (name in _TEXTS[1:] and text.startswith(("$", "@"))):
         raise InputError(f"--{name} starts with {text[0]}, which MONAI would take for a reference. Reword it.")
     if name in _FOLDERS or name in _TEXTS:
         return text

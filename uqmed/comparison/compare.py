@@ -15,6 +15,7 @@ from uqmed.comparison.sharing import BoundedSelection
 from uqmed.comparison.table import headline, rows_of, write_table
 from uqmed.comparison.trials import Numbers, Trial, Trials
 from uqmed.data import Case
+from uqmed.data.structures import spread
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import SMALL_BATCH, batches_of
 from uqmed.errors import InputError
@@ -26,7 +27,6 @@ from uqmed.workflow import closing
 from uqmed.workflow.job import Job
 from uqmed.workflow.opening import open_job, open_workflow
 from uqmed.workflow.stages import settle_auto_settings
-from uqmed.workflow.survey import spread
 from uqmed.workflow.unfinished import alone_in
 
 logger = logging.getLogger(__name__)

@@ -7,17 +7,17 @@ from typing import Any
 import torch
 
 from uqmed.data import Case
+from uqmed.data.structures import spread
 from uqmed.datasets import CaseReader
 from uqmed.files import digest_of
 from uqmed.workflow.selection import Selection
-from uqmed.workflow.survey import spread
 
 
 class BoundedSelection(Selection):
     """Another selection, which now gives at most ``most`` cases of a split, except to training."""
 
     def __init__(self, selection: Selection, most: int | None) -> None:
-        self._whole = selection
+        self._whole, self.cohort = selection, selection.cohort
         self._most = most
 
     def cases(self, role: str) -> Sequence[Case]:
@@ -31,9 +31,12 @@ class BoundedSelection(Selection):
         """Differs when a case, its split or one of its files does."""
 
         def described(case: Case) -> tuple[object, ...]:
-            sources = (*case.images, *case.labels, *filter(None, [case.prediction]))
-            paths = [path for source in sources for path in ([source] if isinstance(source, Path) else source.files)]
-            return ascii(case), [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()]
+            paths = [path for one in case.sources for path in ([one] if isinstance(one, Path) else one.files)]
+            return (
+                ascii(case),
+                ascii(case.naming),
+                [(path.stat().st_size, path.stat().st_mtime_ns) for path in paths if path.exists()],
+            )
 
         chosen = (self.training_cases() if role == "train" else self.cases(role) for role in roles)
         return digest_of([[described(case) for case in cases] for cases in chosen])

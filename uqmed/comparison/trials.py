@@ -12,6 +12,7 @@ from typing import Any, cast
 from uqmed.comparison.autoencoder import AutoencoderDetector
 from uqmed.comparison.plan import Condition
 from uqmed.comparison.sharing import BoundedSelection, CachedReader, ReadCache
+from uqmed.data.structures import spread
 from uqmed.datasets import CaseReader, CaseSet
 from uqmed.datasets.sample import Sample
 from uqmed.engines import Calibrator
@@ -24,7 +25,6 @@ from uqmed.stored import StoredFile
 from uqmed.tracking import Tracker
 from uqmed.workflow.job import Job, Parent
 from uqmed.workflow.stages import run_stages
-from uqmed.workflow.survey import spread
 
 logger = logging.getLogger(__name__)
 

@@ -7,14 +7,14 @@ from pathlib import Path
 
 from uqmed.data.cells import path_in
 from uqmed.data.classes import composed
-from uqmed.data.names import is_plain
 from uqmed.data.table import Table
+from uqmed.io.formats import is_plain
 
 
 def labels_are_classes(table: Table) -> bool:
     """The cells vote, so that one missing file does not turn a column of files into classes."""
     pairs = [
-        (row.cells[column], row.cells[table.family("image")[0]])
+        (row.cells[column], row.cells[[*table.family("image"), *table.family("prediction")][0]])
         for column in table.family("label")
         for row in table.rows
         if row.cells[column]

@@ -10,8 +10,7 @@ import numpy as np
 
 from uqmed.data.case import Case, ClassList
 from uqmed.data.search import Search
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, listed
 
 # Where labels can coincide, these say that none applies. The second is the NIH's word.
 _NO_LABEL = ("none", "no finding")

@@ -4,10 +4,12 @@ import os
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path
+from typing import Any
 
 from uqmed.data.case import Case, Cohort
 from uqmed.data.layouts import LAYOUTS
 from uqmed.data.names import storable
+from uqmed.data.predictions import with_predictions
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_in_two_splits, with_blank_splits_filled
@@ -24,12 +26,15 @@ def find_cases(
     limits: Limits = Limits(),
     pseudonyms: Pseudonyms | None = None,
     exclude: Path | None = None,
+    **choices: Any,
 ) -> Cohort:
     """List the cases in ``folder`` without reading their voxels. The output folder ``exclude`` is not searched.
 
+    ``choices`` are further fields of ``Search``.
     A fault of one case is kept in its ``problem``. A fault of the data set as a whole raises ``InputError``.
     """
-    search = Search(folder.absolute(), labelled, limits, pseudonyms or Pseudonyms(), exclude and exclude.resolve())
+    exclude = exclude and exclude.resolve()
+    search = Search(folder.absolute(), labelled, limits, pseudonyms or Pseudonyms(), exclude, **choices)
     try:
         cohort = survey(search)
     finally:  # an error's message names folders too
@@ -52,7 +57,7 @@ def survey(search: Search) -> Cohort:
     else:
         raise InputError(
             f"{search.folder} holds no labelled data set. Add a dataset.csv with the columns image and label, or give "
-            "a Decathlon or nnU-Net folder, or IXI, ISIC, LIDC or MedMNIST as downloaded, or a folder of "
+            "a Decathlon, nnU-Net or TotalSegmentator folder, or IXI, ISIC, LIDC or MedMNIST as downloaded, or a folder of "
             "pictures for each class."
         )
     cases = [_with_person(_with_storable_ids(case)) for case in cases]
@@ -67,7 +72,8 @@ def survey(search: Search) -> Cohort:
         if uses > 1
     ]
     search.problems += patients_in_two_splits(cases)
-    return Cohort(with_blank_splits_filled(cases), layout.NAME, tuple(search.skipped), tuple(search.notes))
+    cohort = Cohort(with_blank_splits_filled(cases), layout.NAME, tuple(search.skipped), tuple(search.notes))
+    return with_predictions(cohort, search.prediction_dir, search) if search.prediction_dir and cases else cohort
 
 
 def _with_person(case: Case) -> Case:

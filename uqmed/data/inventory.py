@@ -5,29 +5,29 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 
 from uqmed.data.case import SPLITS, Case, Cohort
 from uqmed.data.classes import indicators
 from uqmed.data.find import survey
-from uqmed.data.load import load_case
-from uqmed.data.names import is_plain
+from uqmed.data.load import LoadedCase, case_hash, load_case
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_without_split
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
-from uqmed.io import Limits, Scan, content_hash, doubts, mask_values
-from uqmed.io.labels import FOREGROUND_VALUES
+from uqmed.data.structures import find_structures, label_kind, prediction_kind, require_raters
+from uqmed.errors import InputError, listed
+from uqmed.io import Limits, Scan, doubts
+from uqmed.io.formats import is_plain
+from uqmed.io.masks import mask_files
+from uqmed.io.outputs import read_output_scan, read_stored_masks, read_stored_probabilities
 from uqmed.io.scan import first_file
 from uqmed.progress import tracked
+from uqmed.structures import Structures
 
 _Labels = Literal["image", "mask", "class"]
-
-_MOST_CLASSES = 64  # a label file with more values is taken for an image, unless its data set declares them
-_LABELS_SAMPLED = 9
+_UNCLEAR = "The labels could be masks of many structures, or images. Add a labels.json, or give a run its --task."
 
 
 @dataclass
@@ -39,7 +39,11 @@ class Inventory:
     sizes: Counter[tuple[int, ...]] = field(default_factory=Counter)
     channels: Counter[int] = field(default_factory=Counter)
     spacings: Counter[tuple[float, ...]] = field(default_factory=Counter)
-    label_values: Counter[float] = field(default_factory=Counter)
+    structures: Structures | None = None
+    predictions: str = ""  # what the stored ones are
+    # For each case, each structure's voxels in the reference and in the prediction; None where it is unannotated.
+    annotated: dict[Case, list[int | None]] = field(default_factory=dict)
+    predicted: dict[Case, list[int]] = field(default_factory=dict)
     classes: Counter[str] = field(default_factory=Counter)
     empty_masks: int = 0
     has_dicom: bool = False  # if so, the names of any folders and files may be those of patients
@@ -49,31 +53,47 @@ class Inventory:
     problems: list[str] = field(default_factory=list)
 
 
-def take_inventory(folder: Path, limits: Limits = Limits()) -> Inventory:
-    """Read all of ``folder``, and gather every fault in place of raising the first."""
-    search = Search(folder.absolute(), True, limits, Pseudonyms())
+def take_inventory(
+    folder: Path,
+    limits: Limits = Limits(),
+    *,
+    prediction_dir: Path | None = None,
+    structures: Sequence[str] | None = None,
+    lesions: Sequence[str] | None = None,
+    contrast: Sequence[str] | None = None,
+) -> Inventory:
+    """Read all of ``folder`` as a run would, and gather every fault in place of raising the first."""
+    choices: dict[str, Any] = {
+        "prediction_dir": prediction_dir and prediction_dir.absolute(),
+        "contrasts": contrast or (),
+    }
+    search = Search(folder.absolute(), True, limits, Pseudonyms(), takes_any_contrast=True, **choices)
     try:
         cohort, search = _survey_with_or_without_labels(search)
     except InputError as error:
         return Inventory(Cohort((), "none"), problems=[search.pseudonyms.scrub(str(error))])
     inventory = Inventory(cohort, notes=[*cohort.notes], problems=[*search.problems])
     sources = (source for case in cohort.cases for source in case.images + case.labels)
-    is_all_plain = all(is_plain(first_file(source)) for source in sources)
+    is_all_plain = all(is_plain(path) or mask_files(path) for path in map(first_file, sources))
     inventory.has_dicom = not is_all_plain or search.holds_dicom(search.folder)
     search.pseudonyms.hide_folders_up_to(search.folder)
     inventory.problems += patients_without_split(cohort.cases)
     by_content = defaultdict(list)
     doubts.logger.disabled = True  # its lines name files, which may name patients
     try:
-        inventory.label_kind = labels = _label_kind(cohort.cases, limits) if search.labelled else None
+        try:
+            _find_kinds(inventory, search, structures, lesions)
+        except InputError as error:
+            is_of_one_case = str(error).startswith("Case ")  # which reading it says again
+            inventory.problems += [] if is_of_one_case else [str(error)]
         for case in tracked(cohort.cases, "Reading"):
-            if image := _read(case, labels, inventory, limits):
-                by_content[content_hash(image)].append(case)
+            if image := _read(case, inventory, limits):
+                by_content[case_hash(case, image) if case.has_image else case.case_id].append(case)
     finally:
         doubts.logger.disabled = False
     _judge_duplicates(by_content.values(), inventory)
     inventory.notes = [search.pseudonyms.scrub(note) for note in dict.fromkeys(inventory.notes)]
-    inventory.problems = [search.pseudonyms.scrub(problem) for problem in inventory.problems]
+    inventory.problems = [search.pseudonyms.scrub(problem) for problem in dict.fromkeys(inventory.problems)]
     return inventory
 
 
@@ -86,36 +106,50 @@ def _survey_with_or_without_labels(search: Search) -> tuple[Cohort, Search]:
     return survey(search), search
 
 
-def _label_kind(cases: Sequence[Case], limits: Limits) -> _Labels:
-    """Only a bundle knows whether labels are masks or images to predict. Here a few of them vote."""
-    if cases[0].class_list:
-        return "class"
-    labelled = [case for case in cases if case.labels and not case.problem]
-    if any(case.label_values for case in labelled):
-        return "mask"
-    looks_like_mask = []
-    for case in labelled[:: max(1, len(labelled) // _LABELS_SAMPLED)]:
-        try:
-            values = np.array(mask_values(case.labels[0], limits))
-            looks_like_mask.append(len(values) <= _MOST_CLASSES and np.allclose(values, values.round(), atol=0.01))
-        except InputError:
-            with suppress(InputError):  # a file that is readable, yet no mask, is an image
-                load_case(case, labels="image", limits=limits)
-                looks_like_mask.append(False)
-    return "mask" if 2 * sum(looks_like_mask) >= len(looks_like_mask) else "image"
+def _find_kinds(
+    inventory: Inventory, search: Search, judged: Sequence[str] | None, lesions: Sequence[str] | None
+) -> None:
+    cases, limits = inventory.cohort.cases, search.limits
+    if search.labelled and cases:
+        inventory.label_kind = "class" if cases[0].class_list else "mask"  # until they have been opened
+        if not cases[0].class_list:
+            inventory.label_kind = label_kind(cases, limits)
+            inventory.problems += [] if inventory.label_kind else [_UNCLEAR]
+    predicted = [case for case in cases if case.prediction]
+    if predicted and len(predicted) < len(cases):
+        lacking = listed(case.case_id for case in cases if not case.prediction)
+        inventory.problems.append(f"Some cases have no prediction ({lacking}). For stored_predictions, leave them out.")
+    if inventory.label_kind == "image":
+        inventory.predictions = "images" if predicted else ""
+    elif inventory.label_kind == "mask" or predicted:
+        inventory.structures = Structures.numbered(1)
+        inventory.predictions = prediction_kind(predicted, limits)[0] if predicted else ""
+        inventory.structures = find_structures(cases, limits).choosing(judged, lesions)
+        require_raters(cases, limits)
 
 
-def _read(case: Case, labels: _Labels | None, inventory: Inventory, limits: Limits) -> Scan | None:
+def _read_predictions(case: Case, loaded: LoadedCase, inventory: Inventory, limits: Limits) -> list[str]:
+    """Gives the doubts about them."""
+    if not case.prediction or not inventory.predictions:
+        return []
+    if inventory.structures is None:
+        return [*doubts.doubts_about("prediction", read_output_scan(case.prediction, loaded.grid, limits))]
+    how = loaded.grid, inventory.structures, case.prediction_naming or case.naming, limits
+    stored = (read_stored_masks if inventory.predictions == "labels" else read_stored_probabilities)(
+        case.prediction, *how
+    )
+    inventory.predicted[case] = [mask.count for mask in stored.masks]
+    folds = [doubt for path in case.folds for doubt in doubts.doubts_about("fold", read_stored_masks(path, *how))]
+    return [*doubts.doubts_about("prediction", stored), *folds]
+
+
+def _read(case: Case, inventory: Inventory, limits: Limits) -> Scan | None:
     """Count the case in, and return its image if that can be read."""
-    if labels == "class":
+    if inventory.label_kind == "class":
         _count_classes(case, inventory)
-        labels = None
+    labels = {"mask": inventory.structures, "image": "image"}.get(inventory.label_kind or "")
     try:
-        masks = case.labels if labels == "mask" and not case.problem else ()
-        values = {value for source in masks for value in mask_values(source, limits)}
-        is_binary = any(values <= {0, white} for white in FOREGROUND_VALUES)
-        classes = 2 if is_binary and len(case.label_values or ()) <= 2 else 256
-        loaded = load_case(case, labels=labels, classes=classes, limits=limits)
+        loaded = load_case(case, labels=labels, limits=limits)  # type: ignore[arg-type]
     except InputError as error:
         inventory.problems.append(f"{case.case_id}: {error}")
         try:
@@ -124,15 +158,20 @@ def _read(case: Case, labels: _Labels | None, inventory: Inventory, limits: Limi
             if str(image_error) != str(error):
                 inventory.problems.append(f"{case.case_id}: {image_error}")
             return None
-    if loaded.label is not None and labels == "mask":
-        inventory.label_values.update(values)
-        inventory.empty_masks += not loaded.label.any()
+    if annotation := loaded.annotation:
+        inventory.annotated[case] = [mask.count if mask else None for mask in annotation.masks]
+        inventory.empty_masks += not any(inventory.annotated[case])
+    found = list(loaded.grid.doubts)
+    try:
+        found += _read_predictions(case, loaded, inventory, limits)
+    except InputError as error:
+        inventory.problems.append(f"{case.case_id}: {error}")
     grid = loaded.grid
     inventory.sizes[grid.shape] += 1
-    inventory.channels[len(grid.array)] += 1
+    inventory.channels[len(grid.array) * case.has_image] += 1
     if not grid.is_picture and grid.has_spacing:
         inventory.spacings[tuple(np.linalg.norm(grid.affine[:3, :3], axis=0).round(3).tolist())] += 1
-    for doubt in grid.doubts:
+    for doubt in found:
         inventory.doubts[doubt].append(case.case_id)
     return loaded.image
 

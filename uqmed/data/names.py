@@ -5,19 +5,7 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from uqmed.io.formats import Format
-
-_PLAIN_SUFFIXES = (".seg.nrrd", *Format.NIFTI.value, *Format.ITK.value, *Format.PICTURE.value, ".npy", ".npz")
-
-
-def is_plain(path: Path) -> bool:
-    """Whether the name is that of a file other than DICOM. Any other path may hold a patient's name or a UID."""
-    return path.name.lower().endswith(_PLAIN_SUFFIXES)
-
-
-def stem(path: Path) -> str:
-    suffix = next((suffix for suffix in _PLAIN_SUFFIXES if path.name.lower().endswith(suffix)), path.suffix)
-    return path.name[: len(path.name) - len(suffix)] or path.name
+from uqmed.io.formats import stem
 
 
 def storable(name: str) -> str:

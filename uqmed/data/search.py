@@ -1,15 +1,15 @@
 """One search for cases: what the layouts are told, and what they report back besides cases."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from uqmed.data.names import ids_from_paths, is_plain, named_from, numbered
+from uqmed.data.names import ids_from_paths, named_from, numbered
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.errors import InputError
 from uqmed.io import FoundImages, Limits, find_images
-from uqmed.io.formats import format_of
+from uqmed.io.formats import format_of, is_plain
 from uqmed.io.refusals import reading
 from uqmed.io.tree import holds_dicom
 
@@ -23,6 +23,10 @@ class Search:
     limits: Limits
     pseudonyms: Pseudonyms
     exclude: Path | None = None
+    prediction_dir: Path | None = None
+    contrasts: Sequence[str] = ()  # of a BIDS folder
+    label_contrast: str | None = None
+    takes_any_contrast: bool = False
     notes: list[str] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

@@ -4,8 +4,7 @@ from collections import Counter
 from typing import Literal
 
 from uqmed.data.case import SPLITS
-from uqmed.data.wording import counted
-from uqmed.errors import InputError
+from uqmed.errors import InputError, counted
 
 # A network is to be trained; one is brought, and its method is to be fitted; a fitted model is to be recalibrated.
 Purpose = Literal["train", "fit", "adapt"]

@@ -11,8 +11,7 @@ from pydantic import Field
 
 from uqmed.data.case import SPLITS, Case, Cohort
 from uqmed.data.split_sizes import ENOUGH_TO_ACCEPT, Purpose, carving, sizes_without_split
-from uqmed.data.wording import counted, listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, counted, listed
 from uqmed.stored import StoredFile
 
 

@@ -9,8 +9,7 @@ from itertools import islice
 from pathlib import Path
 
 from uqmed.data.text_files import read_text
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, listed
 from uqmed.io.scan import Limits
 
 POSITION = ("x_mm", "y_mm", "z_mm")
@@ -89,7 +88,7 @@ def _letters(name: str) -> str:
 
 def _column(name: str) -> str | None:
     letters = _letters(name)
-    if match := re.fullmatch(r"(image|label)([0-9]{1,4})", letters):
+    if match := re.fullmatch(r"(image|label|prediction)([0-9]{1,4})", letters):
         return f"{match[1]}_{int(match[2])}"
     return _BY_LETTERS.get(letters)
 
@@ -105,7 +104,13 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
     def likeness(candidate: tuple[int, str, list[str]]) -> tuple[bool, int, bool, int, int]:
         start, _, cells = candidate
         known = set(filter(None, map(_column, cells)))
-        return any(name.startswith("image") for name in known), len(known), len(cells) > 1, -start, len(cells)
+        return (
+            any(name.startswith(("image", "prediction")) for name in known),
+            len(known),
+            len(cells) > 1,
+            -start,
+            len(cells),
+        )
 
     start, delimiter, cells = best = max(candidates, key=likeness)
     if not likeness(best)[0]:

@@ -22,6 +22,8 @@ from uqmed.io.doubts import doubts_about
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
 from uqmed.regrid import Grid, Regrid
+from uqmed.structures import Mask, Structures
+from uqmed.structures.masks import whole
 from uqmed.tasks.restoration import HOLE
 from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.degradations import Degradation, resized, with_holes
@@ -210,8 +212,9 @@ def _read(case: Case, has_mask: bool, limits: Limits) -> tuple[Scan, np.ndarray 
     scan = load_case(replace(case, images=images, position=None), labels=None, limits=limits).image
     if not has_mask:
         return scan, None
-    mask = io.read_mask_scan(case.images[-1], scan, 2, limits)
-    return replace(scan, doubts=scan.doubts + doubts_about("mask", mask)), mask.array[0] > 0
+    drawn = io.read_masks(io.open_labels(case.images[-1], limits), scan, Structures.numbered(1))
+    holes = (drawn.masks[0] or Mask.empty(len(scan.shape))).within(whole(scan.shape))
+    return replace(scan, doubts=scan.doubts + doubts_about("mask", drawn)), holes
 
 
 def _corrupted(

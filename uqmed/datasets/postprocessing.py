@@ -8,8 +8,7 @@ from monai.data import MetaTensor
 from torch import Tensor
 
 from uqmed.categorical import to_label_map
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, listed
 from uqmed.regrid import Grid, Regrid
 
 
@@ -20,11 +19,6 @@ class Regions:
         self.values = values
         self.overlapping = overlapping
         self._known = sorted({value for region in values for value in region})
-        self.highest = self._known[-1]
-
-    def reference(self, label_map: Tensor) -> Tensor:
-        """A (1, 1, ...) map from a file, as the network's labels: a mask for each, or classes counted from 1."""
-        return self._labels(self._masks(label_map, "The label"))
 
     def deployed(self, output: Tensor) -> tuple[Tensor, Tensor]:
         """A postprocessed prediction as it is written, and as the network's labels."""
@@ -63,9 +57,11 @@ class Postprocessing:
         regrid, values = Regrid(Grid.of(result), grid), result.as_tensor()[None]
         if self.regions is None:
             return regrid(values.float()).to(raw.device), None
-        if ((labels := values.to(torch.uint8)) != values).any():
+        if (
+            (labels := values.to(torch.uint8 if values.max() < 256 else torch.int32)) != values
+        ).any() or labels.min() < 0:
             raise InputError(
-                "The bundle's postprocessing gives values that are no labels from 0 to 255. "
+                "The bundle's postprocessing gives values that are no labels. "
                 "End it with AsDiscreted, and wrap it again."
             )
         return self.regions.deployed(regrid(labels, 0).to(raw.device))

@@ -1,14 +1,15 @@
 """From a case's files to tensors."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from monai.data import MetaTensor
 from torch import Tensor
 
-from uqmed.categorical import consensus
+from uqmed.categorical import IGNORED
 from uqmed.data import Case, LoadedCase, content_hash, load_case
 from uqmed.datasets.postprocessing import Postprocessing, Regions
 from uqmed.datasets.sample import Sample, own_grid
@@ -16,6 +17,8 @@ from uqmed.errors import InputError, UnscorableError, first_cause, input_error_i
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
 from uqmed.regrid import Grid, Regrid
+from uqmed.structures import Annotation, Mask, Structures
+from uqmed.structures.masks import label_map, whole
 from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.preprocessing import IS_PICTURE, NO_SPACING
 
@@ -27,21 +30,21 @@ class CaseReader:
         preprocessing: A MONAI transform of ``{"image": MetaTensor}``, shaped (channel, i, j, k); a picture has one
             slice. Labels and results follow the affine, so any transform will do that keeps it true.
         labels: Whether labels are an ``"image"`` to be predicted or a ``"mask"`` from each rater.
-        classes: Of a mask, with the background.
-        regions: For each class or label but the background, the values that stand for it in a mask.
-        overlapping: Whether those are independent labels, not exclusive classes.
+        structures: Those of the masks. By default one, with the value 1.
+        overlapping: Whether a network takes them as independent labels, not exclusive classes.
         postprocessing: From the network's raw output and its input to the map that is to be the prediction.
         label_preprocessing: Puts a label image into the prediction's units.
         largest_side: Refuse images with a longer side, as a network for patches must.
     """
+
+    needs_image = True
 
     def __init__(
         self,
         preprocessing: Callable[[dict[str, Any]], Any],
         *,
         labels: Literal["image", "mask"],
-        classes: int = 2,
-        regions: Sequence[Sequence[int]] | None = None,
+        structures: Structures | None = None,
         overlapping: bool = False,
         postprocessing: Callable[[Tensor, MetaTensor], MetaTensor] | None = None,
         label_preprocessing: Callable[[Tensor], Tensor] | None = None,
@@ -50,8 +53,8 @@ class CaseReader:
     ) -> None:
         self.preprocessing = preprocessing
         self.labels = labels
-        self.regions = None if regions is None else Regions(regions, overlapping)
-        self.classes = classes if self.regions is None else self.regions.highest + 1
+        self.structures = structures or Structures.numbered(1)
+        self.overlapping = overlapping
         self.postprocessing = postprocessing
         self.label_preprocessing = label_preprocessing
         self.largest_side = largest_side
@@ -68,16 +71,20 @@ class CaseReader:
         return replace(sample, content=content_hash(loaded.image))
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
-        inputs, (label, raters) = self.preprocessed(loaded.image), self._reference(loaded)
+        inputs = self.preprocessed(loaded.image)
+        regions = (
+            Regions([member.values for member in self.structures.members], self.overlapping)
+            if self.labels == "mask"
+            else None
+        )
         return Sample.of(
             case,
             loaded,
             content=content_hash(loaded.image),
             inputs=inputs.as_tensor()[None],
-            label=label,
-            raters=raters,
+            label=self._reference(loaded),
             network_grid=Grid.of(inputs),
-            postprocessing=self.postprocessing and Postprocessing(self.postprocessing, inputs, self.regions),
+            postprocessing=self.postprocessing and Postprocessing(self.postprocessing, inputs, regions),
         )
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
@@ -88,10 +95,34 @@ class CaseReader:
         if sample.covered is not None:
             # Otherwise the network would learn that tissue beyond the label's field of view turns black.
             image = torch.where(regrid(sample.covered.byte(), 0)[0].bool(), image, image.min())
-        return image, regrid(sample.label, 0)[0], sample.content
+        label = sample.label if isinstance(sample.label, Tensor) else self._training_label(sample.label)
+        return image, regrid(label, 0)[0], sample.content
+
+    def _training_label(self, annotation: Annotation) -> Tensor:
+        """Beside an unannotated class no voxel is known to be background, so only the annotated ones teach."""
+        masks, box, ignored = annotation.masks, whole(annotation.shape), annotation.ignored
+        if self.overlapping:
+            label = np.stack(
+                [mask.within(box) if mask else np.full(annotation.shape, IGNORED) for mask in masks],
+                dtype=np.int8,
+                casting="unsafe",
+            )
+        else:
+            label = np.ascontiguousarray(label_map(masks, range(1, len(masks) + 1), annotation.shape))[None]
+            if ignored or None in masks:
+                label = np.where((label == 0) & (None in masks), IGNORED, label.astype(np.int16))
+        if ignored:
+            label[:, ignored.within(box)] = IGNORED
+        return torch.from_numpy(label)[None]
+
+    def require_image(self, case: Case) -> None:
+        if not case.has_image and self.needs_image and not case.problem:
+            raise InputError("The case has no image, and this model reads one. Name it in the column image.")
 
     def _load(self, case: Case, labelled: bool) -> LoadedCase:
-        return load_case(case, labels=self.labels if labelled else None, classes=self.classes, limits=self.limits)
+        self.require_image(case)
+        wanted = self.structures if self.labels == "mask" else self.labels
+        return load_case(case, labels=wanted if labelled else None, limits=self.limits)
 
     def preprocessed(self, scan: Scan) -> MetaTensor:
         if self.largest_side is not None and max(scan.shape) > self.largest_side:
@@ -113,30 +144,30 @@ class CaseReader:
             raise InputError("The preprocessing must keep the image a MetaTensor of shape (channel, i, j, k).")
         return result
 
-    def _reference(self, loaded: LoadedCase) -> tuple[Tensor | None, Tensor | None]:
-        """The label, and the raters' own where there are several."""
+    def _reference(self, loaded: LoadedCase) -> Tensor | Annotation | None:
         if loaded.label is None:
-            return None, None
+            return loaded.annotation
         label = torch.from_numpy(loaded.label)
-        if self.regions is not None:
-            return self.regions.reference(consensus(label)[None] if len(label) > 1 else label[None]), None
-        if self.labels == "mask":
-            return (consensus(label)[None], label[None]) if len(label) > 1 else (label[None], None)
         if self.label_preprocessing is not None:
             label = MetaTensor(self.label_preprocessing(label)).as_tensor()
-        return label[None], None
+        return label[None]
 
 
 def corrupt(loaded: LoadedCase, corruption: Corruption) -> LoadedCase:
-    scan = loaded.image
+    scan, label = loaded.image, loaded.label
+    given = [] if loaded.annotation is None else loaded.annotation.all_masks
     result = corruption(
         {
             "image": MetaTensor(torch.from_numpy(scan.array), affine=torch.tensor(scan.affine)),
-            "label": loaded.label,
+            "label": np.stack([mask.within(whole(scan.shape)) for mask in given]).astype(np.uint8) if given else label,
             "covered": None if loaded.covered is None else loaded.covered[None],
         }
     )
+    moved = {mask: Mask.of(values) for mask, values in zip(given, result["label"], strict=True)} if given else {}
+    annotation = loaded.annotation and loaded.annotation.with_masks(moved.__getitem__, scan.shape)
     image = replace(scan, array=result["image"].as_tensor().numpy())
     covered = None if loaded.covered is None else result["covered"][0]
     grid = image if loaded.grid is scan else loaded.grid
-    return replace(loaded, image=image, label=result["label"], covered=covered, grid=grid)
+    return replace(
+        loaded, image=image, label=None if given else result["label"], covered=covered, grid=grid, annotation=annotation
+    )

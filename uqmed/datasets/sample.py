@@ -16,8 +16,10 @@ from uqmed.data import Case, LoadedCase, content_hash
 from uqmed.datasets.postprocessing import Postprocessing
 from uqmed.datasets.units import Units
 from uqmed.errors import InputError
+from uqmed.inferers.as_stored import StoredOutputs
 from uqmed.io.scan import Scan
 from uqmed.regrid import Grid
+from uqmed.structures import Annotation, Structures
 
 # In place of a hash for an image of one value, which many patients share.
 BLANK = "blank"
@@ -37,24 +39,30 @@ class Sample:
     content: str  # a hash of the image
     inputs: Tensor
     image: Tensor
-    label: Tensor | None = None
-    raters: Tensor | None = None
+    has_image: bool = True  # else ``image`` is blank, or only for show
+    label: Tensor | Annotation | None = None
     covered: Tensor | None = None
     network_grid: Grid | None = None  # that of ``inputs``, where results have to be moved to that of ``scan``
     postprocessing: Postprocessing | None = None  # the user's own
-    stored: Tensor | None = None  # the prediction as its file holds it
+    stored: Tensor | None = None  # a predicted image as its file holds it
+    outputs: StoredOutputs | None = None  # or a stored segmentation
+    structures: Structures | None = None  # with the label values of that segmentation's file
+    voxel_size: float | np.ndarray | None = None  # of each case, where ``scan`` does not say
     units: Units | None = None  # where ``image`` and ``label`` were scaled, which the written maps undo
     site: str | None = None
     group: str | None = None
     scan: Scan | None = None  # the geometry of ``image``, where it has one
+    batch_scans: Sequence[Scan | None] = ()  # in its place, for a batch of several
     grid: Scan | None = None  # what maps are written on, where ``image`` was cut from something larger
 
     @classmethod
     def of(cls, case: Case, loaded: LoadedCase, **fields: Any) -> Self:
         """``fields`` add to what the case's files give, or replace it."""
+        array = loaded.image.array
         read: dict[str, Any] = {
             "doubts": loaded.grid.doubts,
-            "image": torch.from_numpy(loaded.image.array)[None],
+            "image": torch.from_numpy(array)[None] if case.has_image else torch.zeros(1).expand(1, *array.shape),
+            "has_image": case.has_image,
             "covered": None if loaded.covered is None else torch.from_numpy(loaded.covered)[None, None],
         }
         listed = {name: getattr(case, name) for name in ("case_id", "patient_id", "person", "site", "group")}
@@ -65,10 +73,21 @@ class Sample:
         assert self.scan is not None
         return own_grid(self.scan)
 
+    @property
+    def affines(self) -> list[np.ndarray | None]:
+        """Of each case, to RAS millimetres, where it has them."""
+        scans = self.batch_scans or [self.scan]
+        return [scan.affine if scan and scan.has_spacing and not scan.is_picture else None for scan in scans]
+
+    @property
+    def voxel_volume(self) -> float | np.ndarray:
+        return self.voxel_size if self.voxel_size is not None else self.scan.voxel_volume if self.scan else 1.0
+
     @cached_property
     def hashes(self) -> set[str]:
         """Its file's, and those of the tensors that a program would pass for it, as read and as preprocessed."""
-        return set() if self.content == BLANK else {self.content, *map(bytes_hash, {self.image, self.inputs})}
+        tensors = {self.image, self.inputs} if self.has_image and self.outputs is None else ()
+        return set() if self.content == BLANK else {self.content, *map(bytes_hash, tensors)}
 
 
 def own_grid(scan: Scan) -> Grid:
@@ -109,7 +128,7 @@ def samples_of(batch: Any) -> Iterator[Sample]:
     images, labels = image_and_label(batch)
     source = batch["image"] if isinstance(batch, Mapping) else None
     for index, image in enumerate(images.split(1)):
-        scan, values = _geometry(source, image, index), image[0].detach().cpu().float().numpy()
+        scan, values = geometry_of(source, image, index), image[0].detach().cpu().float().numpy()
         as_file = Scan(values, scan.affine if scan else np.eye(4))
         content = (
             BLANK if image.min() == image.max() else content_hash(as_file) if image.ndim > 3 else bytes_hash(image)
@@ -138,8 +157,8 @@ def _text(batch: Any, key: str, index: int) -> str | None:
     return str(values[index].item() if isinstance(values, Tensor | np.ndarray) else values[index])
 
 
-def _geometry(source: Any, image: Tensor, index: int) -> Scan | None:
+def geometry_of(source: Any, image: Tensor, index: int) -> Scan | None:
     if not isinstance(source, MetaTensor) or image.ndim != 5:
         return None
     affine = source.affine if source.affine.ndim == 2 else source.affine[index]
-    return Scan(np.broadcast_to(np.float32(0), image.shape[1:]), affine.cpu().numpy())
+    return Scan.blank(image.shape[2:], affine.cpu().numpy())

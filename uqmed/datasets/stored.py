@@ -4,63 +4,123 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from uqmed import io
 from uqmed.categorical import HARD_LOGIT
-from uqmed.data import Case, LoadedCase
+from uqmed.data import Case, LoadedCase, case_hash
 from uqmed.datasets.reader import CaseReader
 from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError
+from uqmed.inferers.as_stored import StoredOutputs
 from uqmed.io.doubts import doubts_about
-from uqmed.io.outputs import read_output_scan
-from uqmed.io.scan import Scan
+from uqmed.io.outputs import StoredSegmentation, read_output_scan, read_stored_masks, read_stored_probabilities
+from uqmed.io.scan import Limits, Scan
 from uqmed.regrid import Regrid
-
-_SUM_TOLERANCE = 0.02  # half precision, or 8 bits
+from uqmed.structures import Structures
+from uqmed.structures.masks import Mask, label_map, whole
+from uqmed.structures.shapes import Space
 
 
 class StoredReader(CaseReader):
-    """Adds each case's stored prediction to the network's input, as channels for ``StoredOutput`` to pass on.
+    """Reads each case's stored prediction beside its image.
 
     Args:
         predictions: Whether the files hold an ``"image"``, a map of ``"labels"``, or class ``"probabilities"``.
+        has_cap: Whether a cap reads them, as channels of the network's input for ``StoredOutput`` to pass on.
+        in_channels: Of the image. With 0 the model reads none, and any image is only shown.
     """
 
-    def __init__(self, *, predictions: Literal["image", "labels", "probabilities"], **arguments: Any) -> None:
+    def __init__(
+        self,
+        *,
+        predictions: Literal["image", "labels", "probabilities"],
+        has_cap: bool = True,
+        in_channels: int = 1,
+        **arguments: Any,
+    ) -> None:
         super().__init__(labels="image" if predictions == "image" else "mask", **arguments)
         self.predictions = predictions
+        self.has_cap = has_cap
+        self.in_channels = in_channels
+        self.needs_image = has_cap or bool(in_channels)
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
         if case.prediction is None:
             raise InputError(
-                "The case has no stored prediction. Name its file in the column prediction of dataset.csv."
+                "The case has no stored prediction. Name its file in the column prediction of dataset.csv, "
+                "or their folder with --prediction_dir."
             )
-        sample, stored = super().sample_of(case, loaded), self._read(case.prediction, loaded.grid)
-        assert sample.network_grid is not None
-        raw = torch.from_numpy(io.paste(self._raw(case.prediction, stored).numpy(), loaded.grid, loaded.image))[None]
-        inputs = torch.cat([sample.inputs, Regrid(sample.own_grid, sample.network_grid)(raw)], dim=1)
+        if self.predictions == "image":
+            return self.with_image(case, loaded, read_output_scan(case.prediction, loaded.grid, self.limits))
+        read = read_stored_masks if self.predictions == "labels" else read_stored_probabilities
+        return self.with_segmentation(case, loaded, read(case.prediction, *self._how(case, loaded)))
+
+    def _how(self, case: Case, loaded: LoadedCase) -> tuple[Scan, Structures, Structures | None, Limits]:
+        return loaded.grid, self.structures, case.prediction_naming or case.naming, self.limits
+
+    def with_image(self, case: Case, loaded: LoadedCase, stored: Scan) -> Sample:
+        raw = torch.from_numpy(io.paste(stored.array, loaded.grid, loaded.image))[None]
         # Taken from the file, since the blending of windows would change its last bits.
-        output = raw.max(1, keepdim=True).indices.byte() if self.predictions == "probabilities" else raw
-        return replace(sample, inputs=inputs, stored=output, doubts=sample.doubts + doubts_about("prediction", stored))
+        sample = replace(self._for_cap(case, loaded, raw), stored=raw)
+        return replace(sample, doubts=sample.doubts + doubts_about("prediction", stored))
 
-    def _read(self, path: Path, like: Scan) -> Scan:
-        if self.predictions == "labels":
-            return io.read_mask_scan(path, like, self.classes, self.limits)
-        return read_output_scan(path, like, self.limits)
+    def with_segmentation(self, case: Case, loaded: LoadedCase, stored: StoredSegmentation) -> Sample:
+        grid, scan = loaded.grid, loaded.image
+        folds = [read_stored_masks(path, *self._how(case, loaded)) for path in case.folds]
+        if scan.shape != grid.shape and stored.logits and not self.has_cap:
+            raise InputError("Stored probabilities cannot be cut around a position. Leave out x_mm, y_mm and z_mm.")
 
-    def _raw(self, path: Path, stored: Scan) -> Tensor:
-        """The image, the label map, or the logits of each class."""
-        values = torch.from_numpy(stored.array)
-        if self.predictions != "probabilities":
-            return values
-        if len(values) == self.classes - 1:
-            values = torch.cat([1 - values.sum(0, keepdim=True), values])
-        if len(values) != self.classes:
+        def cut(masks: list[Mask]) -> list[Mask]:
+            if scan.shape == grid.shape:
+                return masks
+            return [Mask.of(io.paste(mask.within(whole(grid.shape))[None], grid, scan)[0]) for mask in masks]
+
+        if self.has_cap:
+            raw = io.paste(self._for_network(case.prediction, stored, grid), grid, scan)
+            sample = self._for_cap(case, loaded, torch.from_numpy(raw)[None])
+        else:
+            sample = self._as_it_is(case, loaded)
+        outputs = StoredOutputs(
+            masks=cut(stored.masks),
+            space=Space.of(scan.shape, sample.affines[0]),
+            judged=self.structures.judged,
+            logits=stored.logits,
+            exclusive=not stored.structures.has_regions,
+            folds=[cut(fold.masks) for fold in folds],
+            label_map=stored.label_map if scan.shape == grid.shape else None,
+            image=scan.array if sample.has_image else None,
+        )
+        doubts = doubts_about("prediction", stored) + tuple(one for fold in folds for one in doubts_about("fold", fold))
+        return replace(sample, outputs=outputs, structures=stored.structures, doubts=sample.doubts + doubts)
+
+    def _as_it_is(self, case: Case, loaded: LoadedCase) -> Sample:
+        if self.in_channels and len(loaded.image.array) != self.in_channels:
             raise InputError(
-                f"{path} has {len(values)} channels. Save one probability for each of {self.classes} classes."
+                f"The image has {len(loaded.image.array)} channels, and the model reads {self.in_channels}."
             )
-        if not (values.min() > -_SUM_TOLERANCE and (values.sum(0) - 1).abs().max() < _SUM_TOLERANCE):
-            raise InputError(f"{path} holds no probabilities from 0 to 1 that add up to 1. Save those, or label maps.")
-        return values.clamp_min(0).log().clamp_min(-HARD_LOGIT)
+        fields = {"content": case_hash(case, loaded.image), "label": loaded.annotation, "inputs": torch.empty(1, 0)}
+        sample = Sample.of(case, loaded, **fields)
+        return replace(sample, inputs=sample.image, has_image=bool(self.in_channels))
+
+    def _for_cap(self, case: Case, loaded: LoadedCase, raw: Tensor) -> Sample:
+        sample = super().sample_of(case, loaded)
+        assert sample.network_grid is not None
+        return replace(
+            sample, inputs=torch.cat([sample.inputs, Regrid(sample.own_grid, sample.network_grid)(raw)], dim=1)
+        )
+
+    def _for_network(self, path: Path | None, stored: StoredSegmentation, grid: Scan) -> np.ndarray:
+        """The label map, or the logits of each class."""
+        labels = np.ascontiguousarray(label_map(stored.masks, range(1, len(stored.masks) + 1), grid.shape))
+        if stored.structures.has_regions or np.count_nonzero(labels) != sum(mask.count for mask in stored.masks):
+            raise InputError(f"The structures in {path} overlap, which error_cap cannot take. Leave out --method.")
+        if stored.read_whole is None:
+            return labels[None]
+        values = stored.read_whole()
+        values = (
+            values if len(values) > len(stored.masks) else np.concatenate([1 - values.sum(0, keepdims=True), values])
+        )
+        return np.log(values.clip(np.exp(-HARD_LOGIT), dtype=np.float32))

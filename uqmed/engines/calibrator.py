@@ -12,21 +12,22 @@ import torch
 from uqmed import processes
 from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.appearance import sketch
+from uqmed.calibration.estimates import FEWEST_TO_ESTIMATE, Estimates
 from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.slices import runs_of_slices
-from uqmed.calibration.state import FEWEST_TO_ESTIMATE, Calibration, Estimates, Thresholds
-from uqmed.data.wording import counted
+from uqmed.calibration.state import Calibration, Thresholds
 from uqmed.datasets.cases import CaseSet, Unreadable
 from uqmed.datasets.sample import Sample
 from uqmed.engines.predictions import KeptPredictions, batches_of, predict_together
-from uqmed.errors import InputError
-from uqmed.inferers import Prediction
+from uqmed.errors import InputError, counted
+from uqmed.inferers import AsStoredInferer, Prediction
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import person_mark
-from uqmed.model.observing import observe, require_finite
+from uqmed.model.observing import examine, observe, require_finite
 from uqmed.progress import tracked
+from uqmed.structures import Structures
 
 logger = logging.getLogger(__name__)
 
@@ -97,7 +98,13 @@ class Calibrator:
         )
         if patients >= FEWEST_TO_ESTIMATE:
             seen = self._each(training, "Describing the training images", self._describe, predicts=False)
-            records = [case.record for case in cases]
+            if (
+                len(records := [case.record for case in cases if not np.isnan(case.record.quality)])
+                < FEWEST_TO_ESTIMATE
+            ):
+                raise InputError(
+                    "The validation cases have none of the model's structures annotated. Check their names."
+                )
             estimates = Estimates.fit(records, [case.record for case in seen], model.task.quality_range)
             model.calibration = Calibration(scales=scales, estimates=estimates)
             cases += seen
@@ -106,7 +113,7 @@ class Calibrator:
         self._say(f"Scales and estimates were fitted on {counted(patients, 'validation patient')}.")
 
     def _keeps_stored(self, patients: int) -> bool:
-        if keeps := bool(self.model.calibration.estimates) and patients < _FEWEST_TO_REPLACE:
+        if keeps := has_estimates(self.model.calibration, self.model.task.structures) and patients < _FEWEST_TO_REPLACE:
             self._say("The stored scales, quality estimate and shift detector are kept.")
         return keeps
 
@@ -115,7 +122,7 @@ class Calibrator:
         model, before = self.model, set(self.problems)
         cases = self._each(calibration, "Calibrating", partial(self._scored, losses=True))
         self._require_sound(cases)
-        grids = {name: model.task.grids[kind] for name, kind in cases[0].bounds.items()}
+        grids = {name: model.task.grids[kind] for case in cases for name, kind in case.bounds.items()}
         cases = self._unseen(cases)
         # To leave out the cases that the model cannot score would leave out the hardest.
         worst = {name: np.ones(len(grid)) for name, grid in grids.items()}
@@ -166,13 +173,19 @@ class Calibrator:
     def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> _Case:
         observation, signals = observe(self.model, sample, prediction)
         record = record_of(self.model, sample, observation, signals, losses=losses)
-        bits = "" if sample.person else sketch(sample.image)
-        return _Case(record, sample.hashes, sample.person, bits, self.model.task.bound_names(observation.prediction))
+        bits, names = (
+            "" if sample.person or not sample.has_image else sketch(sample.image),
+            self.model.task.bound_names(observation.prediction),
+        )
+        names |= record.examination.bound_names if record.examination else {}
+        return _Case(record, sample.hashes, sample.person, bits, names)
 
     def _describe(self, sample: Sample, prediction: Prediction | None) -> _Case:
         """The shift detectors learn from features alone, so no sample is drawn."""
-        inputs = self.model.placed(sample.inputs)
-        features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
+        if sample.outputs is not None and isinstance(self.model.inferer, AsStoredInferer):
+            features = self.model.inferer.features_of(sample.outputs).numpy()
+        else:
+            features = self.model.inferer.features(self.model.placed(sample.inputs), self.model.network).cpu().numpy()
         require_finite(features)
         signals = Signals({}, features, features[:, :0])
         return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
@@ -214,17 +227,31 @@ class Calibrator:
         logger.info(note)
 
 
+def has_estimates(calibration: Calibration | None, structures: Structures | None) -> bool:
+    """Whether it holds all that is fitted on validation patients. Format 1 knew nothing of single structures."""
+    if not (estimates := calibration and calibration.estimates):
+        return False
+    lesions = {index for index in structures.judged if structures[index].is_lesion} if structures else set()
+    needs_more = len(structures or ()) > 1 or lesions
+    return not needs_more or bool(estimates.structures and lesions <= estimates.structures.lesions.keys())
+
+
 def record_of(
     model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals, *, losses: bool = False
 ) -> CaseRecord:
-    """What calibration keeps of a case."""
+    """What calibration keeps of a case: numbers, and no map."""
+    examination = next(iter(examine(model, observation, signals)), None)
+    if losses and examination and examination.objection:
+        raise InputError(examination.objection)
+    of_units = examination.losses(model.task.grids) if losses and examination else {}
     return CaseRecord(
         patient_id=sample.patient_id,
         signals=signals,
         spatial_dims=observation.prediction.spatial_dims,
         site=sample.site,
         quality=float("nan") if sample.label is None else model.task.quality(observation),
-        losses=model.task.losses(observation) if losses else {},
+        losses=model.task.losses(observation) | of_units if losses else {},
         truth=model.task.truth(observation),
         is_networks_own=observation.is_networks_own,
+        examination=examination,
     )

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from uqmed.datasets.sample import Sample
-from uqmed.inferers import Prediction
+from uqmed.inferers import AsStoredInferer, Prediction
 from uqmed.model import UncertaintyModel
 
 SMALL_BATCH = 2**18  # voxels
@@ -32,6 +32,8 @@ def batches_of(samples: Iterable[Any], voxels: int) -> Iterator[list[Any]]:
 
 
 def predict_together(model: UncertaintyModel, batch: list[Sample]) -> list[Prediction]:
+    if isinstance(model.inferer, AsStoredInferer):
+        return [model.inferer.of_stored(sample.outputs) for sample in batch if sample.outputs]
     prediction = model.inferer(model.placed(torch.cat([sample.inputs for sample in batch])), model.network)
     return [prediction.case(index) for index in range(len(batch))]
 
@@ -48,7 +50,7 @@ class KeptPredictions:
         return (sample.case_id, sample.content) in self._kept
 
     def keep(self, sample: Sample, prediction: Prediction | None) -> Prediction | None:
-        if self._room < _BYTES_A_VOXEL * sample.inputs.numel():
+        if self._room < _BYTES_A_VOXEL * sample.inputs.numel() or not self.model.inferer.runs_network:
             return prediction
         if prediction is None:
             (prediction,) = predict_together(self.model, [sample])

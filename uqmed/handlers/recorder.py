@@ -17,12 +17,13 @@ from uqmed.handlers.base import predicted_samples
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment, Row, assess, error_row
 from uqmed.results import EVALUATE, INFER, REPORT_FILE, Results, name_sample
+from uqmed.structures.rows import STRUCTURES
 from uqmed.summary import Findings, measure, summarise
 
 
 def model_digest(model: UncertaintyModel) -> str:
     """Of the weights and the calibration. The letter keeps a spreadsheet from taking it for a number."""
-    return "m" + digest_of(model.stored().digest, model.calibration.model_dump_json(exclude_none=True))[:11]
+    return "m" + digest_of(model.stored().digest, model.calibration.model_dump_json(exclude_defaults=True))[:11]
 
 
 @dataclass
@@ -113,6 +114,8 @@ class Recorder:
         row.update(self._results.origins.get(row["case_id"], {}) if self._results else {})
         texts = ("input", "message", "reason") if row["message"] else ("input",)  # the reason may repeat the message
         row.update({name: self.scrub(row[name]) for name in texts if row.get(name)})
+        for unit in row.get(STRUCTURES, ()) if row["message"] else ():
+            unit["reason"] = self.scrub(unit["reason"])
 
     def _finish(self, engine: Engine) -> None:
         summary, results = self.summary, self._results
@@ -120,13 +123,19 @@ class Recorder:
         if not processes.is_first():
             return
         findings = summarise(self.model, summary.rows + (results.rows_left_unsettled() if results else []))
-        engine.state.metrics.update(findings.metrics)
+        engine.state.metrics.update(findings.all_metrics)
+        own = findings.all_metrics
         # The files also hold the metrics that the user has attached to the engine.
         numbers = {name: value for name, value in engine.state.metrics.items() if isinstance(value, float)}
+        numbers = {name: value for name, value in numbers.items() if name in findings.metrics or name not in own}
         summary.rows, summary.findings = list(findings.rows), replace(findings, metrics=numbers)
         if results is not None:
-            results.settle(summary.rows)
+            results.settle(summary.rows, self._conclude)
             summary.files = sorted(path for writer in self.writers for path in writer.write(summary.findings))
+
+    def _conclude(self, row: Row, folder: Path, target: Path) -> None:
+        for writer in self.writers:
+            writer.conclude(row, folder, target)
 
 
 class CaseHandler:
@@ -165,6 +174,9 @@ class Writer(CaseHandler):
 
     def add(self, case: Assessment) -> None:
         """In the process that ran the case."""
+
+    def conclude(self, row: Row, folder: Path, target: Path) -> None:
+        """Once a case's decision is final: write to ``target`` what has to change of its files in ``folder``."""
 
     def write(self, findings: Findings) -> list[Path]:
         """After the last case, in the first process. Gives the files that are about the whole run."""

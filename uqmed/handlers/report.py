@@ -6,13 +6,14 @@ from pathlib import Path
 
 from pydantic import JsonValue
 
-from uqmed.data.wording import counted
+from uqmed.errors import counted
 from uqmed.handlers.recorder import Writer
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment, Row
 from uqmed.report import Previews, render_report
 from uqmed.results import CASES_FILE, REPORT_FILE
 from uqmed.stored import StoredFile
+from uqmed.structures.rows import STRUCTURES
 from uqmed.summary import Findings
 
 
@@ -46,7 +47,8 @@ class ReportWriter(Writer):
     def add(self, case: Assessment) -> None:
         case_id, scan = case.sample.case_id, case.sample.scan
         affine = scan.affine if scan and case.sample.image.ndim == 5 else None
-        self._drawn.add(case_id, case.observation, case.result.bounds, affine, **_urgency(case.row))
+        units = case.row.get(STRUCTURES, ())
+        self._drawn.add(case_id, case.observation, case.result.bounds, affine, units=units, **_urgency(case.row))
         if preview := self._drawn.export(case_id):
             _Pictures(preview=preview).write(self.recorder.results.attachment(case_id))
         else:

@@ -5,12 +5,12 @@ import math
 from pathlib import Path
 
 from uqmed.handlers.recorder import Writer
-from uqmed.results import CASES_FILE, FORMAT_VERSION, METRICS_FILE
+from uqmed.results import FORMAT_VERSION, METRICS_FILE, TABLE_FILES
 from uqmed.summary import Findings
 
 
 class TableWriter(Writer):
-    """Writes ``cases.csv``, and where there were labels ``metrics.json``.
+    """Writes ``cases.csv`` and any ``structures.csv`` and ``lesions.csv``, and where there were labels ``metrics.json``.
 
     Example:
         >>> TableWriter(model, "results").attach(evaluator)
@@ -18,9 +18,10 @@ class TableWriter(Writer):
 
     def write(self, findings: Findings) -> list[Path]:
         results = self.recorder.results
-        paths = [results.path(CASES_FILE)]  # which is kept up with any writer, as it lists the maps
+        # The tables are kept up with any writer, as they list the maps.
+        paths = [path for path in map(results.path, TABLE_FILES) if path.exists()]
         if findings.stage == "evaluate":
-            numbers = {name: value for name, value in findings.metrics.items() if math.isfinite(value)}
+            numbers = {name: value for name, value in findings.all_metrics.items() if math.isfinite(value)}
             text = json.dumps({"format_version": FORMAT_VERSION, **numbers}, indent=1) + "\n"
             paths.append(results.rewrite(METRICS_FILE, text.encode(), findings.rows))
         return paths

@@ -1,5 +1,6 @@
 """The methods. Each is a MONAI inferer that returns a typed prediction."""
 
+from uqmed.inferers.as_stored import AsStoredInferer
 from uqmed.inferers.base import UncertaintyInferer
 from uqmed.inferers.baselines.ensemble import EnsembleInferer
 from uqmed.inferers.baselines.perturbed import (
@@ -24,7 +25,7 @@ from uqmed.inferers.windows import Windows
 METHODS: dict[str, type[UncertaintyInferer]] = {
     method.name: method
     for method in (
-        *(BayesCapInferer, VVLInferer, LastLayerInferer, ErrorCapInferer),
+        *(BayesCapInferer, VVLInferer, LastLayerInferer, ErrorCapInferer, AsStoredInferer),
         *(NoiseTTAInferer, AffineTTAInferer, CorruptionTTAInferer, FullTTAInferer, DropoutInferer, DropoutTTAInferer),
         *(ScratchGaussianInferer, ScratchGeneralizedInferer),
         *(PlainInferer, EnsembleInferer, MeanFieldInferer, SparseInferer),
@@ -33,6 +34,7 @@ METHODS: dict[str, type[UncertaintyInferer]] = {
 
 __all__ = [
     "AffineTTAInferer",
+    "AsStoredInferer",
     "BayesCapInferer",
     "CorruptionTTAInferer",
     "DropoutInferer",

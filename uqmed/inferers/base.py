@@ -50,6 +50,7 @@ class UncertaintyInferer(nn.Module, Inferer):
     returns: ClassVar[type[Prediction]]
     learning_rate: ClassVar[float] = 1e-3
     is_one_pass: ClassVar[bool] = True
+    runs_network: ClassVar[bool] = True  # else it takes stored outputs as they are, and is fitted on nothing
     trains_backbone = False  # of a copy, which then takes the loss that the network was trained with
     from_scratch = False  # that copy starts from new weights, so it takes the network's epochs and learning rate too
 

@@ -4,16 +4,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
+import numpy as np
 import torch
 from torch import Tensor
-from torch.nn import functional as F
 
 from uqmed.categorical import HARD_LOGIT
 from uqmed.inferers.blocks import Span, owned
-from uqmed.regrid import Box, Regrid
+from uqmed.regrid import Regrid
+from uqmed.structures.masks import Box, Mask, hull, intersection, padded, relative, sides, whole
 
 # The logit outside a crop, and where the network never looked. No threshold reaches it.
 ABSENT = -1000.0
+NOTHING = torch.tensor(False, device="cpu")  # outside a mask
 _SMALL = 2**20  # logits; to look for boxes in fewer costs more than it saves
 
 
@@ -30,10 +32,33 @@ class Crop:
         """With a function applied that takes each voxel by itself."""
         return replace(self, values=function(self.values, *arguments), outside=function(self.outside, *arguments))
 
-    def at(self, mask: Tensor) -> Tensor:
-        """One case's values in a mask of ``size``, in no order."""
-        inside = self.values[0, 0][mask[self.box]]
-        return F.pad(inside, (0, int(mask.count_nonzero()) - len(inside)), value=float(self.outside))
+    def within(self, box: Box) -> Tensor:
+        """The map in another box. Do not change the result, which may be a view."""
+        if box == self.box:
+            return self.values
+        if (common := intersection(box, self.box)) == box:
+            return self.values[:, :, *relative(box, self.box)]
+        values = self.values.new_empty(len(self.values), 1, *sides(box)).fill_(self.outside)
+        if common:
+            values[:, :, *relative(common, box)] = self.values[:, :, *relative(common, self.box)]
+        return values
+
+    def in_box(self, box: Box) -> Self:
+        return replace(self, values=self.within(box), box=box)
+
+    def at(self, mask: Mask) -> Tensor:
+        """One case's values in a mask."""
+        return self.within(mask.box)[0, 0][torch.from_numpy(np.ascontiguousarray(mask.values)).to(self.values.device)]
+
+    @classmethod
+    def of(cls, mask: Mask, size: Sequence[int]) -> Self:
+        box = mask.box if mask.count else (slice(0, 1),) * len(size)  # no crop is empty
+        return cls(torch.from_numpy(np.ascontiguousarray(mask.within(box)))[None, None], box, size, NOTHING)
+
+    @property
+    def mask(self) -> Mask:
+        """Of one case's Booleans."""
+        return Mask.of(self.values[0, 0].cpu().numpy(), self.box)
 
     def block(self, span: Span) -> Self:
         """A view of the part in one of the map's ``spans``."""
@@ -47,8 +72,9 @@ class Crop:
         return replace(self, values=values, box=box, size=(last - first, *self.size[1:]))
 
     def resampled(self, regrid: Regrid) -> Self:
+        """On the CPU, as maps at a file's size would fill a GPU."""
         box = regrid.covering(self.box)
-        values = Regrid(regrid.source.cut(self.box), regrid.target.cut(box))(self.values, float(self.outside))
+        values = Regrid(regrid.source.cut(self.box), regrid.target.cut(box))(self.values.cpu(), float(self.outside))
         return replace(self, values=values, box=box, size=regrid.target.shape)
 
 
@@ -78,7 +104,7 @@ def crop_logits(logits: Tensor, exclusive: bool, depth: float, margin: int, need
     crops = []
     for own, also in zip(logits[:, int(exclusive) :].split(1, dim=1), needed, strict=True):
         # Negated, so that NaN stays in the crop and is refused.
-        box = tuple(slice(0, side) for side in size) if floor is None else _around(~(own < floor), margin, also)
+        box = whole(size) if floor is None else _around(~(own < floor), margin, also)
         values = own[:, :, *box] - logits[:, :1][:, :, *box] if exclusive else owned(own[:, :, *box])
         crops.append(Crop(values, box, size, outside))
     return crops
@@ -100,7 +126,7 @@ def is_small(logits: Tensor) -> bool:
     return logits[0].numel() <= _SMALL or torch.compiler.is_exporting()
 
 
-def bounding_box(mask: Tensor) -> Box | None:
+def _bounding_box(mask: Tensor) -> Box | None:
     """Of all cases and channels. An empty mask has none."""
     axes = range(mask.ndim)
     places = [mask.view(torch.uint8).amax([other for other in axes if other != axis]).nonzero() for axis in axes[2:]]
@@ -109,8 +135,5 @@ def bounding_box(mask: Tensor) -> Box | None:
 
 def _around(mask: Tensor, margin: int, also: Box | None) -> Box:
     """An absent structure gets one voxel, so that no crop is empty."""
-    boxes = [box for box in (bounding_box(mask), also) if box] or [(slice(0, 1),) * (mask.ndim - 2)]
-    return tuple(
-        slice(max(min(span.start for span in spans) - margin, 0), min(max(span.stop for span in spans) + margin, side))
-        for side, *spans in zip(mask.shape[2:], *boxes, strict=True)
-    )
+    boxes = [box for box in (_bounding_box(mask), also) if box] or [(slice(0, 1),) * (mask.ndim - 2)]
+    return padded(hull(*boxes), margin, mask.shape[2:])

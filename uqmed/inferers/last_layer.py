@@ -14,7 +14,7 @@ from uqmed.errors import InputError
 from uqmed.inferers.blocks import blocks
 from uqmed.inferers.features import feature_layers
 from uqmed.inferers.predictions import CategoricalPrediction
-from uqmed.inferers.samples import SampleAverage, mean_dice
+from uqmed.inferers.samples import SampleAverage, dice_by_structure, mean_dice
 from uqmed.inferers.vvl import VVLInferer
 from uqmed.inferers.windows import Several
 from uqmed.networks.convolutions import quick_convolutions
@@ -129,6 +129,7 @@ class LastLayerInferer(VVLInferer):
 
         (plain, logits, information), features = self._plain_maps(inputs, network, predictor)
         spreads = {"mutual_information": information, "agreement": mean_dice(overlaps[0])}
+        spreads["agreements"] = dice_by_structure(overlaps[0])
         return self._prediction(logits=logits, plain_logits=plain, features=features, **spreads)
 
     def _sampled(self, window: Tensor, network: nn.Module) -> Iterator[Tensor]:

@@ -62,18 +62,8 @@ class Prediction(Mapping[str, Any]):
         return self.output
 
     @property
-    def masks(self) -> Tensor | None:
-        """Of each structure."""
-        return None
-
-    @property
     def probability(self) -> Tensor | None:
         return None
-
-    @property
-    def structure_probability(self) -> Tensor | None:
-        """Without a segmentation's background."""
-        return self.probability
 
     def class_names(self, members: Tensor | None = None) -> list[list[str]] | None:
         """The classes that each case has among ``members``, by default its answer. Only a classifier has names."""
@@ -82,7 +72,16 @@ class Prediction(Mapping[str, Any]):
     @property
     def spatial_dims(self) -> int:
         """A volume of one slice counts as 2D. A classifier's answer has no extent."""
-        return sum(side > 1 for side in self.output.shape[2:])
+        return sum(side > 1 for side in self.size)
+
+    @property
+    def size(self) -> tuple[int, ...]:
+        return tuple(self.output.shape[2:])
+
+    @property
+    def total(self) -> float:
+        """What flips and turns keep, and resampling or a postprocessing changes."""
+        return float(categorical.totals(self.output).sum())
 
     def pruned(self, *, labelled: bool, postprocessed: bool) -> Self:
         """A copy with only what ``resampled`` needs: no maps for metrics without a label, nor for a replaced output."""
@@ -132,6 +131,7 @@ class Categorical(Prediction):
     mutual_information: Tensor | None = None  # between the weights and the label
     logit_variance: Tensor | None = None  # in its place, where there are no samples
     agreement: Tensor | None = None  # (batch,): mean pairwise Dice of the weight samples
+    agreements: Tensor | None = None  # (batch, structure): the same of each
 
     @property
     def epistemic(self) -> Tensor:

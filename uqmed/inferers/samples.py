@@ -88,8 +88,14 @@ class SampleAverage:
             use_mean=use_mean,
             mutual_information=self.mutual_information,
             agreement=self.agreement,
+            agreements=dice_by_structure(self.overlaps),
             features=features,
         )
+
+
+def dice_by_structure(overlaps: Tensor) -> Tensor:
+    both, sizes = overlaps.unbind(3)
+    return (2 * both / sizes).nan_to_num(1.0).mean(2)
 
 
 def mean_dice(overlaps: Tensor) -> Tensor:

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -11,54 +11,89 @@ from torch.nn import functional as F
 
 from uqmed import categorical
 from uqmed.categorical import as_float, totals
-from uqmed.inferers.blocks import Span, blocks, blockwise, spans
-from uqmed.inferers.crops import Crop, stacked
+from uqmed.inferers.blocks import blocks, blockwise, spans
+from uqmed.inferers.crops import NOTHING, Crop, stacked
 from uqmed.inferers.predictions import Categorical
+from uqmed.inferers.softmax import Softmax
 from uqmed.regrid import Regrid
+from uqmed.structures.masks import Mask, hull, masks_by_value, whole
+from uqmed.structures.names import FEW
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SegmentationPrediction(Categorical):
-    """A label map, and for each structure a crop of its logit. The entropy and all else is derived from them once.
+    """For each structure a crop of its logit, and its mask in the same box. All else is derived from them once.
 
     Two exclusive classes are one structure, whose logit is their difference.
     """
 
-    labels: Tensor  # bytes: a label map, or a mask for each of several labels that can overlap
     logits: Sequence[Crop]
     plain_logits: Sequence[Crop]
-    is_postprocessed: bool = False  # the labels no longer follow from the logits
+    inside: Sequence[Crop]
+    is_postprocessed: bool = False  # the masks no longer follow from the logits
     deployed: Tensor | None = None  # the labels as the user's own postprocessing numbers them
+    by_distance: bool = False  # the logits are those of hard masks: the distance to each one's own outline
+    folds: Sequence[Sequence[Mask]] = ()  # the masks of further folds or models
+
+    @classmethod
+    def around(cls, masks: Sequence[Crop], logits: Sequence[Crop], **fields: Any) -> Self:
+        """With each logit's box grown to hold its mask."""
+        boxes = [
+            own.box if own.box == mask.box else hull(own.box, mask.box) for own, mask in zip(logits, masks, strict=True)
+        ]
+        grown, inside = (
+            [crop.in_box(box) for crop, box in zip(crops, boxes, strict=True)] for crops in (logits, masks)
+        )
+        plain = grown if fields["plain_logits"] is logits else fields["plain_logits"]
+        return cls(**fields | {"logits": grown, "plain_logits": plain, "inside": inside})
+
+    def with_masks(self, masks: Sequence[Crop], **changes: Any) -> Self:
+        return self.around(masks, **{name: self[name] for name in self} | changes)
+
+    def case(self, index: int) -> Self:
+        if len(self.features) == 1:
+            return self
+        cut = {
+            name: [replace(crop, values=crop.values[index : index + 1]) for crop in self[name]]
+            for name in ("logits", "plain_logits", "inside")
+        }
+        return replace(super().case(index), **cut)  # type: ignore[arg-type]
 
     @property
     def is_softmax(self) -> bool:
-        return self.exclusive and len(self.logits) > 1
+        return self.exclusive and len(self.logits) > 1 and not self.by_distance
 
     @property
-    def logits_shape(self) -> torch.Size:
-        """As the network would give them on this grid."""
-        return torch.Size((len(self.labels), len(self.logits) + self.exclusive, *self.labels.shape[2:]))
+    def size(self) -> tuple[int, ...]:
+        return tuple(self.logits[0].size)
+
+    @property
+    def total(self) -> float:
+        return float(sum(crop.values.count_nonzero() for crop in self.inside))
+
+    @cached_property
+    def masks(self) -> list[Mask]:
+        """Of one case."""
+        return [crop.mask for crop in self.inside]
+
+    @property
+    def labels(self) -> Tensor:
+        """Bytes: a map of the classes' numbers, or a mask for each of several labels that can overlap."""
+        if not self.exclusive or len(self.inside) == 1:
+            return stacked(self.inside).byte()
+        labels = self.inside[0].values.new_zeros(len(self.features), 1, *self.size, dtype=torch.uint8)
+        for value, crop in enumerate(self.inside, start=1):
+            labels[:, :, *crop.box].masked_fill_(crop.values, value)
+        return labels
 
     @property
     def output(self) -> Tensor:
         return self.labels if self.deployed is None else self.deployed
 
-    @cached_property
-    def masks(self) -> Tensor:
-        return self.masks_of(self.labels)
-
-    def masks_of(self, labels: Tensor) -> Tensor:
-        structures = len(self.logits)
-        return labels.bool() if labels.shape[1] == structures else categorical.to_masks(labels, structures + 1)
-
-    def dense(self, crops: Sequence[Crop], span: Span) -> Tensor:
-        """One block of all classes' logits."""
-        logits = stacked([crop.block(span) for crop in crops])
-        return _with_background(logits) if self.is_softmax else logits
-
     @property
     def uncertainty(self) -> Tensor:
-        return self._entropy_and_log_odds[0]
+        """One map. Only a network's few independent labels have one each."""
+        return self._entropy_and_log_odds[0] if self.is_softmax else self._binary_entropy
 
     @property
     def log_odds(self) -> Sequence[Crop]:
@@ -66,25 +101,34 @@ class SegmentationPrediction(Categorical):
         return self._entropy_and_log_odds[1] if self.is_softmax else self.logits
 
     @cached_property
+    def _binary_entropy(self) -> Tensor:
+        if len(self.logits) == 1 or (len(self.logits) <= FEW and not self.by_distance):
+            return stacked([crop.map(binary_entropy) for crop in self.logits])
+        entropy = self.logits[0].values.new_zeros(len(self.features), 1, *self.size)
+        for crop in self.logits:
+            entropy[:, :, *crop.box].clamp_min_(binary_entropy(crop.values))
+        return entropy
+
+    @cached_property
     def _entropy_and_log_odds(self) -> tuple[Tensor, Sequence[Crop]]:
-        if not self.is_softmax:
-            return stacked([crop.map(_binary_entropy) for crop in self.logits]), self.logits
-        entropy = torch.zeros_like(self.labels[:, :1], dtype=self.logits[0].values.dtype)
+        entropy = self.logits[0].values.new_zeros(len(self.features), 1, *self.size)
         log_odds = [replace(crop, values=torch.empty_like(crop.values)) for crop in self.logits]
         for span in spans(entropy):
-            parts = [(crop.block(span), odds.block(span)) for crop, odds in zip(self.logits, log_odds, strict=True)]
-            # Only the structures that reach into a block take part in its softmax.
-            if parts := [(crop, odds) for crop, odds in parts if crop.values.numel()]:
-                logits = _with_background(stacked([crop for crop, _ in parts]))
-                entropy[span] = categorical.entropy(logits, exclusive=True)
-                for (_, odds), whole in zip(parts, categorical.log_odds(logits).split(1, dim=1), strict=True):
-                    odds.values.copy_(whole[:, :, *odds.box])
+            softmax = Softmax([crop.block(span) for crop in self.logits])
+            block = _surprise(softmax.log_background)
+            for index, crop in softmax.present:
+                log_probability = softmax.log_probability(crop)
+                block[:, :, *crop.box] += _surprise(log_probability)
+                log_odds[index].block(span).values.copy_(softmax.log_odds(crop, log_probability))
+            entropy[span] = block
         return entropy, log_odds
 
     @property
     def probability(self) -> Tensor:
         logits = stacked(self.logits)
-        return _with_background(logits).softmax(1) if self.exclusive else logits.sigmoid()
+        if not self.exclusive:
+            return logits.sigmoid()
+        return F.pad(logits, (0, 0) * (logits.ndim - 2) + (1, 0)).softmax(1)
 
     @property
     def structure_probability(self) -> Tensor:
@@ -94,17 +138,19 @@ class SegmentationPrediction(Categorical):
     def sums(self) -> dict[str, Tensor]:
         """For each case and structure: the mask's ``size``, and what the probabilities add up to."""
         found = []
-        for crop, mask in zip(self.log_odds, self.masks.split(1, dim=1), strict=True):
-            parts = torch.stack([_sums(*part) for part in blocks(crop.values, mask[:, :, *crop.box])])
+        for crop, mask in zip(self.log_odds, self.inside, strict=True):
+            parts = torch.stack([_sums(*part) for part in blocks(crop.values, mask.values)])
             found.append(torch.cat([parts[:, :-1].sum(0), parts[:, -1:].amax(0)]))
-        mass, mass_in_mask, wrong, size_in_crop, peak = torch.cat(found, dim=2).unbind()
-        size = totals(self.masks)
-        # The expected number of wrong voxels. Those of the mask that lie outside the crop surely are.
-        wrong = wrong + (size - size_in_crop)
+        mass, mass_in_mask, wrong, peak = torch.cat(found, dim=2).unbind()
+        size = torch.cat([totals(mask.values).to(mass.device) for mask in self.inside], dim=1)
         return {"size": size, "mass": mass, "mass_in_mask": mass_in_mask, "wrong": wrong, "peak": peak}
 
     def scaled(self, scale: float, power: float = 1.0) -> Self:
-        return self if scale == 1 else replace(self, logits=[crop.map(torch.div, scale) for crop in self.logits])
+        return (
+            self
+            if scale == 1
+            else replace(self, logits=[replace(crop, values=crop.values / scale) for crop in self.logits])
+        )
 
     def pruned(self, *, labelled: bool, postprocessed: bool) -> Self:
         if labelled:
@@ -113,45 +159,61 @@ class SegmentationPrediction(Categorical):
         return replace(self, plain_logits=plain, mutual_information=None, logit_variance=None)
 
     def resampled(self, regrid: Regrid, output: Tensor | None = None, labels: Tensor | None = None) -> Self:
-        """Labels are taken anew from the moved logits, as nearest neighbours would give them steps."""
+        """Masks are taken anew from the moved logits, as nearest neighbours would give them steps."""
         logits = plain = [crop.resampled(regrid) for crop in self.logits]
         if self.plain_logits is not self.logits:
             plain = [crop.resampled(regrid) for crop in self.plain_logits]
-        is_postprocessed = self.is_postprocessed or output is not None
+        if labels is None and self.is_postprocessed:
+            labels = regrid(self.labels.cpu(), 0)
         if labels is None:
-            followed = logits if self.use_mean else plain
-            labels = regrid(self.labels, 0) if is_postprocessed else labels_of(followed, self.exclusive)
-        information, variance = (
-            None if maps is None else regrid(maps, 0) for maps in (self.mutual_information, self.logit_variance)
-        )
-        moved = replace(
-            self, logits=logits, plain_logits=plain, mutual_information=information, logit_variance=variance
-        )
-        return replace(moved, labels=labels, deployed=output, is_postprocessed=is_postprocessed)
+            masks = masks_of(logits if self.use_mean else plain, self.exclusive)
+        else:
+            masks = [Crop.of(mask, regrid.target.shape) for mask in _masks_in(labels, len(logits))]
+        spreads = {name: self[name] for name in ("mutual_information", "logit_variance")}
+        moved = {name: None if maps is None else regrid(maps.cpu(), 0) for name, maps in spreads.items()}
+        flags = {"deployed": output, "is_postprocessed": labels is not None}
+        return self.with_masks(masks, logits=logits, plain_logits=plain, **moved, **flags)
 
 
-def labels_of(logits: Sequence[Crop], exclusive: bool) -> Tensor:
-    """The likeliest class, or a mask for each label."""
+def masks_of(logits: Sequence[Crop], exclusive: bool) -> list[Crop]:
+    """Where each structure is the likeliest class, or as a label more likely than not."""
     if not exclusive or len(logits) == 1:
-        return stacked([crop.map(lambda values: (values > 0).byte()) for crop in logits])
+        return [replace(crop, values=crop.values > 0, outside=NOTHING) for crop in logits]
     first = logits[0]
     best = first.values.new_zeros(len(first.values), 1, *first.size)
     labels = torch.zeros_like(best, dtype=torch.uint8)
     for value, crop in enumerate(logits, start=1):
         labels[:, :, *crop.box].masked_fill_(crop.values > best[:, :, *crop.box], value)
         best[:, :, *crop.box].clamp_min_(crop.values)
-    return labels
+    return [
+        replace(crop, values=labels[:, :, *crop.box] == value, outside=NOTHING) for value, crop in enumerate(logits, 1)
+    ]
 
 
-def _with_background(logits: Tensor) -> Tensor:
-    return F.pad(logits, (0, 0) * (logits.ndim - 2) + (1, 0))
+def whole_masks(masks: Tensor) -> list[Crop]:
+    return [Crop(mask, whole(masks.shape[2:]), masks.shape[2:], NOTHING) for mask in masks.split(1, dim=1)]
 
 
-def _binary_entropy(logits: Tensor) -> Tensor:
+def binary_entropy(logits: Tensor) -> Tensor:
     return blockwise(lambda block: categorical.entropy(block, exclusive=False), logits)
+
+
+def _masks_in(labels: Tensor, structures: int) -> list[Mask]:
+    """Of one case's ``labels``."""
+    maps = labels[0].cpu().numpy()
+    if len(maps) == structures:
+        return [Mask.of(mask) for mask in maps]
+    found = masks_by_value(maps[0].astype("uint8", copy=False))
+    return [found.get(value, Mask.empty(maps.ndim - 1)) for value in range(1, structures + 1)]
+
+
+def _surprise(log_probability: Tensor) -> Tensor:
+    # Bounded, since arithmetic near underflow is slow.
+    bounded = log_probability.clamp_min(-60)
+    return -bounded.exp() * bounded
 
 
 def _sums(log_odds: Tensor, mask: Tensor) -> Tensor:
     probability, inside = log_odds.float().sigmoid(), as_float(mask)
-    summed = (probability, probability * inside, (probability - inside).abs(), inside)
+    summed = (probability, probability * inside, (probability - inside).abs())
     return torch.stack([*map(totals, summed), probability.flatten(2).amax(2)])

@@ -1,6 +1,7 @@
 """Sentences on what was guessed in reading a file. They reach a case's row, so none holds a path."""
 
 import logging
+from typing import Protocol
 
 from uqmed.io.refusals import describe
 from uqmed.io.scan import Scan, Source
@@ -10,9 +11,14 @@ logger = logging.getLogger(__name__)
 NO_ORIENTATION = "The file states no orientation, so left and right are a guess."
 
 
-def doubts_about(role: str, scan: Scan) -> tuple[str, ...]:
+class Doubted(Protocol):
+    @property
+    def doubts(self) -> tuple[str, ...]: ...
+
+
+def doubts_about(role: str, scan: Doubted) -> tuple[str, ...]:
     """Readers speak of "The file". A case has several, so this says which, as in "The label's file"."""
-    return tuple(doubt.replace("The file", f"The {role}'s file", 1) for doubt in scan.doubts)
+    return tuple(type(doubt)(doubt.replace("The file", f"The {role}'s file", 1)) for doubt in scan.doubts)
 
 
 def logged(source: Source, scan: Scan) -> Scan:

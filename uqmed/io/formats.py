@@ -15,6 +15,19 @@ class Format(Enum):
     DICOM = (".dcm", ".dicom", ".ima")
 
 
+_PLAIN_SUFFIXES = (".seg.nrrd", *Format.NIFTI.value, *Format.ITK.value, *Format.PICTURE.value, ".npy", ".npz")
+
+
+def is_plain(path: Path) -> bool:
+    """Whether the name is that of a file other than DICOM. Any other path may hold a patient's name or a UID."""
+    return path.name.lower().endswith(_PLAIN_SUFFIXES)
+
+
+def stem(path: Path) -> str:
+    suffix = next((suffix for suffix in _PLAIN_SUFFIXES if path.name.lower().endswith(suffix)), path.suffix)
+    return path.name[: len(path.name) - len(suffix)] or path.name
+
+
 def format_by_name(path: Path) -> Format | None:
     name = path.name.lower()
     return next((candidate for candidate in Format if name.endswith(candidate.value)), None)

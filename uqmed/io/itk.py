@@ -10,26 +10,22 @@ from uqmed.errors import InputError
 from uqmed.io.grids import LPS_TO_RAS
 from uqmed.io.itk_headers import metaimage_corrections, nrrd_corrections
 from uqmed.io.itk_storage import data_files, header_text, verify_checksums
-from uqmed.io.labels import merge_segments
 from uqmed.io.refusals import DamageError, check_size, size_text
 from uqmed.io.scan import Limits, Scan
 
 
-def read_itk_labels(path: Path, limits: Limits) -> tuple[Scan, bool]:
-    """Return the labels, and whether they are a Slicer segmentation, which may be cropped."""
-    scan, fields = read_itk(path, limits)
-    if not path.name.lower().endswith(".seg.nrrd") and not any(key.startswith("Segment0_") for key in fields):
-        return scan, False
+def slicer_segments(fields: dict[str, str], layers: int) -> list[tuple[str, int, int]]:
+    """The name, layer and label value of each segment in a header's fields."""
     numbers = sorted(int(match[1]) for key in fields if (match := re.fullmatch(r"Segment(\d+)_ID", key)))
-    if len(scan.array) == 1 or not numbers:
-        return scan, True
     # Older files give each segment a layer of its own, without saying so.
-    layers = [_whole_number(fields.get(f"Segment{number}_Layer", number), len(scan.array)) for number in numbers]
-    values = [_whole_number(fields.get(f"Segment{number}_LabelValue", 1), 2**16) for number in numbers]
-    # Label values may start again in each layer, and then only the order tells the segments apart.
-    labels = values if len(set(values)) == len(values) else range(1, len(values) + 1)
-    masks = (scan.array[layer] == value for layer, value in zip(layers, values, strict=True))
-    return merge_segments(scan, zip(labels, masks, strict=True), scan.doubts), True
+    return [
+        (
+            fields.get(f"Segment{number}_Name", "").encode(errors="surrogateescape").decode(errors="replace").strip(),
+            _whole_number(fields.get(f"Segment{number}_Layer", number), layers),
+            _whole_number(fields.get(f"Segment{number}_LabelValue", 1), 2**16),
+        )
+        for number in numbers
+    ]
 
 
 def read_itk(path: Path, limits: Limits) -> tuple[Scan, dict[str, str]]:

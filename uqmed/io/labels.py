@@ -1,6 +1,5 @@
 """What the values and colours of a label image mean."""
 
-from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
@@ -9,35 +8,31 @@ from uqmed.errors import InputError
 from uqmed.io.pictures import Picture
 from uqmed.io.refusals import check_finite, describe
 from uqmed.io.scan import Scan, Source
+from uqmed.structures.names import HIGHEST_VALUE
 
 WHITE = 255
-FOREGROUND_VALUES = (WHITE, 65535)  # what 8-bit and 16-bit binary masks hold in place of 1
 JPEG_RINGING = 48  # grey levels by which compression moves a flat black or white area at most
 
 
-def to_classes(source: Source, values: np.ndarray, classes: int) -> np.ndarray:
-    """Return class indices as a new uint8 array, refusing any value that names no class."""
-    if not 2 <= classes <= 256:
-        raise ValueError(f"Expected 2 to 256 classes, background included, got {classes}.")
-    check_finite(source, values)
+def whole_values(source: Source, scan: Scan) -> np.ndarray:
+    """A label image's values as whole numbers, refusing any that can be no label."""
+    check_finite(source, values := scan.array)
     if values.dtype.kind == "f":
-        rounded = np.rint(values)
-        if np.abs(values - rounded).max() > 0.01:  # integer files with a scale factor are a little off
+        # An integer file with a scale factor is off by up to half of its step.
+        rounded, tolerance = np.rint(values), max(0.01, 0.51 * scan.precision if scan.precision < 0.5 else 0)
+        if np.abs(values - rounded).max() > tolerance:
             raise InputError(
                 f"{describe(source)} holds fractions ({_listed(values)}), so its labels are ambiguous. "
                 "Threshold it, or resample it with nearest neighbours."
             )
         values = rounded
-    highest = values.max().item()
-    if values.min() >= 0 and highest < classes:
-        return values.astype(np.uint8, order="C")
-    if classes == 2 and highest in FOREGROUND_VALUES and not ((values != 0) & (values != highest)).any():
-        return (values != 0).astype(np.uint8, order="C")
-    expected = "0 and 1 (or 0 and 255)" if classes == 2 else f"0 to {classes - 1}"
-    raise InputError(
-        f"{describe(source)} holds the label values {_listed(values)}, but the network's {classes} classes are "
-        f"{expected}. Relabel the mask, or keep only the structures that the network knows."
-    )
+    if values.dtype == np.uint8:
+        return values
+    if values.min() < 0 or values.max() > HIGHEST_VALUE:
+        raise InputError(
+            f"{describe(source)} holds the values {_listed(values)}, while labels run from 0 to {HIGHEST_VALUE:,}."
+        )
+    return values.astype(np.uint16, copy=False)
 
 
 def picture_labels(path: Path, picture: Picture) -> np.ndarray:
@@ -59,18 +54,6 @@ def picture_labels(path: Path, picture: Picture) -> np.ndarray:
             "Save the class numbers as grey values or palette indices."
         )
     return np.where(drawn, np.uint8(WHITE), np.uint8(0))
-
-
-def merge_segments(like: Scan, segments: Iterable[tuple[int, np.ndarray]], doubts: tuple[str, ...] = ()) -> Scan:
-    """Paint (label, mask) pairs into one label map on ``like``'s grid, each over the ones before."""
-    labels = np.zeros(like.shape, np.uint16)
-    contested = 0
-    for label, mask in segments:
-        contested += int(np.count_nonzero(labels[mask]))
-        labels[mask] = label
-    if contested:
-        doubts += (f"The file has overlapping segments, and the earlier ones lose {contested:,} voxels to the later.",)
-    return Scan(labels[None], like.affine, doubts=doubts)
 
 
 def _without_transparency(path: Path, colours: np.ndarray, alpha: np.ndarray) -> np.ndarray:

@@ -91,7 +91,9 @@ class _Slices:
     """Where the slices of a series lie, from their headers alone."""
 
     def __init__(self, series: DicomSeries, xml: Path) -> None:
-        frames, self.affine = series_grid(series)
+        frames, self.affine, acquired = series_grid(series)
+        if acquired is not None:
+            raise InputError(f"{xml} outlines a CT whose slices are unevenly spaced. Leave that series out.")
         self.xml = xml
         self.size = frames[0].header.Columns, frames[0].header.Rows
         self.heights = np.array([frame.position[2] for frame in frames])

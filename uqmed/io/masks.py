@@ -1,89 +1,93 @@
-"""Reading labels onto the grid of their image."""
+"""Reading a label file of any format as a mask for each of a model's structures."""
 
+import unicodedata
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
-from uqmed.errors import InputError
 from uqmed.io.doubts import logged
-from uqmed.io.formats import Format, format_of
-from uqmed.io.grids import paste, place_on_lattice, reoriented
+from uqmed.io.formats import Format, format_by_name, format_of, stem
 from uqmed.io.images import read_stored
-from uqmed.io.labels import picture_labels, to_classes
+from uqmed.io.label_files import LabelFile, LabelImage, MaskFolder
+from uqmed.io.labels import picture_labels
+from uqmed.io.nifti import read_label_names
 from uqmed.io.pictures import read_picture
-from uqmed.io.refusals import check_affine, describe, reading, size_text
+from uqmed.io.refusals import check_affine, describe, reading
 from uqmed.io.scan import DicomSeries, Limits, NoduleSlice, Scan, Source
+from uqmed.io.tree import list_tree
+from uqmed.structures import Mask, Structures
+from uqmed.structures.masks import union
+from uqmed.structures.matching import match
 
 
-def read_mask_scan(source: Source, like: Scan, classes: int, limits: Limits = Limits()) -> Scan:
-    """Read a uint8 label map, with a channel for each rater in the file, on ``like``'s grid, or raise ``InputError``.
+class Drawn(NamedTuple):
+    masks: list[Mask | None]  # None where a file with names lacks the structure, or lists it undrawn
+    ignored: Mask | None
+    structures: Structures  # with the file's own values
+    doubts: tuple[str, ...]
 
-    ``classes`` counts the background. A mask is flipped and permuted to fit its image, but never interpolated.
-    """
+
+def read_masks(file: LabelFile, like: Scan, wanted: Structures, naming: Structures | None = None) -> Drawn:
+    """On ``like``'s grid. ``naming`` says what the values of a plain label map mean, and gives aliases."""
+    found = match(describe(file.source), file.segments, wanted, naming)
+    places = sorted({place for own in (*found.segments, found.ignored) for place in own or ()})
+    with reading(file.source):
+        drawn = dict(zip(places, file.draw(places, like), strict=True))
+    empty = Mask.empty(len(like.shape))
+    masks = [None if own is None else union([empty, *map(drawn.__getitem__, own)]) for own in found.segments]
+    masks = [mask if mask and (mask.count or not file.is_named) else None for mask in masks]
+    ignored = drawn[found.ignored[0]] if found.ignored else None
+    doubts = logged(file.source, replace(like, doubts=file.doubts)).doubts
+    return Drawn(masks, ignored, wanted.named_by(naming).valued_as(found.values), doubts)
+
+
+def open_labels(source: Source, limits: Limits = Limits()) -> LabelFile:
     with reading(source):
-        if structures := _structure_file(source):
-            from uqmed.io.dicom.structures import read_structures
+        if isinstance(source, Path) and (files := mask_files(source)):
+            names = {path: unicodedata.normalize("NFC", stem(path)) for path in files}
+            return MaskFolder(source, names, partial(open_labels, limits=limits))
+        kind = format_of(source) if isinstance(source, Path | DicomSeries) else None
+        if isinstance(source, Path | DicomSeries) and kind is Format.DICOM:
+            from uqmed.io.dicom.grouping import structure_file
 
-            mask = read_structures(structures, like, limits)
-            values = mask.array
-        else:
-            mask, may_be_cropped = _read_label_image(source, limits)
-            values = _fit(source, mask, like, may_be_cropped)
-        return logged(source, Scan(to_classes(source, values, classes), like.affine, doubts=mask.doubts))
+            if path := structure_file(source):
+                from uqmed.io.dicom.structures import open_structures
+
+                return open_structures(path, limits)
+        if not isinstance(source, Path) or kind is Format.DICOM:
+            return LabelImage.of(source, read_stored(source, limits))
+        if kind is Format.PICTURE:
+            return LabelImage.of(source, Scan(picture_labels(source, read_picture(source, limits))[None], np.eye(4)))
+        if kind is Format.NIFTI:
+            return LabelImage.of(source, read_stored(source, limits), read_label_names(source))
+        return _open_itk(source, limits)
 
 
-def mask_values(source: Source, limits: Limits = Limits()) -> list[float]:
-    """The distinct label values of a mask, in rising order, before they are matched to classes."""
+def open_raters(source: Source, limits: Limits) -> list[LabelFile]:
+    """Only LIDC's XML holds several."""
+    if not isinstance(source, NoduleSlice):
+        return [open_labels(source, limits)]
     with reading(source):
-        if structures := _structure_file(source):
-            from uqmed.io.dicom.structures import structure_values
-
-            return structure_values(structures, limits)
-        return np.unique(_read_label_image(source, limits)[0].array).astype(float).tolist()
+        scan = read_stored(source, limits)
+    return [LabelImage.of(source, replace(scan, array=rater[None])) for rater in scan.array]
 
 
-def _structure_file(source: Source) -> Path | None:
-    if not isinstance(source, Path | DicomSeries) or format_of(source) is not Format.DICOM:
-        return None
-    from uqmed.io.dicom.grouping import structure_file
-
-    return structure_file(source)
-
-
-def _read_label_image(source: Source, limits: Limits) -> tuple[Scan, bool]:
-    """Return a label image, and whether its format crops it to what was drawn."""
-    if isinstance(source, Path) and format_of(source) is Format.PICTURE:
-        return Scan(picture_labels(source, read_picture(source, limits))[None], np.eye(4)), False
-    if isinstance(source, Path) and format_of(source) is Format.ITK:
-        from uqmed.io.itk import read_itk_labels
-
-        mask, may_be_cropped = read_itk_labels(source, limits)
-        check_affine(source, mask.affine)
-    else:
-        mask, may_be_cropped = read_stored(source, limits), False
-    if len(mask.array) > 1 and not isinstance(source, NoduleSlice):
-        raise InputError(f"{describe(source)} has {len(mask.array)} channels. Save the labels as one map of classes.")
-    return mask, may_be_cropped
+def mask_files(folder: Path) -> list[Path]:
+    """Those of a folder that holds one for each structure. A picture among volumes is a preview."""
+    if not folder.is_dir() or (tree := list_tree(folder, enter=lambda below: False)).dicom_files:
+        return []
+    files = sorted(source for source in tree.sources if isinstance(source, Path))
+    return [path for path in files if format_by_name(path) is not Format.PICTURE] or files
 
 
-def _fit(source: Source, mask: Scan, like: Scan, may_be_cropped: bool) -> np.ndarray:
-    if (values := reoriented(mask, like)) is not None:
-        return values
-    if may_be_cropped and not like.is_picture and not mask.array.any():
-        return np.zeros((1, *like.shape), np.uint8)  # Slicer saves an empty segmentation as one voxel, anywhere
-    if may_be_cropped and place_on_lattice(mask, like):
-        values = paste(mask.array, mask, like)
-        if np.count_nonzero(values) == np.count_nonzero(mask.array):
-            return values
-    raise InputError(
-        f"{describe(source)} {_mismatch(mask, like)}. "
-        "Check that the two belong together, or export the mask on the image's grid."
-    )
+def _open_itk(path: Path, limits: Limits) -> LabelImage:
+    from uqmed.io.itk import read_itk, slicer_segments
 
-
-def _mismatch(mask: Scan, like: Scan) -> str:
-    if mask.is_picture or sorted(mask.shape) != sorted(like.shape):
-        return f"has the size {size_text(mask.shape)} and does not fit its image of {size_text(like.shape)}"
-    centres = [scan.affine @ (*(np.array(scan.shape) - 1) / 2, 1) for scan in (mask, like)]
-    distance = np.linalg.norm(centres[0] - centres[1])
-    return f"has another origin, spacing or orientation than its image (their centres are {distance:.3g} mm apart)"
+    scan, fields = read_itk(path, limits)
+    check_affine(path, scan.affine)
+    if path.name.lower().endswith(".seg.nrrd") or any(key.startswith("Segment0_") for key in fields):
+        return LabelImage.of_slicer(path, scan, slicer_segments(fields, len(scan.array)))
+    return LabelImage.of(path, scan)

@@ -1,21 +1,27 @@
 """NIfTI 1 and 2."""
 
 import math
+import re
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
+from xml.sax.saxutils import escape
 
 import nibabel
 import numpy as np
+from defusedxml import ElementTree
 from isal import igzip
+from nibabel.nifti1 import Nifti1Extension
 from numpy.lib.recfunctions import structured_to_unstructured
 
 from uqmed.errors import InputError
-from uqmed.io.nifti_forms import form_doubts
+from uqmed.io.nifti_forms import form_doubts, has_placeholder_spacing
 from uqmed.io.refusals import check_size, size_text
 from uqmed.io.scan import Limits, Scan
 
 MILLIMETRES_PER_UNIT = {1: 1000.0, 3: 0.001}  # by the codes for metre and micron
 LONGEST_NIFTI1_AXIS = 32767
+_LONGEST_HEADER = 1 << 20
 
 
 def read_nifti(path: Path, limits: Limits) -> Scan:
@@ -40,7 +46,21 @@ def read_nifti(path: Path, limits: Limits) -> Scan:
         array = structured_to_unstructured(array)[..., :3]
     space = (*shape, 1, 1)[:3]
     array, is_stated = np.moveaxis(array.reshape(*space, -1), -1, 0), bool(header["sform_code"] or header["qform_code"])
-    return Scan(array, _affine(header, space), has_orientation=is_stated, doubts=form_doubts(header, space))
+    slope = abs(header.get_slope_inter()[0] or 0) * (header.get_data_dtype().kind in "iu")
+    doubts = form_doubts(header, space)
+    return Scan(array, _affine(header, space), has_orientation=is_stated, doubts=doubts, precision=slope)
+
+
+def read_label_names(path: Path) -> dict[int, str]:
+    """Those of the table in a header's extension, as TotalSegmentator writes it."""
+    with _open(path) as file:
+        start = file.read(nibabel.Nifti2Header.sizeof_hdr)
+        end = _parse_header(path, start).get_data_offset() if len(nifti_files(path)) == 1 else _LONGEST_HEADER
+        start += file.read(max(min(end, _LONGEST_HEADER) - len(start), 0))
+    if not (table := re.search(rb"<LabelTable>.*?</LabelTable>", start[:end], re.DOTALL)):
+        return {}
+    entries = ((label.get("Key", ""), (label.text or "").strip()) for label in ElementTree.fromstring(table[0]))
+    return {int(key): name for key, name in entries if re.fullmatch("[0-9]{1,5}", key) and int(key) and name}
 
 
 def nifti_files(path: Path) -> list[Path]:
@@ -50,7 +70,9 @@ def nifti_files(path: Path) -> list[Path]:
     return [path]
 
 
-def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray, *, has_orientation: bool = True) -> None:
+def write_nifti(
+    path: Path, array: np.ndarray, affine: np.ndarray, *, has_orientation: bool = True, names: Mapping[int, str] = {}
+) -> None:
     data = array[0] if len(array) == 1 else np.moveaxis(array, 0, -1)
     kind = nibabel.Nifti1Image if max(data.shape) <= LONGEST_NIFTI1_AXIS else nibabel.Nifti2Image
     image = kind(data, affine, dtype=data.dtype)
@@ -62,6 +84,10 @@ def write_nifti(path: Path, array: np.ndarray, affine: np.ndarray, *, has_orient
     if not has_orientation:  # each viewer has its own guess, and must make the same for the map as for its image
         image.header["sform_code"] = image.header["qform_code"] = 0
     image.header.set_xyzt_units("mm")
+    if names:
+        table = "".join(f'<Label Key="{value}">{escape(name)}</Label>' for value, name in names.items())
+        volume = f'<VolumeInformation Index="0"><LabelTable>{table}</LabelTable></VolumeInformation>'
+        image.header.extensions.append(Nifti1Extension(0, f"<CaretExtension>{volume}</CaretExtension>".encode()))
     # Python's own gzip takes seven times as long for a float map, and longer than a small network.
     with path.open("wb") as file, igzip.GzipFile("", "wb", 1, file, mtime=0) as stream:
         image.to_stream(stream)
@@ -96,6 +122,8 @@ def _affine(header: nibabel.Nifti1Header, shape: tuple[int, ...]) -> np.ndarray:
     spacing[:] = np.abs(spacing)
     spacing[(spacing == 0) & (np.array(shape) == 1)] = 1
     affine = header.get_best_affine()
+    if has_placeholder_spacing(header):
+        affine[:3, :3] *= spacing
     if header["sform_code"] and shape[2] == 1 and not affine[:3, 2].any():
         normal = np.cross(affine[:3, 0], affine[:3, 1])
         affine[:3, 2] = normal / (np.linalg.norm(normal) or 1)

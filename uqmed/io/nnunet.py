@@ -1,8 +1,10 @@
 """nnU-Net's ``.npz`` of probabilities. It has no geometry, and the ``.pkl`` beside it is never opened."""
 
 import zipfile
+from collections.abc import Iterator
 from itertools import permutations, product
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 
@@ -10,6 +12,7 @@ from uqmed.errors import InputError
 from uqmed.io.npz import StoredArray
 from uqmed.io.refusals import check_finite, reading, size_text
 from uqmed.io.scan import Limits, Scan
+from uqmed.structures import Box
 
 _ARRAY_NAMES = ("probabilities", "softmax")  # nnU-Net 2 and 1
 _LABEL_MAP_ENDINGS = (".nii.gz", ".nii", ".nrrd", ".mha", ".png", ".tif", ".tiff")
@@ -18,24 +21,25 @@ _SAME, _NEAR = 0.99, 0.9
 _VOXELS_COMPARED = 200_000  # for each of up to 48 orientations
 
 
+class Turn(NamedTuple):
+    """A swap of axes, and then flips."""
+
+    order: tuple[int, ...]
+    flips: tuple[bool, ...]
+
+    def __call__(self, array: np.ndarray) -> np.ndarray:
+        return array.transpose(self.order)[tuple(slice(None, None, -1 if flip else 1) for flip in self.flips)]
+
+    def of_box(self, box: Box, turned_shape: tuple[int, ...]) -> Box:
+        spans = zip((box[axis] for axis in self.order), self.flips, turned_shape, strict=True)
+        return tuple(slice(side - span.stop, side - span.start) if flip else span for span, flip, side in spans)
+
+
 def label_map_beside(path: Path) -> Path | None:
     return next(filter(Path.is_file, (path.with_suffix(ending) for ending in _LABEL_MAP_ENDINGS)), None)
 
 
-def read_probabilities(path: Path, like: Scan, labels: Scan | None, limits: Limits) -> Scan:
-    """Some of nnU-Net's readers reorient the array. Its label map, here on ``like``'s grid, shows the way back."""
-    stored = _read_array(path, like, limits)
-    if labels is None:
-        if stored.shape[1:] != like.shape:
-            raise InputError(f"{path} has other axes than its image. Put nnU-Net's label map beside it, to orient it.")
-        doubt = "The file has no label map beside it, so the order and sense of its axes are a guess."
-        return Scan(np.array(stored, np.float32, order="C"), like.affine, doubts=(doubt,))
-    array, doubts = _oriented(path, stored, labels.array[0])
-    return Scan(np.array(array, np.float32, order="C"), like.affine, doubts=doubts + labels.doubts)
-
-
-def _read_array(path: Path, like: Scan, limits: Limits) -> np.ndarray:
-    """As (class, i, j, k) or (class, row, column), if nnU-Net did not reorient."""
+def open_probabilities(path: Path, limits: Limits) -> StoredArray:
     with reading(path), zipfile.ZipFile(path) as archive:
         name = next((name for name in _ARRAY_NAMES if f"{name}.npy" in archive.namelist()), None)
     if name is None:
@@ -43,6 +47,12 @@ def _read_array(path: Path, like: Scan, limits: Limits) -> np.ndarray:
     stored = StoredArray(path, name, limits)
     if stored.dtype.kind != "f":
         raise InputError(f"{path} holds {stored.dtype} values, not probabilities. Pass nnU-Net's own file.")
+    return stored
+
+
+def read_channels(path: Path, like: Scan, limits: Limits) -> Iterator[np.ndarray]:
+    """One at a time, as (i, j, k) or (row, column) if nnU-Net did not reorient."""
+    stored = open_probabilities(path, limits)
     shape = stored.shape
     space = shape[2:] if like.is_picture and len(shape) == 4 and shape[1] == 1 else shape[1:]
     if sorted(space) != sorted(like.shape):
@@ -50,34 +60,38 @@ def _read_array(path: Path, like: Scan, limits: Limits) -> np.ndarray:
             f"{path} has the size {size_text(shape[1:])}, where its image has {size_text(like.shape)}. "
             "nnU-Net 1 saves cropped probabilities; pass its label maps instead."
         )
-    check_finite(path, array := stored.whole())
-    return array.reshape(-1, *space) if like.is_picture else array.transpose(0, 3, 2, 1)
+    for index in range(shape[0]):
+        with reading(path):
+            check_finite(path, channel := stored.row(index))
+        yield channel.reshape(space) if like.is_picture else channel.T
 
 
-def _oriented(path: Path, stored: np.ndarray, labels: np.ndarray) -> tuple[np.ndarray, tuple[str, ...]]:
-    likeliest = _orientations(stored.argmax(0, keepdims=True), labels.shape)
-    marked = np.flatnonzero(labels)
-    probes = np.unravel_index(marked[:: len(marked) // _VOXELS_COMPARED + 1], labels.shape)
-    misses = np.array([np.count_nonzero(own[0][probes] != labels[probes]) for own in likeliest])
-    best = int(misses.argmin())
-    own = likeliest[best][0]
+def orientation(
+    path: Path, likeliest: np.ndarray, first: np.ndarray, labels: np.ndarray | None, shape: tuple[int, ...]
+) -> tuple[Turn, tuple[str, ...]]:
+    """Some of nnU-Net's readers reorient the array. Its label map, on the image's grid, shows the way back.
+
+    ``likeliest`` holds the array's own labels, and ``first`` its first channel. Also gives any doubts.
+    """
+    orders = (order for order in permutations(range(len(shape))) if likeliest.transpose(order).shape == shape)
+    turns = [Turn(order, flips) for order in orders for flips in product((False, True), repeat=len(shape))]
+    if labels is None:
+        if likeliest.shape != shape:
+            raise InputError(f"{path} has other axes than its image. Put nnU-Net's label map beside it, to orient it.")
+        return turns[0], ("The file has no label map beside it, so the order and sense of its axes are a guess.",)
+    marked = np.flatnonzero(labels.T)
+    probes = np.unravel_index(marked[:: len(marked) // _VOXELS_COMPARED + 1], shape[::-1])[::-1]
+    misses = np.array([np.count_nonzero(turn(likeliest)[probes] != labels[probes]) for turn in turns])
+    own = (best := turns[misses.argmin()])(likeliest)
     agreement = 1 - np.count_nonzero(own != labels) / (np.count_nonzero((own != 0) | (labels != 0)) or 1)
     if agreement < _NEAR:
         raise InputError(
             f"{path} does not agree with the label map beside it in any orientation. "
             "Keep the two files of one prediction together, or pass the label maps as predictions."
         )
-    turned = _orientations(stored, labels.shape)
-    rivals = (turned[rival] for rival in np.flatnonzero(misses <= 2 * misses[best]) if rival != best)
-    if any(not np.array_equal(rival, turned[best]) for rival in rivals):
-        return turned[best], ("The file fits its label map in several orientations, so its own is a guess.",)
+    rivals = (turns[rival] for rival in np.flatnonzero(misses <= 2 * misses.min()))
+    if any(rival != best and not np.array_equal(rival(first), best(first)) for rival in rivals):
+        return best, ("The file fits its label map in several orientations, so its own is a guess.",)
     if agreement < _SAME:
-        return turned[best], (f"The file differs from its label map in {1 - agreement:.1%} of the marked voxels.",)
-    return turned[best], ()
-
-
-def _orientations(array: np.ndarray, shape: tuple[int, ...]) -> list[np.ndarray]:
-    """Every view of (channel, ...) with its axes swapped or flipped that has this shape, the unchanged one first."""
-    swapped = (array.transpose(0, *order) for order in permutations(range(1, array.ndim)))
-    flips = list(product((slice(None), slice(None, None, -1)), repeat=len(shape)))
-    return [view[:, *flip] for view in swapped if view.shape[1:] == shape for flip in flips]
+        return best, (f"The file differs from its label map in {1 - agreement:.1%} of the marked voxels.",)
+    return best, ()

@@ -14,7 +14,7 @@ import numpy as np
 from uqmed.errors import InputError
 from uqmed.io.scan import DicomSeries, Limits, Source, first_file
 
-_PARSERS = ("nibabel", "SimpleITK", "pydicom", "highdicom", "PIL", "tifffile", "defusedxml", "pydantic")
+_PARSERS = ("nibabel", "SimpleITK", "pydicom", "highdicom", "PIL", "tifffile", "defusedxml", "xml", "pydantic")
 _UNPACKERS = ("gzip", "isal", "zipfile", "numpy.lib._format", "numpy.lib.format")
 
 

@@ -1,8 +1,10 @@
 """An image in memory, and the places that images come from."""
 
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import numpy as np
 from nibabel.orientations import apply_orientation, io_orientation
@@ -55,6 +57,10 @@ def first_file(source: Source) -> Path:
     return source if isinstance(source, Path) else source.files[0]
 
 
+class Note(str):
+    """Among a scan's ``doubts``, a remark that its row shows and that sends nothing to review."""
+
+
 @dataclass(frozen=True)
 class Scan:
     """An image on its own grid.
@@ -69,6 +75,13 @@ class Scan:
     has_spacing: bool = True  # false where the affine gives only the axes' directions
     has_orientation: bool = True  # false where the file states none, and the affine is a guess
     doubts: tuple[str, ...] = ()  # sentences on what was guessed in reading it, which send its case to review
+    precision: float = 0.0  # the step between the values that a file with a scale factor can hold
+    acquired: np.ndarray | None = None  # where uneven slices lay along the last axis, before they were resampled
+
+    @classmethod
+    def blank(cls, shape: Iterable[int], affine: np.ndarray) -> Self:
+        """A grid, which takes no memory."""
+        return cls(np.broadcast_to(np.float32(0), (1, *shape)), affine)
 
     @property
     def shape(self) -> tuple[int, ...]:

@@ -1,6 +1,7 @@
 """The methods' losses."""
 
+from uqmed.losses.annotated import AnnotatedLoss
 from uqmed.losses.bayescap import BayesCapLoss
 from uqmed.losses.elbo import ELBOLoss
 
-__all__ = ["BayesCapLoss"]
+__all__ = ["AnnotatedLoss", "BayesCapLoss"]

@@ -6,9 +6,9 @@ from torch import Tensor
 from uqmed.errors import InputError
 from uqmed.inferers.classes import ClassPrediction
 from uqmed.metrics import statistics
-from uqmed.metrics.categorical import voxel_statistics
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted
+from uqmed.metrics.voxels import of_answer
 
 
 def true_classes(label: Tensor, logits: Tensor, exclusive: bool, *, check: bool = True) -> Tensor:
@@ -67,7 +67,7 @@ class ClassMetrics(MetricSet[ClassPrediction]):
             logits["tempered_"] = prediction.plain_logits / self.plain_temperature
         sums: Statistics = {}
         for variant, values in logits.items():
-            found = voxel_statistics(*as_voxels(values, truth, prediction.exclusive))
+            found = of_answer(values, truth, prediction.exclusive)
             if prediction.exclusive and truth.shape[1] > 2:
                 found["brier"][1] = 1  # their sum, not their mean
             found["accuracy"] = found["by_confidence"][[2, 0]].sum(1)

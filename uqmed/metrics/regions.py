@@ -9,6 +9,8 @@ from scipy import ndimage
 from torch import Tensor
 from torch.nn import functional as F
 
+NEAR = 5  # voxels
+
 
 def foreground(image: Tensor, size: torch.Size, level: float | None) -> Tensor:
     """Where one (1, channel, ...) input exceeds a share of its range, with holes filled, on a grid of ``size``.
@@ -48,7 +50,7 @@ def _with_holes(mask: np.ndarray, axes: Sequence[int]) -> np.ndarray:
     return is_inside[gaps]
 
 
-def near(masks: Tensor, reach: int = 5) -> Tensor:
+def near(masks: Tensor, reach: int = NEAR) -> Tensor:
     """The voxels within ``reach`` voxels of any of one case's (1, structure, ...) masks."""
     # Squared distances add up axis by axis, and those beyond the reach need not be right.
     far = reach**2 + 1

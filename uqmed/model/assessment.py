@@ -1,22 +1,27 @@
 """From a sample to its bounds, its decision and its row in ``cases.csv``."""
 
+import math
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
 from uqmed.calibration.appearance import sketch
-from uqmed.calibration.records import Signals, doubles
+from uqmed.calibration.estimates import expected_quality
+from uqmed.calibration.examination import Examination
+from uqmed.calibration.records import Signals
 from uqmed.calibration.shift import is_shifted
 from uqmed.calibration.state import Calibration, Thresholds
 from uqmed.datasets.sample import Sample
+from uqmed.errors import listed
 from uqmed.inferers import Prediction
+from uqmed.io.scan import Note
 from uqmed.metrics.observation import Observation
 from uqmed.model.model import UncertaintyModel
-from uqmed.model.observing import observe
+from uqmed.model.observing import examine, observe
 from uqmed.model.result import Result
-
-Row = dict[str, Any]
+from uqmed.model.unit_rows import UnitRows
+from uqmed.structures.rows import LESIONS, STRUCTURES, Row, objected, urgency
+from uqmed.tasks.mask_bounds import bounds_the_absent
 
 FIRST_COLUMNS = (
     *("case_id", "patient_id", "status", "message"),
@@ -25,6 +30,8 @@ FIRST_COLUMNS = (
 _OUTDATED = (
     "An earlier uqmed calibrated this model, with a triage that had no guarantee. Recalibrate it to accept cases."
 )
+_UNJUDGED = "The structures cannot be judged, as the validation cases had another number of dimensions."
+_FINDINGS_SHOWN = 3
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,7 +45,7 @@ class Assessment:
 def assess(model: UncertaintyModel, sample: Sample, prediction: Prediction | None = None) -> Assessment:
     """The one way from an image to a result. A sample that is a batch of several cases gets an empty row."""
     observation, signals = observe(model, sample, prediction)
-    result = _result(model, sample, observation.prediction, signals)
+    result = _result(model, sample, observation, signals)
     row = _row(model, sample, observation, signals, result) if len(sample.inputs) == 1 else {}
     return Assessment(sample, observation, result, row)
 
@@ -54,33 +61,91 @@ def shift_columns(calibration: Calibration, signals: Signals) -> dict[str, np.nd
     return {"shift_p": reference.p_value(score).numpy(), "shift_distance": score.numpy(), **found}
 
 
-def _result(model: UncertaintyModel, sample: Sample, prediction: Prediction, signals: Signals) -> Result:
-    estimates, thresholds = model.calibration.estimates, model.calibration.thresholds
-    expected = None if estimates is None else estimates.quality.expect(signals.scores).numpy()
-    shift = shift_columns(model.calibration, signals)
-    caveat = " ".join([*sample.doubts, _caveat(thresholds, prediction.spatial_dims, sample.site)]).strip()
-    accepted = [False] * len(signals.uncertainty)
-    if thresholds and shift and expected is not None and not caveat:
-        accepted = thresholds.accepts(doubles(expected), doubles(shift["shift_p"])).tolist()
-    triage, name, reasons = thresholds and thresholds.triage, model.task.quality_name, []
-    for index, is_accepted in enumerate(accepted):
-        objections, own = [caveat], np.nan if expected is None else expected[index]
-        if shift and is_shifted(p_value := shift["shift_p"][index]):
-            objections.append(f"The scan is unlike the calibration data (shift p = {p_value:.3f}).")
-        if thresholds:
-            objections.append(triage.objection(own, name) if triage else _OUTDATED)
-        reasons.append(triage.approval(own, name) if triage and is_accepted else " ".join(filter(None, objections)))
-    return Result(
+def _result(model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals) -> Result:
+    estimates, thresholds, prediction = (
+        model.calibration.estimates,
+        model.calibration.thresholds,
+        observation.prediction,
+    )
+    examined, shift = examine(model, observation, signals), shift_columns(model.calibration, signals)
+    expected = None if estimates is None else expected_quality(estimates, signals, examined)
+    doubts = [doubt for doubt in sample.doubts if not isinstance(doubt, Note)]
+    doubts += [_caveat(thresholds, prediction.spatial_dims, sample.site), *(case.objection for case in examined[:1])]
+    result = Result(
+        task=model.task,
         distribution=prediction,
         bounds=model.task.bounds(prediction, thresholds.for_site(sample.site) if thresholds else {}),
-        voxel_volume=np.asarray(sample.scan.voxel_volume if sample.scan else 1.0),
+        written_structures=sample.structures,
+        voxel_volume=np.asarray(sample.voxel_volume),
         case_uncertainty=signals.uncertainty,
         expected_quality=expected,
         shift=shift,
-        decision=["accept" if is_accepted else "review" for is_accepted in accepted],
-        reason=reasons,
-        caveat=caveat,
+        caveat=" ".join(filter(None, doubts)),
     )
+    if sample.label is not None:
+        result.achieved.update(model.task.achieved(observation, result.bounds))
+        for case in examined if thresholds else ():
+            result.achieved.update(case.achieved(thresholds.for_site(sample.site)))  # type: ignore[union-attr]
+    for index in range(len(signals.uncertainty)):
+        units = _unit_rows(model, sample, result, examined[index], index) if examined else {}
+        result.decided.append(
+            _decided(model, result, index, units, is_judged=bool(examined and examined[index].verdicts))
+        )
+    return result
+
+
+def _unit_rows(model: UncertaintyModel, sample: Sample, result: Result, case: Examination, index: int) -> Row:
+    thresholds, voxel = (
+        model.calibration.thresholds,
+        float(np.broadcast_to(result.voxel_volume, len(result.case_uncertainty))[index]),
+    )
+    numbers = {name: float(voxels[index]) * voxel for name, voxels in result.bounds.volumes.items()} | result.achieved
+    bounds, takes_empty = (
+        thresholds.bounds_at(sample.site) if thresholds else {},
+        bounds_the_absent(result.distribution),
+    )  # type: ignore[arg-type]
+    rows = UnitRows(case, model.calibration, bounds, numbers, voxel, sample.affines[index], takes_empty)
+    return {STRUCTURES: rows.structures()} | ({LESIONS: rows.lesions()} if case.units.lesions else {})
+
+
+def _decided(model: UncertaintyModel, result: Result, index: int, units: Row, is_judged: bool) -> Row:
+    """A case is accepted if nothing objects to it as a whole, and none of its structures needs review."""
+    thresholds, name, structures = model.calibration.thresholds, model.task.quality_name, units.get(STRUCTURES, [])
+    triage, expected = (
+        thresholds and thresholds.triage,
+        np.nan if result.expected_quality is None else result.expected_quality[index],
+    )
+    objections, is_several = [result.caveat], len(model.task.structures or ()) > 1
+    if result.shift and is_shifted(p_value := result.shift["shift_p"][index]):
+        objections.append(f"The scan is unlike the calibration data (shift p = {p_value:.3f}).")
+    if not triage:
+        objections.append(_OUTDATED if thresholds else "")
+    elif is_several:
+        objections.append(triage.refusal or ("" if is_judged or result.caveat else _UNJUDGED))
+        objections.append("" if any(unit["decision"] for unit in structures) else "No structure was found.")
+    else:
+        objections.append(triage.objection(expected, name))
+    doubted = [unit for unit in structures if unit["decision"] == "review"]
+    if doubted:
+        row = units | {"decision": "review", "reason": _findings(doubted) if is_several else doubted[0]["reason"]}
+    elif is_several or not triage or triage.accept_from is None:
+        row = units | {
+            "decision": "accept",
+            "reason": "Every structure is plausible and meets the threshold, and no shift was found.",
+        }
+    else:
+        row = units | {"decision": "accept", "reason": triage.approval(expected, name)}
+        for unit in (unit for unit in structures if unit["decision"]):
+            unit["reason"] = row["reason"]
+    return objected(row, cause) if (cause := " ".join(filter(None, objections))) else row
+
+
+def _findings(doubted: list[Row]) -> str:
+    """The implausible ones say what they are, and the others are listed."""
+    named = [unit for unit in doubted if unit["_finding"]][:_FINDINGS_SHOWN]
+    others = [unit["structure"] for unit in sorted(doubted, key=urgency) if unit not in named]
+    rest = [f"{'Also to' if named else 'To'} review: {listed(others, most=8)}."] if others else []
+    return " ".join([*(unit["reason"] for unit in named), *rest])
 
 
 def _caveat(thresholds: Thresholds | None, dims: int, site: str | None) -> str:
@@ -99,30 +164,28 @@ def _caveat(thresholds: Thresholds | None, dims: int, site: str | None) -> str:
 
 
 def _row(model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals, result: Result) -> Row:
-    numbers = {
-        "uncertainty": result.case_uncertainty,
-        "expected_quality": result.expected_quality,
-        **result.volumes,
-        **signals.scores,
-        **result.shift,
-    }
-    row: Row = dict.fromkeys(FIRST_COLUMNS)
-    row |= {"case_id": sample.case_id, "patient_id": sample.patient_id, "status": "ok", "message": result.caveat}
-    row |= {"decision": result.decision[0], "reason": result.reason[0]}
+    """With several structures, what is of one of them stands in its own row alone."""
+    is_several, (decided,) = len(model.task.structures or ()) > 1, result.decided
+    numbers = {"uncertainty": result.case_uncertainty, "expected_quality": result.expected_quality}
+    numbers |= ({} if is_several else result.volumes) | signals.scores | result.shift
+    message = " ".join([result.caveat, *(doubt for doubt in sample.doubts if isinstance(doubt, Note))]).strip()
+    row: Row = dict.fromkeys(FIRST_COLUMNS) | decided
+    row |= {"case_id": sample.case_id, "patient_id": sample.patient_id, "status": "ok", "message": message}
     row["guarantee"] = "void" if result.caveat else "valid"
-    if not sample.person and (bits := sketch(sample.image)):
+    if not sample.person and sample.has_image and (bits := sketch(sample.image)):
         row["_sketch"] = bits
     row |= model.task.answers(observation, result.bounds)
     row |= {name: text for name, text in (("site", sample.site), ("group", sample.group)) if text}
-    if result.volumes:
+    if result.bounds.volumes:
         row["volume_unit"] = "mm3" if sample.scan and not sample.scan.is_picture else "pixels"
     row |= {name: float(values[0]) for name, values in numbers.items() if values is not None}
-    if sample.label is not None:
-        row["quality"] = model.task.quality(observation)
-        triage = (thresholds := model.calibration.thresholds) and thresholds.triage
+    if sample.label is not None and not math.isnan(quality := model.task.quality(observation)):
+        row["quality"], triage = quality, (thresholds := model.calibration.thresholds) and thresholds.triage
         if (level := triage.rule.failure_threshold if triage else model.task.failure_level) is not None:
-            row["failed"] = int(row["quality"] < level)
-        row |= model.task.achieved(observation, result.bounds)
+            for unit in (unit for unit in row.get(STRUCTURES, ()) if unit["dice"] is not None):
+                unit["failed"] = int(unit["dice"] < level)
+            row["failed"] = int(any(unit.get("failed") for unit in row[STRUCTURES]) if is_several else quality < level)
+        row |= {} if is_several else result.achieved
     return row
 
 

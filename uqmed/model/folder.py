@@ -25,6 +25,7 @@ from uqmed.files import whole_file
 from uqmed.inferers import METHODS
 from uqmed.io.scan import Limits
 from uqmed.stored import Record, StoredFile
+from uqmed.structures import Structures
 from uqmed.tasks import TASKS
 
 logger = logging.getLogger(__name__)
@@ -69,6 +70,7 @@ class Manifest(StoredFile):
     uqmed_version: str = __version__
     task: Part | None = None
     method: Part | None = None
+    structures: Structures | None = None  # of a segmentation; those of format 1 are numbered
     output: str | int | None = None  # which of the network's outputs is meant
     bundle: str = ""  # the name of the one that made the model
     roi_size: int | list[int] | None = None  # of the sliding windows that ``attach`` was given

@@ -67,6 +67,7 @@ class UncertaintyModel:
             method=Part(name=self.inferer.name, options=_plain(self.inferer.options)),
             input_shape=list(example.shape[1:]),
             calibrated_on=[],
+            structures=self.task.structures,
         )
 
     def restore(self, stored: ModelFolder, folder: Path) -> None:
@@ -78,7 +79,10 @@ class UncertaintyModel:
         for kind in ("task", "method"):
             _require_same(kind, getattr(stored.manifest, kind), getattr(self.manifest, kind), folder)
         self.inferer.load_added_state(dict(stored.uncertainty))
-        self.manifest = stored.manifest.model_copy(update={"task": self.manifest.task})  # with any newer options
+        # With any newer options, and any names that a data set has given the structures since.
+        self.manifest = stored.manifest.model_copy(
+            update={"task": self.manifest.task, "structures": self.task.structures}
+        )
         self.calibration = stored.calibration or Calibration()
 
     def stored(self) -> ModelFolder:

@@ -1,12 +1,15 @@
 """What a model says about a batch."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
+import pandas as pd
 from torch import Tensor
 
 from uqmed.inferers.predictions import Prediction
-from uqmed.tasks.base import Bounds
+from uqmed.structures import Structures
+from uqmed.structures.rows import LESIONS, STRUCTURES, Row, visible
+from uqmed.tasks.base import Bounds, Task
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)
@@ -19,7 +22,6 @@ class Result:
         distribution: The prediction that the maps come from.
         case_uncertainty: The mean standard deviation or entropy.
         expected_quality: The expected Dice, the expected PSNR in dB, or the chance that the answer is right.
-        decision: ``"accept"`` or ``"review"``, with its ``reason``.
         caveat: Why the bounds are missing or carry no guarantee; empty if they do.
 
     Example:
@@ -27,15 +29,39 @@ class Result:
         >>> print(result.prediction.shape, result.decision[0], result.reason[0])
     """
 
+    task: Task
     distribution: Prediction
     bounds: Bounds
+    written_structures: Structures | None  # with the label values that maps are to have
     voxel_volume: np.ndarray
     case_uncertainty: np.ndarray
     expected_quality: np.ndarray | None
     shift: dict[str, np.ndarray]  # the score's p-value and each detector's, as ``cases.csv`` names them
-    decision: list[str]
-    reason: list[str]
     caveat: str
+    decided: list[Row] = field(default_factory=list)  # each case's decision and reason, with those of its structures
+    achieved: dict[str, float] = field(default_factory=dict)  # the bounds' losses, where there is a label
+
+    @property
+    def decision(self) -> list[str]:
+        """``"accept"`` or ``"review"``."""
+        return [case["decision"] for case in self.decided]
+
+    @property
+    def reason(self) -> list[str]:
+        return [case["reason"] for case in self.decided]
+
+    @property
+    def structures(self) -> pd.DataFrame | None:
+        """A segmentation's ``structures.csv``, in which ``case`` is the place in the batch."""
+        return self._table(STRUCTURES)
+
+    @property
+    def lesions(self) -> pd.DataFrame | None:
+        return self._table(LESIONS)
+
+    def _table(self, key: str) -> pd.DataFrame | None:
+        rows = [{"case": index} | visible(row) for index, case in enumerate(self.decided) for row in case.get(key, ())]
+        return pd.DataFrame(rows).fillna(np.nan).infer_objects() if key in self.decided[0] else None
 
     @property
     def shift_p(self) -> np.ndarray | None:
@@ -78,15 +104,14 @@ class Result:
 
     @property
     def maps(self) -> dict[str, Tensor]:
-        """Those that there are, as they are written. Like the bounds, ``probability`` leaves out any background."""
-        maps = {name: getattr(self, name) for name in ("prediction", "uncertainty", "lower", "upper")}
-        maps["probability"] = self.distribution.structure_probability
-        return {name: values for name, values in maps.items() if values is not None}
+        """Of one case, as they are written. Like the bounds, ``probability`` leaves out any background."""
+        return self.task.maps(self.distribution, self.bounds, self.written_structures)
 
     @property
     def volumes(self) -> dict[str, np.ndarray]:
-        """``volume``, ``volume_lower`` and ``volume_upper``, or ``volume_1``, … for several classes.
+        """``volume``, ``volume_lower`` and ``volume_upper``, or ``volume_liver``, … for several structures.
 
         They are in mm³ where the spacing is known, else in voxels.
         """
-        return {name: voxels.cpu().numpy() * self.voxel_volume for name, voxels in self.bounds.volumes.items()}
+        volumes = self.bounds.volumes.items()
+        return {self.task.named(key): voxels.cpu().numpy() * self.voxel_volume for key, voxels in volumes}

@@ -101,6 +101,9 @@ class StoredOutput(nn.Module):
         self.predictions = predictions
         self.classes = classes
 
+    def example(self) -> Tensor:
+        return torch.zeros(1, self.in_channels + (self.classes if self.predictions == "probabilities" else 1), 4, 4, 4)
+
     def has_label_map(self, inputs: Tensor) -> bool:
         return self.predictions == "labels" and inputs.shape[1] == self.in_channels + 1
 

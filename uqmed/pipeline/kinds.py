@@ -13,8 +13,8 @@ from uqmed.errors import InputError
 from uqmed.io.doubts import NO_ORIENTATION
 from uqmed.io.grids import LPS_TO_RAS
 from uqmed.io.nifti import millimetres_per_unit
-from uqmed.io.nifti_forms import form_doubts
-from uqmed.io.scan import Scan
+from uqmed.io.nifti_forms import form_doubts, has_placeholder_spacing
+from uqmed.io.scan import Note, Scan
 
 # Turns a (channel, ...) map on the scan's grid into the kind of image that came in.
 Back = Callable[[np.ndarray], Any]
@@ -89,7 +89,7 @@ def _carried_doubts(fields: Mapping[str, Any]) -> tuple[str, ...]:
     for sense in [np.sign(header["pixdim"][0])] if header["pixdim"][0] else [1, -1]:
         header["pixdim"][0] = sense
         found.append(form_doubts(header, (*header.get_data_shape(), 1, 1)[:3]))
-    return min(found, key=len)
+    return tuple(doubt for doubt in min(found, key=len) if not isinstance(doubt, Note))  # both take pixdim's spacing
 
 
 def _from_nibabel(image: Any) -> tuple[Scan, Back]:
@@ -101,6 +101,8 @@ def _from_nibabel(image: Any) -> tuple[Scan, Back]:
     scan, is_nifti = Scan(array, own), isinstance(header, nibabel.Nifti1Header)
     if is_nifti:
         affine = np.diag([*[millimetres_per_unit(header)] * 3, 1]) @ own
+        if has_placeholder_spacing(header):
+            affine[:3, :3] *= np.abs(header["pixdim"][1:4])
         scan = Scan(array, affine, doubts=form_doubts(header, scan.shape))
     elif isinstance(header, nibabel.AnalyzeHeader):
         scan = replace(scan, doubts=(NO_ORIENTATION,))

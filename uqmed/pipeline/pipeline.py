@@ -7,16 +7,19 @@ from typing import Any
 
 import nibabel
 import numpy as np
+import pandas as pd
 from monai.inferers import Inferer, SimpleInferer
 from torch import Tensor, nn
 
 from uqmed import api, io
 from uqmed.bundle_folders import bundle_names
-from uqmed.data import Case, load_case
+from uqmed.data import Case, LoadedCase, load_case
 from uqmed.data.load import around_position
-from uqmed.datasets import CaseReader, ClassReader
+from uqmed.datasets import CaseReader, ClassReader, StoredReader
+from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError
 from uqmed.inferers import Windows
+from uqmed.io.outputs import in_memory, on_grid_of
 from uqmed.io.refusals import check_affine, check_finite
 from uqmed.io.scan import Scan
 from uqmed.model import UncertaintyModel
@@ -46,6 +49,8 @@ class CaseResult:
     reason: str
     caveat: str
     volumes: dict[str, float]
+    structures: pd.DataFrame | None = None
+    lesions: pd.DataFrame | None = None
     classes: list[str] | None = None
     class_set: list[str] | None = None
 
@@ -101,8 +106,10 @@ class Pipeline:
 
     def __call__(
         self,
-        image: Any,
+        image: Any = None,
         *,
+        prediction: Any = None,
+        folds: Sequence[str | Path] = (),
         affine: np.ndarray | None = None,
         position: Sequence[float] | None = None,
         site: str | None = None,
@@ -112,7 +119,8 @@ class Pipeline:
 
         Args:
             image: A path, or a list of one for each modality; a NumPy array; a ``MetaTensor``; or a SimpleITK,
-                nibabel or itk image.
+                nibabel or itk image. A model of stored masks alone needs none.
+            prediction: For a model of stored predictions: a path, or an image in memory. ``folds`` are further paths.
             affine: From a NumPy volume's (i, j, k) to RAS millimetres. Without it the axes are taken as RAS, and
                 the voxels as the model's own size.
             position: Of a nodule, in LPS millimetres.
@@ -120,21 +128,20 @@ class Pipeline:
                 come back as nibabel images, or for a picture as arrays. If the folder holds other maps, or corrected
                 ones, the new ones go to a folder below it.
         """
-        case = Case("image", "image", (), site=site)
-        if isinstance(image, str | Path | list):
-            paths = tuple(map(Path, image if isinstance(image, list) else [image]))
-            scan = load_case(replace(case, images=paths), labels=None, limits=self._reader.limits).image
+        case = Case("image", "image", (), site=site, has_image=image is not None, folds=tuple(map(Path, folds)))
+        if (prediction is None) == isinstance(self._reader, StoredReader) or (image is None and prediction is None):
+            raise InputError("Pass an image, and prediction= if and only if the model is one of stored predictions.")
+        first = prediction if image is None else image
+        if isinstance(first, str | Path | list):
+            case = replace(case, images=tuple(map(Path, first if isinstance(first, list) else [first])))
+            scan = load_case(case, labels=None, limits=self._reader.limits).image
             back: Back = lambda maps: _in_memory(maps, scan)  # noqa: E731
         elif output_dir is not None:
             raise InputError("output_dir goes with a path. An image in memory gives images in memory.")
         else:
-            scan, back = as_scan(image, self.model.manifest.input_shape[0], affine, swap_pictures=self._has_bundle)
-            has_spacing = affine is not None or not isinstance(image, np.ndarray)
-            scan = replace(scan, array=np.array(scan.array, np.float32, order="C"), has_spacing=has_spacing)
-            check_finite(Path("The image"), scan.array)
-            check_affine(Path("The image"), scan.affine)
+            scan, back = self._as_scan(first, affine, is_prediction=image is None)
         loaded = around_position(scan, position)
-        result = assess(self.model, self._reader.sample_of(case, loaded)).result
+        result = assess(self.model, self._sample(case, loaded, prediction, affine)).result
 
         maps: dict[str, Any] = {name: values[0].cpu().numpy() for name, values in result.maps.items()}
         if result.prediction.ndim > 2:  # else there are no voxels to place
@@ -142,6 +149,7 @@ class Pipeline:
             maps = (
                 _written(Path(output_dir), placed, scan) if output_dir else {name: back(each) for name, each in placed}
             )
+        tables: dict[str, Any] = {"structures": result.structures, "lesions": result.lesions}
         return CaseResult(
             **maps,
             expected_quality=None if result.expected_quality is None else float(result.expected_quality[0]),
@@ -150,9 +158,36 @@ class Pipeline:
             reason=result.reason[0],
             caveat=result.caveat,
             volumes={name: float(volume[0]) for name, volume in result.volumes.items()},
+            **{
+                name: table.drop(columns="case", errors="ignore") for name, table in tables.items() if table is not None
+            },
             classes=result.classes[0] if result.classes else None,
             class_set=result.class_sets[0] if result.class_sets else None,
         )
+
+    def _as_scan(self, image: Any, affine: np.ndarray | None, *, is_prediction: bool) -> tuple[Scan, Back]:
+        reader, channels = self._reader, self.model.manifest.input_shape[0]
+        if isinstance(reader, StoredReader):
+            channels = channels - reader.in_channels if is_prediction else reader.in_channels or 1
+        scan, back = as_scan(image, channels, affine, swap_pictures=self._has_bundle)
+        has_spacing = affine is not None or not isinstance(image, np.ndarray)
+        scan = replace(scan, array=np.array(scan.array, np.float32, order="C"), has_spacing=has_spacing)
+        check_finite(Path("The image"), scan.array)
+        check_affine(Path("The image"), scan.affine)
+        return scan, back
+
+    def _sample(self, case: Case, loaded: LoadedCase, prediction: Any, affine: np.ndarray | None) -> Sample:
+        reader = self._reader
+        reader.require_image(case)
+        if not isinstance(reader, StoredReader):
+            return reader.sample_of(case, loaded)
+        if isinstance(prediction, str | Path):
+            return reader.sample_of(replace(case, prediction=Path(prediction)), loaded)
+        own = (loaded.grid.affine if affine is None else affine) if isinstance(prediction, np.ndarray) else None
+        stored = on_grid_of(Path("The prediction"), self._as_scan(prediction, own, is_prediction=True)[0], loaded.grid)
+        if reader.predictions == "image":
+            return reader.with_image(case, loaded, stored)
+        return reader.with_segmentation(case, loaded, in_memory(stored, reader.structures))
 
 
 class _BySlice(Inferer):

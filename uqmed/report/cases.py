@@ -1,17 +1,14 @@
 """The table of cases, which the browser sorts, filters and shows a page at a time."""
 
 import math
-import re
 from typing import Any, NamedTuple
 
 from uqmed.model.assessment import Row
 from uqmed.report import names
+from uqmed.structures.rows import STRUCTURES, urgency
 from uqmed.summary import Findings
 
 Cell = str | float | None
-
-# With more structures than this, their columns are left to cases.csv.
-_MOST_STRUCTURES = 2
 
 
 class Column(NamedTuple):
@@ -31,11 +28,16 @@ def reason(row: Row) -> str:
 def by_urgency(findings: Findings) -> list[Row]:
     """The cases to review, then those that could not be run, then the accepted; the worst first in each."""
 
-    def urgency(row: Row) -> tuple[int, float]:
+    def place(row: Row) -> tuple[int, tuple[bool, float], float]:
         expected = names.finite(row.get("expected_quality"))
-        return {"review": 0, "error": 1}.get(decision(row), 2), -math.inf if expected is None else expected
+        worst = (
+            min(map(urgency, row.get(STRUCTURES, ())), default=(False, 0.0))
+            if len(findings.structures or ()) > 1
+            else (False, 0.0)
+        )
+        return {"review": 0, "error": 1}.get(decision(row), 2), worst, -math.inf if expected is None else expected
 
-    return sorted(findings.rows, key=urgency)
+    return sorted(findings.rows, key=place)
 
 
 def columns(findings: Findings) -> list[Column]:
@@ -57,12 +59,10 @@ def columns(findings: Findings) -> list[Column]:
         Column("shift_p", "Shift p", "number"),
         Column("uncertainty", "Uncertainty", "number"),
     ]
-    volumes = [key for key in filled if re.fullmatch(r"volume(_\d+)?", key)]
-    if len(volumes) <= _MOST_STRUCTURES:
-        wanted += [Column(key, key.replace("_", " ").capitalize(), "number") for key in volumes]
-    losses = [key for key in filled if re.fullmatch(r"loss_(interval|outer(_\d+)?)", key)]
-    if len(losses) <= _MOST_STRUCTURES:
-        wanted += [Column(key, f"Outside {names.bound_name(key[5:]).lower()}", "share") for key in losses]
+    wanted.append(Column("volume", "Volume", "number"))
+    wanted += [
+        Column(f"loss_{kind}", f"Outside {names.bound_name(kind).lower()}", "share") for kind in ("interval", "outer")
+    ]
     return [column for column in wanted if column.key in filled or column.key in ("case_id", "decision")]
 
 
@@ -78,6 +78,7 @@ def table(findings: Findings) -> dict[str, Any]:
                 "decision": decision(row),
                 "failed": bool(names.finite(row.get("failed"))),
                 "reason": reason(row),
+                "unit": str(row.get("volume_unit") or "").replace("mm3", "mm³"),
             }
             for row in by_urgency(findings)
         ],

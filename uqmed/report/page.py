@@ -12,14 +12,14 @@ from matplotlib import colormaps
 from uqmed import __version__
 from uqmed.calibration.shift import BATCH_LEVEL, SHIFT_LEVEL
 from uqmed.calibration.triage import quality_text
-from uqmed.data.wording import counted
-from uqmed.report import cases, names, tables
+from uqmed.errors import counted
+from uqmed.report import cases, names, tables, worklist
 from uqmed.report.encoding import data_uri
 from uqmed.report.plots import plots
 from uqmed.report.previews import Previews
 from uqmed.summary import Findings
 
-_SCRIPTS = ("common.js", "drawing.js", "viewer.js", "table.js", "start.js")
+_SCRIPTS = ("common.js", "drawing.js", "segmentation.js", "viewer.js", "table.js", "worklist.js", "start.js")
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, "assets"),
@@ -29,7 +29,9 @@ _TEMPLATES = Environment(
     lstrip_blocks=True,
 )
 _TEMPLATES.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False}
-_TEMPLATES.globals.update(version=__version__, cases=cases, names=names, tables=tables, data_uri=data_uri)
+_TEMPLATES.globals.update(
+    version=__version__, cases=cases, names=names, tables=tables, worklist=worklist, data_uri=data_uri
+)
 _TEMPLATES.filters.update(number=names.number, share=names.share, counted=counted, quality=quality_text)
 
 
@@ -57,7 +59,7 @@ def render_report(findings: Findings, previews: Previews) -> bytes:
         counts=Counter(map(cases.decision, rows)),
         pictured=len(pictures),
         plots=list(plots(findings)),
-        data=cases.table(findings) | {"pictures": pictures, "colours": colours},
+        data=cases.table(findings) | worklist.data(findings, rows) | {"pictures": pictures, "colours": colours},
         style=Markup(style),
         script=Markup(script),
         policy=f"default-src 'none'; {sources}; base-uri 'none'; form-action 'none'",

@@ -1,7 +1,7 @@
 """The plots of the page and of MLflow. None shows an image, a site's name or a case's id."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import cycle
 from pathlib import Path
 from typing import NamedTuple
@@ -14,12 +14,14 @@ from matplotlib.ticker import MaxNLocator, PercentFormatter
 from uqmed.files import whole_file
 from uqmed.report import names
 from uqmed.report.encoding import png
+from uqmed.structures.rows import STRUCTURES, Row
 from uqmed.summary import Findings
 
 # Okabe and Ito's colours. Markers or dashes repeat what they say, for print.
 _BLUE, _ORANGE, _GREEN, _VERMILION, _PURPLE, _SKY = "#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9"
 _GREY = "#5b6570"
 _STYLES = ((_BLUE, "o", "-"), (_ORANGE, "s", "--"), (_GREEN, "^", "-."), (_PURPLE, "D", ":"), (_SKY, "v", "--"))
+_OF_UNITS = {"expected_quality": "expected_dice", "quality": "dice"}
 
 
 class Plot(NamedTuple):
@@ -41,6 +43,8 @@ def plots(findings: Findings) -> Iterator[Plot]:
         yield _plot("guarantees", "Guarantees at other levels", _guarantees, findings)
     if any(name.startswith("risk_coverage_") for name in curves):
         yield _plot("risk_coverage", "Risk and coverage", _risk_coverage, findings)
+    if _units(findings, "volume", "true_volume").size:
+        yield _plot("volumes", "Predicted and true volumes", _bland_altman, findings)
     if _cases(findings, "expected_quality", "quality").size:
         draw = _share_right if findings.class_names else _quality
         yield _plot("quality", f"Expected and true {quality}", draw, findings)
@@ -154,7 +158,21 @@ def _risk_coverage(axes: Axes, findings: Findings) -> str:
 
 
 def _cases(findings: Findings, *columns: str, decision: str | None = None) -> np.ndarray:
-    rows = (row for row in findings.rows if decision is None or row.get("decision") == decision)
+    """With several structures, those stand for the cases, as triage decides them."""
+    if len(findings.structures or ()) > 1:
+        return _units(findings, *(_OF_UNITS[column] for column in columns), decision=decision)
+    return _numbers(findings.rows, columns, decision)
+
+
+def _units(findings: Findings, *columns: str, decision: str | None = None) -> np.ndarray:
+    units = (unit for row in findings.rows for unit in row.get(STRUCTURES, ()) if unit["decision"])
+    return _numbers(
+        (unit | {"expected_dice": 0} if unit.get("_finding") else unit for unit in units), columns, decision
+    )
+
+
+def _numbers(rows: Iterable[Row], columns: Sequence[str], decision: str | None) -> np.ndarray:
+    rows = (row for row in rows if decision is None or row.get("decision") == decision)
     table = np.array([[names.finite(row.get(column)) for column in columns] for row in rows], dtype=float)
     table = table.reshape(-1, len(columns))
     return table[~np.isnan(table).any(1)]
@@ -166,7 +184,7 @@ def _mark_threshold(axes: Axes, findings: Findings) -> None:
 
 
 def _quality(axes: Axes, findings: Findings) -> str:
-    size, opacity = (16, 0.8) if len(findings.rows) < 400 else (6, 0.45)
+    size, opacity = (16, 0.8) if len(_cases(findings, "expected_quality")) < 400 else (6, 0.45)
     for decision, label, colour, marker in (("accept", "Accepted", _BLUE, "o"), ("review", "To review", _ORANGE, "^")):
         if len(points := _cases(findings, "expected_quality", "quality", decision=decision)):
             expected, true = points.T
@@ -176,7 +194,27 @@ def _quality(axes: Axes, findings: Findings) -> str:
         axes.axhline(level, color=_VERMILION, linewidth=1, linestyle=":", label="Failure")
     axes.set(xlabel=f"Expected {findings.quality_name}", ylabel=f"True {findings.quality_name}")
     _diagonal(axes, "As expected")
-    return "One point for each case." + ("" if level is None else " Cases below the dotted line failed.")
+    what = "structure; an implausible one stands at 0" if len(findings.structures or ()) > 1 else "case"
+    return f"One point for each {what}." + ("" if level is None else " Those below the dotted line failed.")
+
+
+def _bland_altman(axes: Axes, findings: Findings) -> str:
+    accepted, reviewed = (_units(findings, "volume", "true_volume", decision=word) for word in ("accept", "review"))
+    differences = []
+    for volumes, label, colour, marker in ((accepted, "Accepted", _BLUE, "o"), (reviewed, "To review", _ORANGE, "^")):
+        if len(volumes := volumes[volumes.sum(1) > 0]):
+            differences.append(-np.diff(volumes)[:, 0] / volumes.mean(1))
+            axes.scatter(
+                volumes.mean(1), differences[-1], s=9, color=colour, marker=marker, alpha=0.6, linewidths=0, label=label
+            )
+    mean, spread = (statistic(np.concatenate(differences or [[0]])) for statistic in (np.mean, np.std))
+    axes.axhline(mean, color="black", linewidth=1, label=f"Mean, {mean:+.0%}")
+    for sign, label in ((-1, f"± 1.96 SD, {1.96 * spread:.0%}"), (1, None)):
+        axes.axhline(mean + sign * 1.96 * spread, color=_GREY, linewidth=1, linestyle=(0, (4, 3)), label=label)
+    unit = next((row["volume_unit"] for row in findings.rows if "volume_unit" in row), "").replace("mm3", "mm³")
+    axes.set(xscale="log", xlabel=f"Mean of the two ({unit})", ylabel="Predicted − true, over their mean")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    return "A Bland-Altman plot. Above zero the prediction is too large; ±200% is a structure that one side lacks."
 
 
 def _share_right(axes: Axes, findings: Findings) -> str:
@@ -196,5 +234,8 @@ def _expected_quality(axes: Axes, findings: Findings) -> str:
     axes.hist(values, bins=24, stacked=True, color=[_BLUE, _ORANGE], label=["Accepted", "To review"], rwidth=0.9)
     _mark_threshold(axes, findings)
     axes.yaxis.set_major_locator(MaxNLocator(6, integer=True))
-    axes.set(xlabel=f"Expected {findings.quality_name}", ylabel="Cases")
+    axes.set(
+        xlabel=f"Expected {findings.quality_name}",
+        ylabel=findings.triage.units.capitalize() if findings.triage else "Cases",
+    )
     return "Estimated without labels. A case that meets the threshold still goes to review if it is flagged for shift."

@@ -4,12 +4,15 @@ import json
 import math
 import zlib
 from bisect import insort
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
 from uqmed.metrics.observation import Observation
-from uqmed.report.pictures import Preview, render
+from uqmed.report.pictures import render
+from uqmed.report.slices import Preview
+from uqmed.structures.rows import Row
 from uqmed.tasks.base import Bounds
 
 Rank = tuple[float, int, str]  # the lower, the more a case matters; it ends with the case's id
@@ -53,7 +56,7 @@ class Previews:
         max_cases: The number of cases with pictures, which bounds the time spent on small ones.
     """
 
-    def __init__(self, *, max_bytes: int = 14_000_000, max_cases: int = 500) -> None:
+    def __init__(self, *, max_bytes: int = 20_000_000, max_cases: int = 500) -> None:
         self.max_bytes = max_bytes
         self.max_cases = max_cases
         self._kept: dict[str, Preview] = {}
@@ -72,11 +75,12 @@ class Previews:
         *,
         review: bool,
         expected_quality: float | None,
+        units: Sequence[Row] = (),
     ) -> None:
         """``affine`` takes a volume's voxels to RAS millimetres. A picture has none."""
         shelf, rank = self._place(case_id, review, expected_quality)
         if shelf.admits(rank):
-            self._keep(shelf, rank, render(observation.prediction, observation, bounds, affine))
+            self._keep(shelf, rank, render(observation, bounds, affine, units))
 
     def export(self, case_id: str) -> Preview | None:
         """A case's pictures as JSON's types, if they are kept."""

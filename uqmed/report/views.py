@@ -9,6 +9,8 @@ import torch
 from nibabel.orientations import io_orientation
 from torch import Tensor
 
+from uqmed.structures import Mask
+
 Box = tuple[range, range]  # rows and columns of the grid
 
 _PICTURE_SIDE, _VOLUME_SIDE = 384, 256
@@ -31,14 +33,16 @@ class View:
     edges: str = ""
 
     @classmethod
-    def of(cls, size: Sequence[int], affine: np.ndarray | None) -> Self:
+    def of(cls, size: Sequence[int], affine: np.ndarray | None, across: int | None = None) -> Self:
+        """``across`` is the grid's axis that the slices follow, if not the one that suits the scan."""
         if len(size) < 3:
             return cls((*[1] * (3 - len(size)), *size))
         if affine is None or not np.isfinite(affine).all() or np.linalg.matrix_rank(affine[:3, :3]) < 3:
-            return cls((size[2], size[1], size[0]), axes=(2, 1, 0))
+            axes = (across := 2 if across is None else across), *(axis for axis in (2, 1, 0) if axis != across)
+            return cls(tuple(size[axis] for axis in axes), axes=axes)
         world, sense = io_orientation(affine).astype(int).T
         spacing, axis_of = np.linalg.norm(affine[:3, :3], axis=0), np.argsort(world).tolist()
-        across = _slice_axis(size, spacing, axial=axis_of[2])
+        across = _slice_axis(size, spacing, axial=axis_of[2]) if across is None else across
         plane, down, right, edges = _PLANES[world[across]]
         rows, columns = axis_of[down], axis_of[right]
         return cls(
@@ -65,38 +69,55 @@ class View:
         corner = [1 - span.stop / count if flip else span.start / count for span, count, flip in sides]
         return corner + [len(span) / count for span, count, _ in sides]
 
-    def occupied(self, masks: Tensor) -> list[np.ndarray]:
-        """The slices, the rows and the columns in which any of the masks holds a voxel."""
-        stack = self._stack(masks).view(torch.uint8)
-        shadow = stack.amax((0, 1))
-        profiles = stack.amax((0, 2, 3)), shadow.amax(1), shadow.amax(0)
-        return [np.flatnonzero(profile.cpu().numpy()) for profile in profiles]
+    def spans(self, mask: Mask) -> list[range]:
+        """The slices, the rows and the columns that a mask reaches."""
+        box = (slice(0, 1),) * (3 - len(mask.box)) + mask.box
+        return [range(box[axis].start, box[axis].stop) for axis in self.axes]
 
-    def around(self, rows: np.ndarray, columns: np.ndarray) -> Box:
+    def around(self, tight: Box, context: float = _CONTEXT, least_gain: float = 0.4) -> Box:
         """A close-up of these rows and columns, or the whole slice if that would gain little."""
-        if not len(rows):
+        if not len(tight[0]):
             return self.whole
-        tight = range(rows[0], rows[-1] + 1), range(columns[0], columns[-1] + 1)
-        reach = max(_CONTEXT * max(self._extents(tight)), _LEAST_CLOSE_UP * min(self.spacing))
+        reach = max(context * max(self._extents(tight)), _LEAST_CLOSE_UP * min(self.spacing))
         spans = []
         for span, count, step in zip(tight, self.shape[1:], self.spacing, strict=True):
             length = min(int(np.ceil(reach / step)), count)
             start = min(max((span.start + span.stop - length) // 2, 0), count - length)
             spans.append(range(start, start + length))
-        gains = len(spans[0]) * len(spans[1]) < 0.4 * self.shape[1] * self.shape[2]
+        gains = len(spans[0]) * len(spans[1]) < least_gain * self.shape[1] * self.shape[2]
         return (spans[0], spans[1]) if gains else self.whole
+
+    def sample_mask(self, mask: Mask, at: int, box: Box, *, side: int | None = None) -> np.ndarray:
+        """(row, column) of one slice, as on the screen."""
+        spans, indices = self.spans(mask), [along.astype(int) for along in self._centres(box, self._size(box, side), 1)]
+        plane = np.zeros([len(along) for along in indices], bool)
+        if at in spans[0]:
+            rows, columns = (
+                np.flatnonzero((own >= span.start) & (own < span.stop))
+                for own, span in zip(indices, spans[1:], strict=True)
+            )
+            values = mask.values[(None,) * (3 - mask.values.ndim)].transpose(self.axes)[at - spans[0].start]
+            plane[np.ix_(rows, columns)] = values[
+                np.ix_(indices[0][rows] - spans[1].start, indices[1][columns] - spans[2].start)
+            ]
+        return plane
+
+    def _size(self, box: Box, side: int | None) -> list[int]:
+        side, extents = side or (_PICTURE_SIDE if self.shape[0] == 1 else _VOLUME_SIDE), self._extents(box)
+        return [min(len(span), max(round(side * mm / max(extents)), 1)) for span, mm in zip(box, extents, strict=True)]
+
+    def _centres(self, box: Box, size: list[int], fine: int) -> list[np.ndarray]:
+        places = (
+            span.start + (np.arange(n * fine) + 0.5) * len(span) / (n * fine) for span, n in zip(box, size, strict=True)
+        )
+        return [along[::-1] if flip else along for along, flip in zip(places, self.flipped, strict=True)]
 
     def sample(self, maps: Tensor, slices: np.ndarray, box: Box, *, side: int | None = None) -> np.ndarray:
         """(slice, channel, row, column) as on the screen. Only the voxels that are shown leave the device."""
-        side = side or (_PICTURE_SIDE if self.shape[0] == 1 else _VOLUME_SIDE)
-        extents = self._extents(box)
-        size = [min(len(span), max(round(side * mm / max(extents)), 1)) for span, mm in zip(box, extents, strict=True)]
+        size = self._size(box, side)
         # Averaging four samples keeps noise and hair from turning into patterns. Masks must stay masks.
         fine = 2 if maps.is_floating_point() and size != [len(span) for span in box] else 1
-        centres = [slices + 0.5]
-        for span, count, flip in zip(box, size, self.flipped, strict=True):
-            along = span.start + (np.arange(count * fine) + 0.5) * len(span) / (count * fine)
-            centres.append(along[::-1] if flip else along)
+        centres = [slices + 0.5, *self._centres(box, size, fine)]
         stack = self._stack(maps)
         # An input may be coarser than its prediction.
         indices = [

@@ -1,5 +1,14 @@
 """An output folder that is used day after day: its ids, rows and maps. Nothing here knows of engines or models."""
 
-from uqmed.results.folder import CASES_FILE, EVALUATE, INFER, METRICS_FILE, REPORT_FILE, Results, names_in_use
+from uqmed.results.folder import (
+    CASES_FILE,
+    EVALUATE,
+    INFER,
+    METRICS_FILE,
+    REPORT_FILE,
+    TABLE_FILES,
+    Results,
+    names_in_use,
+)
 from uqmed.results.naming import name_cases, name_sample
 from uqmed.results.table import FORMAT_VERSION

@@ -2,7 +2,9 @@
 
 import shutil
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack
+from operator import methodcaller
 from pathlib import Path
 
 from uqmed import processes
@@ -14,9 +16,16 @@ from uqmed.results.maps import digests, move_in
 from uqmed.results.records import CaseRecord, Input, Row, read_records
 from uqmed.results.table import FORMAT_VERSION, Table, cell
 from uqmed.stored import StoredFile
+from uqmed.structures.rows import LESIONS, STRUCTURES
 
 EVALUATE, INFER = "evaluate", "infer"
 CASES_FILE, REPORT_FILE, METRICS_FILE = "cases.csv", "report.html", "metrics.json"
+# Each further table's file, and the columns that tell its rows apart.
+UNIT_TABLES = {
+    STRUCTURES: ("structures.csv", ("case_id", "structure")),
+    LESIONS: ("lesions.csv", ("case_id", "structure", "lesion")),
+}
+TABLE_FILES = (*(name for name, _ in UNIT_TABLES.values()), CASES_FILE)
 
 _RECORDS = ".results"
 _BESIDE = "evaluation_"
@@ -142,14 +151,17 @@ class Results:
             self.publish()
             self._next_publication = started + (time.monotonic() - started) * _WAIT_PER_SECOND_OF_WRITING
 
-    def settle(self, rows: Sequence[Row]) -> None:
-        """End a run with its final rows."""
+    def settle(self, rows: Sequence[Row], conclude: Callable[[Row, Path, Path], None] | None = None) -> None:
+        """End a run with its final rows. ``conclude`` may write some of a case's files anew: from its folder to another."""
         self.publish()
         for row in rows:
             case_id = row["case_id"]
             earlier = self.records.get(case_id) or CaseRecord(input=self._inputs[case_id], row=row)
             if earlier.is_ok == (row["status"] == "ok"):
                 final = {"row": self._completed(row, earlier.row.get("folder")), "settled": True}
+                if conclude and earlier.files and not earlier.settled:
+                    conclude(row, self.output_dir / earlier.row["folder"], self.workspace(case_id))
+                    final["files"] = earlier.files | digests(self.workspace(case_id))
                 record = earlier.model_copy(update=final | {"input": self._inputs.get(case_id, earlier.input)})
                 if record.text() != earlier.text():
                     self._submit(record)
@@ -161,29 +173,43 @@ class Results:
 
     def publish(self, order: Sequence[str] = (), withdrawn: Sequence[CaseRecord] = ()) -> None:
         """Bring the table and the maps up to date with the records."""
-        waiting, table = read_records(self._waiting), Table(path := self.path(CASES_FILE))
-        missing = [record.shown for case_id, record in self.records.items() if case_id not in table]
-        if self.stage == INFER and not self.records:
-            missing += [row for row in rows_of_first_release(self.output_dir) if row["case_id"] not in table]
+        waiting, cases = read_records(self._waiting), Table(self.path(CASES_FILE))
+        # In the order of the cases, so that the order of new columns does not depend on when a table is written.
+        places = {case_id: place for place, case_id in enumerate(self._inputs)}
+        new = {
+            record.case_id: record for record in sorted(waiting.values(), key=lambda one: places.get(one.case_id, -1))
+        }
+        tables: dict[Table, Callable[[CaseRecord], list[Row]]] = {cases: lambda record: [record.shown]}
+        for key, (name, columns) in UNIT_TABLES.items():
+            if any(key in record.row for record in (self.records | new).values()):
+                tables[Table(self.path(name), columns)] = methodcaller("units", key)
+        first = rows_of_first_release(self.output_dir) if self.stage == INFER and not self.records else []
+        missing = [(cases, row) for row in first if row not in cases]
+        for table, rows_of in tables.items():
+            listed = set(table.column("case_id"))
+            missing += [
+                (table, row) for one in self.records.values() if cell(one.case_id) not in listed for row in rows_of(one)
+            ]
         if not (waiting or missing or withdrawn):
             return
-        for row in missing:
+        for table, row in missing:
             table.put(row, {})
-        # In the order of the cases, so that the order of new columns does not depend on when the table is written.
-        places = {case_id: place for place, case_id in enumerate(self._inputs)}
-        for record in sorted(waiting.values(), key=lambda record: places.get(record.case_id, -1)):
-            earlier = self.records.get(record.case_id)
-            table.put(record.shown, earlier.shown if earlier else {})
-        for record in withdrawn:
-            table.remove(record.shown)
-        settled = {case_id for case_id, record in self.records.items() if record.settled} if order else set()
-        table.arrange([case_id for case_id in order if case_id not in settled and case_id in table])
-        with whole_file(path) as partial:
-            table.write(partial)
-            if path.exists():
-                shutil.copymode(path, partial)
-            if table.loses_edits:
-                shutil.copy(path, free(self.output_dir / EARLIER / path.name))
+        latest = self.records | new
+        unsettled = [
+            latest.get(case_id) for case_id in order if not getattr(self.records.get(case_id), "settled", False)
+        ]
+        for table, rows_of in tables.items():
+            for case_id, record in new.items():
+                table.replace(rows_of(record), rows_of(self.records[case_id]) if case_id in self.records else [])
+            table.replace([], [row for record in withdrawn for row in rows_of(record)])
+            table.arrange([row for record in unsettled if record for row in rows_of(record)])
+        with ExitStack() as files:
+            for table in tables:
+                table.write(partial := files.enter_context(whole_file(table.path)))
+                if table.path.exists():
+                    shutil.copymode(table.path, partial)
+                if table.loses_edits:
+                    shutil.copy(table.path, free(self.output_dir / EARLIER / table.path.name))
             for record in (record for record in waiting.values() if record.files):
                 written = self.records[record.case_id].files if record.case_id in self.records else {}
                 move_in(self.workspace(record.case_id), self.output_dir / record.row["folder"], written)
@@ -207,8 +233,10 @@ class Results:
         return path
 
     def _completed(self, row: Row, folder: str | None) -> Row:
-        # Of the hidden columns, a later run needs only the one that the test of its batch reads.
-        row = {name: value for name, value in row.items() if not name.startswith("_") or name == "_sketch"}
+        # Of the hidden columns, a later run needs only the further tables' and what the test of its batch reads.
+        row = {
+            name: value for name, value in row.items() if not name.startswith("_") or name in ("_sketch", *UNIT_TABLES)
+        }
         return row | {"model": self.model, "format_version": FORMAT_VERSION} | ({"folder": folder} if folder else {})
 
     def _submit(self, record: CaseRecord) -> None:
@@ -220,7 +248,7 @@ class Results:
         if columns and "quality" not in columns and not evaluated.exists():  # a table of infer, without records
             inferred.mkdir(parents=True, exist_ok=True)
         if self.stage == INFER and not inferred.exists() and columns:
-            for name in (name for name in (REPORT_FILE, CASES_FILE) if (self.output_dir / name).exists()):
+            for name in (name for name in (REPORT_FILE, *TABLE_FILES) if (self.output_dir / name).exists()):
                 move(beside := self.output_dir / (_BESIDE + name), self.output_dir / EARLIER / beside.name)
                 move(self.output_dir / name, beside)
         self._own.mkdir(parents=True, exist_ok=True)
@@ -235,7 +263,7 @@ class Results:
         for folder in list(self.output_dir.glob("cases/*")):
             if f"cases/{folder.name}" in folders:
                 move(folder, target / "cases" / folder.name)
-        for file in (FINISHED if self.stage == INFER else METRICS_FILE, REPORT_FILE, CASES_FILE):
+        for file in (FINISHED if self.stage == INFER else METRICS_FILE, REPORT_FILE, *TABLE_FILES):
             move(self.path(file), target / file)
         self._own.rename(self._own.with_name(name))
         self._own.mkdir()

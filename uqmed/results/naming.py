@@ -32,7 +32,8 @@ def name_cases(results: Results, cases: Sequence[Case], settings: str) -> list[C
         patient_id, earlier = patients.get(case.patient_id, case.patient_id), results.ids.patients.get(case_id)
         if earlier and is_pseudonym(earlier) and is_pseudonym(patient_id):  # pseudonyms.json may have been lost
             patient_id = earlier
-        results.keys[case_id] = digest_of(settings, one.identity, patient_id, case.site, case.group)
+        naming = filter(None, [case.prediction_naming or case.naming])
+        results.keys[case_id] = digest_of(settings, one.identity, patient_id, case.site, case.group, *naming)
         if case_id != case.case_id:
             path = case.images[0] if isinstance(case.images[0], Path) and not is_pseudonym(case.case_id) else ""
             results.origins[case_id] = {"listed_as": case.case_id, "input": str(path)}

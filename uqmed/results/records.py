@@ -2,12 +2,10 @@
 
 import json
 from pathlib import Path
-from typing import Any
 
 from uqmed.files import whole_file
 from uqmed.stored import Record, StoredFile
-
-Row = dict[str, Any]
+from uqmed.structures.rows import Row, objected, visible
 
 _NOT_ENDED = "The run has not ended, so its cases have not been tested as a batch. Run it again."
 
@@ -38,8 +36,17 @@ class CaseRecord(StoredFile):
     @property
     def shown(self) -> Row:
         """The row for the table. The test of the batch may still object to a case, so none is accepted before it."""
-        row = {name: value for name, value in self.row.items() if not name.startswith("_")}
-        return row if self.settled or not self.is_ok else for_review(row, _NOT_ENDED)
+        return visible(self._decided)
+
+    def units(self, key: str) -> list[Row]:
+        """The rows of its structures or lesions."""
+        shared = {name: self.row.get(name) for name in ("model", "format_version")}
+        ids = {name: self.row[name] for name in ("case_id", "patient_id")}
+        return [ids | visible(unit) | shared for unit in self._decided.get(key, ())]
+
+    @property
+    def _decided(self) -> Row:
+        return self.row if self.settled or not self.is_ok else for_review(self.row, _NOT_ENDED)
 
     def text(self) -> str:
         # Pydantic's own JSON holds neither NaN nor a file name that is not UTF-8.
@@ -51,8 +58,7 @@ class CaseRecord(StoredFile):
 
 
 def for_review(row: Row, reason: str) -> Row:
-    objections = f" {row['reason']}" if row["decision"] == "review" else ""
-    return row | {"decision": "review", "guarantee": "", "reason": reason + objections}
+    return objected(row, reason) | {"guarantee": ""}
 
 
 def read_records(folder: Path, pattern: str = "*.json") -> dict[Path, CaseRecord]:

@@ -1,4 +1,4 @@
-"""``cases.csv``, which users edit too. It is changed cell by cell, and never rebuilt."""
+"""``cases.csv`` and its like, which users edit too. They are changed cell by cell, and never rebuilt."""
 
 import csv
 from collections.abc import Sequence
@@ -13,16 +13,22 @@ _FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 
 
 class Table:
-    """The file as text. ``loses_edits`` turns true once a cell has been replaced that uqmed had not written."""
+    """The file as text. ``loses_edits`` turns true once a cell has been replaced that uqmed had not written.
 
-    def __init__(self, path: Path) -> None:
+    ``keys`` are the columns that tell its rows apart.
+    """
+
+    def __init__(self, path: Path, keys: tuple[str, ...] = ("case_id",)) -> None:
+        self.path, self.keys = path, keys
         self.columns: list[str] = []
         self.loses_edits = False
         self._lines: list[list[str]] = []
         if path.exists():
             self._read(path)
         self._places = {name: place for place, name in reversed(list(enumerate(self.columns)))}
-        self._index = {name: number for number, name in reversed(list(enumerate(self.column("case_id"))))}
+        self._index = {
+            key: number for number, key in reversed(list(enumerate(zip(*map(self.column, keys), strict=True))))
+        }
         if any(version.isdecimal() and int(version) > FORMAT_VERSION for version in self.column("format_version")):
             raise WriteError(f"{path} has a newer format version than {FORMAT_VERSION}. Upgrade uqmed.")
 
@@ -32,7 +38,7 @@ class Table:
                 header, *lines = list(filter(None, csv.reader(file))) or [[]]
         except (OSError, csv.Error) as error:
             raise WriteError(f"Cannot read {path}: {error}. Move it away, or choose another output_dir.") from error
-        if header and not {"case_id", "expected_quality"} <= set(header):
+        if header and not {*self.keys, "decision"} <= set(header):
             raise WriteError(
                 f"{path} is a table that uqmed did not write, or was saved in another form. "
                 "Save it with commas and all its columns, move it away, or choose another output_dir."
@@ -43,15 +49,26 @@ class Table:
     def column(self, name: str) -> list[str]:
         return [_at(line, self._places.get(name, len(line))) for line in self._lines]
 
-    def __contains__(self, case_id: str) -> bool:
-        return cell(case_id) in self._index
+    def _key(self, row: Row) -> tuple[str, ...]:
+        return tuple(cell(row[name]) for name in self.keys)
+
+    def __contains__(self, row: Row) -> bool:
+        return self._key(row) in self._index
+
+    def replace(self, rows: Sequence[Row], before: Sequence[Row]) -> None:
+        """Put one case's rows in place of those that uqmed last wrote of it."""
+        earlier = {self._key(row): row for row in before}
+        for row in rows:
+            self.put(row, earlier.pop(self._key(row), {}))
+        for row in earlier.values():
+            self.remove(row)
 
     def put(self, row: Row, before: Row) -> None:
         """Add a row, or change those of its cells that differ from ``before``, which is what uqmed last wrote."""
-        if row["case_id"] not in self:
-            self._index[cell(row["case_id"])], before = len(self._lines), {}
+        if row not in self:
+            self._index[self._key(row)], before = len(self._lines), {}
             self._lines.append([])
-        line = self._lines[self._index[cell(row["case_id"])]]
+        line = self._lines[self._index[self._key(row)]]
         for name in row | before:
             if name not in self._places:
                 self._places[name] = len(self.columns)
@@ -63,14 +80,14 @@ class Table:
                 line[place] = new
 
     def remove(self, row: Row) -> None:
-        if (number := self._index.pop(cell(row["case_id"]), None)) is not None:
+        if (number := self._index.pop(self._key(row), None)) is not None:
             cells = zip(self.columns, self._lines[number], strict=False)
             self.loses_edits |= any(text not in ("", cell(row.get(name))) for name, text in cells)
             self._lines[number] = []
 
-    def arrange(self, case_ids: Sequence[str]) -> None:
+    def arrange(self, rows: Sequence[Row]) -> None:
         """Put these rows in this order, on the lines that they have. Several processes finish cases in any order."""
-        names = list(map(cell, case_ids))
+        names = [self._key(row) for row in rows if row in self]
         lines = [self._lines[self._index[name]] for name in names]
         for number, name, line in zip(sorted(self._index[name] for name in names), names, lines, strict=True):
             self._lines[number], self._index[name] = line, number
@@ -78,7 +95,7 @@ class Table:
     def write(self, path: Path) -> None:
         with path.open("w", encoding="utf-8", errors="surrogateescape", newline="") as file:
             writer = csv.writer(file)
-            writer.writerow(self.columns)
+            writer.writerow(self.columns or [*self.keys, "decision"])
             writer.writerows(line + [""] * (len(self.columns) - len(line)) for line in self._lines if line)
 
 

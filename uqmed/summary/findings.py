@@ -7,7 +7,8 @@ from functools import cached_property
 from uqmed.calibration.shift import BatchShift
 from uqmed.calibration.triage import Triage
 from uqmed.metrics.statistics import Curve
-from uqmed.model.assessment import Row
+from uqmed.structures import Structures
+from uqmed.structures.rows import Row
 
 Interval = tuple[float, float]
 
@@ -27,6 +28,19 @@ class Promise:
 
 
 @dataclass(frozen=True)
+class Skill:
+    """The expected Dice beside the estimate without any feature, which is each structure's usual Dice."""
+
+    where: str
+    units: int
+    error: float  # root mean square
+    usual_error: float
+    auroc: float | None  # for a Dice below the failure level
+    usual_auroc: float | None
+    adds_something: bool
+
+
+@dataclass(frozen=True)
 class Findings:
     """The results of one run over some cases."""
 
@@ -40,6 +54,10 @@ class Findings:
     triage: Triage | None = None
     origin: str = ""  # whom the promises were calibrated on
     batch_shift: BatchShift | None = None
+    structures: Structures | None = None
+    by_structure: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    skill: Skill | None = None
+    lesion_notes: Sequence[str] = ()
     # The rest needs labels.
     headline: Sequence[str] = ()  # the names of the few metrics to show first
     metrics: Mapping[str, float] = field(default_factory=dict)
@@ -51,6 +69,15 @@ class Findings:
     def covered(self) -> int:
         """The number of cases that the promises apply to."""
         return sum(row.get("guarantee") == "valid" for row in self.rows)
+
+    @property
+    def all_metrics(self) -> dict[str, float]:
+        """With each of several structures' own, as in ``dice_liver``."""
+        several = self.by_structure if len(self.by_structure) > 1 else {}
+        return {
+            **self.metrics,
+            **{f"{key}_{name}": value for name, own in several.items() for key, value in own.items()},
+        }
 
     @property
     def exceptions(self) -> str:

@@ -6,13 +6,18 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
+from uqmed.calibration.bounds import Bound
+from uqmed.calibration.guarantees import Guarantee, percent
 from uqmed.calibration.shift import BATCH_LEVEL, BatchShift, ShiftReference
 from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import Thresholds
+from uqmed.categorical import suffixes
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Curve
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Row
+from uqmed.structures.names import FEW
+from uqmed.structures.rows import objected
 from uqmed.summary.estimates import interval_of_mean
 from uqmed.summary.findings import Promise
 
@@ -39,20 +44,42 @@ def _void(row: Row, shift: BatchShift) -> Row:
         f"The cases of this run as a whole are {'harder than' if shift.is_harder else 'unlike'} the calibration data "
         f"(p = {shift.p_value:.2g}), so the guarantees are void. Recalibrate on labelled patients from this source."
     )
-    reason = f"{cause} {row['reason']}".strip() if row["decision"] == "review" else cause
-    message = f"{row['message']} {cause}".strip()
-    return row | {"decision": "review", "guarantee": "void", "reason": reason, "message": message}
+    return objected(row, cause) | {"guarantee": "void", "message": f"{row['message']} {cause}".strip()}
 
 
 def promises(model: UncertaintyModel, table: pd.DataFrame | None = None) -> list[Promise]:
-    """Each bound's promise, with what a table of cases shows of it."""
-    thresholds = model.calibration.thresholds
-    return [_promise(model, thresholds, name, table) for name in thresholds.bounds] if thresholds else []
+    """Each bound's promise, with what a table of cases or structures shows of it. Structures share their sentences."""
+    if (thresholds := model.calibration.thresholds) is None:
+        return []
+    kinds = defaultdict(list)
+    for name, bound in thresholds.bounds.items():
+        kinds[name.partition("_")[0] if model.task.structures else name].append(bound)
+    return [_promise(model, thresholds.guarantee, name, bounds, table) for name, bounds in kinds.items()]
 
 
-def _promise(model: UncertaintyModel, thresholds: Thresholds, name: str, table: pd.DataFrame | None) -> Promise:
-    guarantee, bound = thresholds.guarantee, thresholds.bounds[name]
-    stated = name, guarantee.sentence(model.task.bound_words(name)), bound.patients, bound.left_out_loss
+def lesion_notes(model: UncertaintyModel) -> list[str]:
+    """What is promised of the lesions that are kept, and how many can never be shown."""
+    thresholds, structures, notes = model.calibration.thresholds, model.task.structures, []
+    for index, rule in thresholds.lesions.items() if thresholds and thresholds.triage and structures else ():
+        assert thresholds and thresholds.triage and structures
+        kept = f"on average, at most {percent(thresholds.triage.rule.escape_rate)} of a patient's candidates are false and yet kept"
+        note = f"{structures[index].name}: {'too few patients had candidates to keep any' if rule.keep_from is None else kept}."
+        if rule.never_proposed is not None:
+            note += f" In calibration, {rule.never_proposed:.0%} of a patient's lesions were never proposed, so no review of candidates finds them."
+        if "missed" + suffixes(len(structures))[index] not in thresholds.bounds:
+            note += (
+                f" To miss at most {percent(thresholds.guarantee.alpha)} is out of reach, so all candidates are listed."
+            )
+        notes.append(note)
+    return notes
+
+
+def _promise(
+    model: UncertaintyModel, guarantee: Guarantee, name: str, bounds: list[Bound], table: pd.DataFrame | None
+) -> Promise:
+    left_out = [bound.left_out_loss for bound in bounds if bound.left_out_loss is not None]
+    sentence, patients = guarantee.sentence(model.task.bound_words(name)), max(bound.patients for bound in bounds)
+    stated = name, sentence, patients, float(np.mean(left_out)) if left_out else None
     if table is None or f"loss_{name}" not in table:
         return Promise(*stated)
     losses = table.groupby("patient_id")[f"loss_{name}"].mean().dropna()
@@ -67,7 +94,7 @@ def _promise(model: UncertaintyModel, thresholds: Thresholds, name: str, table: 
 
 def losses_by_alpha(model: UncertaintyModel, observation: Observation) -> dict[str, np.ndarray]:
     """The losses that each bound would have had with other values of alpha."""
-    if (thresholds := model.calibration.thresholds) is None:
+    if (thresholds := model.calibration.thresholds) is None or len(model.task.structures or ()) > FEW:
         return {}
     kinds, found = model.task.bound_names(observation.prediction), {}
     for name, losses in model.task.losses(observation).items():

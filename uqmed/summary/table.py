@@ -11,8 +11,11 @@ import pandas as pd
 from uqmed.metrics.statistics import total
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment, Row
-from uqmed.summary import estimates, guarantees
+from uqmed.structures.rows import LESIONS
+from uqmed.summary import estimates, guarantees, structures
 from uqmed.summary.findings import Findings
+
+_OF_SEVERAL = ("dice", "surface_dice", "hd95_mm", "triage_accepted_share", "structure_auroc")
 
 
 def measure(model: UncertaintyModel, case: Assessment) -> Row:
@@ -59,9 +62,20 @@ def summarise(
         parts.append(estimates.class_metrics(table))
     if "quality" in table:
         failed = task.failed if usual_quality is None else lambda quality: quality < usual_quality
-        parts += estimates.failure_detection(table, {**(scores or task.detectors), "expected_quality": -1}, failed)
+        signs = {**(scores or task.detectors), "expected_quality": -1}
+        parts += estimates.failure_detection(table.dropna(subset="quality"), signs, failed)
     if good:
         parts.append(estimates.patient_means(table))
+    units, is_several = structures.table_of(good), len(task.structures or ()) > 1
+    if len(units):
+        parts.append(structures.overall(units, is_several=is_several))
+    judge, triage = (
+        model.calibration.estimates and model.calibration.estimates.structures,
+        thresholds and thresholds.triage,
+    )
+    if skill := structures.skill(units, judge, triage.rule.failure_threshold if triage else task.failure_level):
+        own = {"structure_auroc": skill.auroc, "structure_auroc_usual": skill.usual_auroc} if "dice" in units else {}
+        parts.append(estimates.Estimate({name: value for name, value in own.items() if value is not None}, dict))
     metrics = {name: value for part in parts for name, value in part.values.items()}
     curves = {name: curve for part in parts for name, curve in part.curves.items()}
 
@@ -69,12 +83,17 @@ def summarise(
     for site, cases in table.groupby("site") if "site" in table else ():
         own = metric_set.summarise(total(cases["_sums"].dropna())) if "_sums" in table else {}
         sites[str(site)] = own | estimates.patient_means(cases).values
+        if len(units):
+            sites[str(site)] |= structures.overall(
+                units[units["case_id"].isin(cases["case_id"])], is_several=is_several
+            ).values
 
-    covered = pd.DataFrame([row for row in good if row["guarantee"] == "valid"])
+    valid = [row for row in good if row["guarantee"] == "valid"]
+    covered = structures.table_of(valid) if is_several else pd.DataFrame(valid)
     # The patients who set a threshold keep to it by construction. Leaving each out in turn tells more.
     is_judged = bootstrap and not covered.empty and not set(contents) <= set(model.manifest.calibrated_on)
     return Findings(
-        stage="evaluate" if "quality" in table else "infer",
+        stage="evaluate" if contents else "infer",
         facts={"Task": task.name, "Method": model.inferer.name},
         quality_name=task.quality_name,
         rows=rows,
@@ -87,7 +106,11 @@ def summarise(
         triage=thresholds.triage if thresholds else None,
         origin=thresholds.origin if thresholds else "",
         batch_shift=shift,
-        headline=[name for name in task.headline if name in metrics],
+        structures=task.structures,
+        by_structure=structures.by_structure(units, structures.table_of(good, LESIONS)),
+        skill=skill,
+        lesion_notes=guarantees.lesion_notes(model) if valid else [],
+        headline=[name for name in (_OF_SEVERAL if is_several else task.headline) if name in metrics],
         metrics=metrics | ({"shift_batch_p": shift.p_value} if shift else {}),
         intervals={name: ends for part in parts if bootstrap for name, ends in part.intervals().items()},
         sites=sites,

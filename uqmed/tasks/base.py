@@ -1,7 +1,8 @@
 """What a task has to say about predictions."""
 
+import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal
 
@@ -16,6 +17,7 @@ from uqmed.metrics.failures import below_average
 from uqmed.metrics.observation import Observation, P
 from uqmed.metrics.statistics import MetricSet, Statistics
 from uqmed.regrid import Regrid
+from uqmed.structures import Annotation, Structures
 
 # Logits, finely spaced around zero and reaching ±200.
 MARGINS = np.sinh(np.linspace(-6, 6, 1201))
@@ -48,6 +50,8 @@ class Task(ABC, Generic[P]):
     grids: ClassVar[dict[str, np.ndarray]]
     loss_words: ClassVar[dict[str, str]]
 
+    structures: Structures | None = None  # a segmentation's, once its network is known
+
     def __init__(self, **options: Any) -> None:
         self.options = options  # stored with the model, to build the same task again
 
@@ -64,12 +68,22 @@ class Task(ABC, Generic[P]):
         """The network as methods call it. One whose output does not suit the task is refused."""
         return network
 
+    def as_label(self, label: Tensor | Annotation, prediction: Any, size: Sequence[int] | None) -> Tensor | Annotation:
+        """A case's label as the later steps take it, given an inferer's prediction and any other grid's size."""
+        return label
+
+    def maps(self, prediction: P, bounds: Bounds, structures: Structures | None) -> dict[str, Tensor]:
+        """Those that there are, as they are written. ``structures`` gives the label values."""
+        maps = {"prediction": prediction.output, "uncertainty": prediction.uncertainty}
+        maps |= {"lower": bounds.lower, "upper": bounds.upper, "probability": prediction.probability}  # type: ignore[dict-item]
+        return {name: values for name, values in maps.items() if values is not None}
+
     def reduced(
         self,
         prediction: Any,
         thresholds: Mapping[str, float],
         scales: Mapping[str, float],
-        label: Tensor | None = None,
+        label: Any = None,
         regrid: Regrid | None = None,
     ) -> P:
         """An inferer's prediction as all later steps take it, still on the network's grid.
@@ -120,10 +134,15 @@ class Task(ABC, Generic[P]):
     def bound_names(self, prediction: P) -> dict[str, str]:
         """Each bound's name and kind."""
 
+    def named(self, key: str) -> str:
+        """``volume_liver`` for ``volume_1``."""
+        return re.sub(
+            r"\d+", lambda number: self.structures[int(number[0]) - 1].name if self.structures else number[0], key
+        )
+
     def bound_words(self, name: str) -> str:
         """What completes "at most 10% …" for a bound."""
-        kind, _, structure = name.partition("_")
-        return self.loss_words[kind] + (f" (class {structure})" if structure else "")
+        return self.loss_words[name.partition("_")[0]]
 
     @abstractmethod
     def losses(self, observation: Observation[P]) -> dict[str, np.ndarray]:

@@ -257,4 +257,4 @@ def _set_name(prediction: ClassPrediction) -> str:
 
 def _by_temperature(logits: Tensor, truth: Tensor, exclusive: bool) -> np.ndarray:
     voxels, reference, _ = as_voxels(logits, truth, exclusive)
-    return nll_by_temperature([voxels], reference, exclusive)
+    return nll_by_temperature(voxels, reference, exclusive)

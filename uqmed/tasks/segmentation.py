@@ -1,27 +1,34 @@
 """Segmentation: binary, with several classes, or with several labels."""
 
+import math
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import fields, replace
-from itertools import chain
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from uqmed import categorical
 from uqmed.calibration.scales import HIGHEST_TEMPERATURE, best_temperature, nll_by_temperature
 from uqmed.categorical import suffixes, totals
+from uqmed.errors import InputError
 from uqmed.inferers.base import Batches, Fitness
-from uqmed.inferers.crops import Crop, bounding_box, crop_labels, crop_logits, is_small, stacked
+from uqmed.inferers.crops import crop_labels, crop_logits, stacked
 from uqmed.inferers.predictions import Categorical, CategoricalPrediction
-from uqmed.inferers.segmentation import SegmentationPrediction, labels_of
-from uqmed.metrics.categorical import CategoricalMetrics, reference_masks
+from uqmed.inferers.segmentation import SegmentationPrediction, masks_of, whole_masks
+from uqmed.metrics.categorical import CategoricalMetrics
 from uqmed.metrics.observation import Observation
+from uqmed.metrics.overlap import annotation_of, dices, mean_of_known, pairs_of
 from uqmed.metrics.statistics import Statistics
-from uqmed.regrid import Box, Regrid
-from uqmed.tasks.base import MARGINS, Bounds, Task, count_above
+from uqmed.regrid import Regrid
+from uqmed.structures import Annotation, Box, Mask, Structures
+from uqmed.tasks import mask_bounds
+from uqmed.tasks.base import MARGINS, Bounds, Task
+from uqmed.tasks.mask_bounds import FACTORS, MaskBounds
 from uqmed.tasks.postprocessing import central_object, without_specks
+from uqmed.tasks.temperature import by_temperature
+from uqmed.tasks.written import written_maps
 
 Case = Observation[SegmentationPrediction]
 
@@ -39,13 +46,15 @@ class Segmentation(Task[SegmentationPrediction]):
 
     Args:
         activation: ``"softmax"`` or ``"sigmoid"``. By default several channels mean softmax.
+        structures: Their names, in the order of the network's outputs and without the background.
+        lesions: The names of those that are counted one by one, and have no usual place or size.
         smallest_slice: A structure with fewer pixels than this in a slice is left out of the prediction there.
         keep_central: Whether only the object at the centre is kept, in a stack that was cut around it.
-        failure_level: The Dice below which a case has failed.
+        failure_level: The Dice below which a structure has failed.
         counts_empty: Whether a case that rightly has no structure enters the metrics with a Dice of 1, as on LIDC.
 
     Example:
-        >>> task = Segmentation(activation="sigmoid", failure_level=0.8)
+        >>> task = Segmentation(structures=["liver", "tumour"], lesions=["tumour"], failure_level=0.8)
     """
 
     name = "segmentation"
@@ -56,17 +65,25 @@ class Segmentation(Task[SegmentationPrediction]):
     quality_range = (0.0, 1.0)
     headline = ("dice", "iou", "near_ece", "nll", "failure_expected_quality_auroc")
     detectors: ClassVar = {"mean_entropy": 1, "size": -1, "soft_dice": -1, "agreement": -1}
-    grids: ClassVar = {"outer": MARGINS, "inner": MARGINS, "volume": np.geomspace(1e-3, 1e6, 1201)}
+    grids: ClassVar = {
+        **dict.fromkeys(("outer", "inner", "dice", "missed"), MARGINS),
+        **dict.fromkeys(("volume", "margin"), FACTORS),
+    }
     loss_words: ClassVar = {
-        "outer": "of the object lies outside the outer mask",
-        "inner": "of the predicted size is taken up by voxels of the inner mask that are not the object",
-        "volume": "of cases have a true volume outside the stated range",
+        "outer": "of a structure lies outside its outer mask",
+        "inner": "of a structure's predicted size is taken up by wrong voxels of its inner mask",
+        "volume": "of structures have a true volume outside the stated range",
+        "dice": "of structures have a Dice below the stated lower bound",
+        "margin": "of structures have over 5% of their true outline beyond the stated margins",
+        "missed": "of a patient's lesions are missed",
     }
 
     def __init__(
         self,
         *,
         activation: str | None = None,
+        structures: Structures | list[str] | None = None,
+        lesions: list[str] | None = None,
         smallest_slice: int = 0,
         keep_central: bool = False,
         failure_level: float = 0.7,
@@ -74,50 +91,81 @@ class Segmentation(Task[SegmentationPrediction]):
     ) -> None:
         options = {"activation": activation, "smallest_slice": smallest_slice, "keep_central": keep_central}
         super().__init__(**options, failure_level=failure_level, counts_empty=counts_empty)
-        self.failure_level = failure_level
+        self.failure_level, self._lesions = failure_level, [lesions] if isinstance(lesions, str) else lesions
+        if structures is not None:
+            self._name(
+                structures
+                if isinstance(structures, Structures)
+                else Structures.numbered(len(structures), [*map(str, structures)])
+            )
+
+    def _name(self, structures: Structures) -> None:
+        self.structures = structures.choosing(None, self._lesions)
+
+    def adapted(self, network: nn.Module, example: Tensor) -> nn.Module:
+        channels = network(example).shape[1]
+        count = channels - categorical.is_exclusive(self.options["activation"], channels)
+        if self.structures is None:
+            self._name(Structures.numbered(count))
+        elif len(self.structures) != count:
+            raise InputError(
+                f"The network has {count} structures beside any background, and {len(self.structures)} are named."
+            )
+        return network
+
+    def as_label(self, label: Tensor | Annotation, prediction: Any, size: Sequence[int] | None) -> Annotation:
+        if isinstance(label, Tensor):
+            batch, channels, *own = prediction.logits.shape
+            label = annotation_of(label, torch.Size((batch, channels, *(size or own))), prediction.exclusive)
+        judged = self.structures.judged if self.structures else range(len(label.masks))
+        return replace(label, masks=[mask if index in judged else None for index, mask in enumerate(label.masks)])
 
     def reduced(
         self,
-        prediction: CategoricalPrediction,
+        prediction: CategoricalPrediction | SegmentationPrediction,
         thresholds: Mapping[str, float],
         scales: Mapping[str, float],
-        label: Tensor | None = None,
+        label: Annotation | None = None,
         regrid: Regrid | None = None,
     ) -> SegmentationPrediction:
         """With a label each crop holds the true structure too, so the losses at all thresholds are exact."""
+        if isinstance(prediction, SegmentationPrediction):
+            return prediction
         margins = [value for name, value in thresholds.items() if name.startswith(("inner", "outer"))]
         depth = max(_DEPTH, max(margins, default=0) + _PAST_A_THRESHOLD)
         if label is not None:  # metrics divide by temperatures, of which calibration has yet to try all
             depth *= max(1, scales.get("plain_temperature", HIGHEST_TEMPERATURE), 1 / scales.get("scale", 1))
         exclusive, margin = prediction.exclusive, regrid.support if regrid else 0
-        needed = _reference_boxes(prediction, label, regrid)
+        truths = label.masks if label else [None] * (prediction.logits.shape[1] - exclusive)
+        needed = [_on_networks_grid(truth, regrid) for truth in truths]
         logits = plain = crop_logits(prediction.logits, exclusive, depth, margin, needed)
         if not prediction.plain_logits.is_floating_point():
             plain = crop_labels(prediction.plain_logits, margin, needed)
         elif prediction.plain_logits is not prediction.logits:
             plain = crop_logits(prediction.plain_logits, exclusive, depth, margin, needed)
-        labels = labels_of(logits if prediction.use_mean else plain, exclusive)
+        masks = masks_of(logits if prediction.use_mean else plain, exclusive)
         shared = {field.name: prediction[field.name] for field in fields(Categorical)}
-        return self._cleaned(SegmentationPrediction(labels=labels, logits=logits, plain_logits=plain, **shared))
+        return self._cleaned(SegmentationPrediction.around(masks, logits, plain_logits=plain, **shared))
 
     def _cleaned(self, prediction: SegmentationPrediction) -> SegmentationPrediction:
         if not self.options["smallest_slice"] and not self.options["keep_central"]:
             return prediction
-        masks = without_specks(prediction.masks, self.options["smallest_slice"])
+        masks = without_specks(stacked(prediction.inside), self.options["smallest_slice"])
         masks = central_object(masks) if self.options["keep_central"] else masks
-        labels = categorical.to_label_map(masks) if prediction.exclusive else masks.byte()
-        return replace(prediction, labels=labels, is_postprocessed=True)
+        kept = [mask.in_box(crop.box) for mask, crop in zip(whole_masks(masks), prediction.inside, strict=True)]
+        return replace(prediction, inside=kept, is_postprocessed=True)
 
-    def _against(self, output: Tensor, label: Tensor, *, check: bool = True) -> tuple[Tensor, bool]:
+    def _against(self, output: Tensor, label: Tensor, *, check: bool = True) -> tuple[Tensor, Tensor, bool]:
         exclusive = categorical.is_exclusive(self.options["activation"], output.shape[1])
-        return categorical.reference_masks(label, output.shape, exclusive, check=check), exclusive
+        output, label = categorical.without_ignored(output, label, exclusive)
+        return output, categorical.reference_masks(label, output.shape, exclusive, check=check), exclusive
 
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:
         # Looking at the labels' values would make each step wait for a GPU. Validation looks at them.
-        return categorical.negative_log_likelihood(output, *self._against(output, label, check=label.is_cpu)).mean()
+        return categorical.negative_log_likelihood(*self._against(output, label, check=label.is_cpu)).mean()
 
     def raw_quality(self, output: Tensor, label: Tensor) -> Tensor:
-        reference, exclusive = self._against(output, label)
+        output, reference, exclusive = self._against(output, label)
         return categorical.of_case(categorical.dice(categorical.masks(output, exclusive), reference))
 
     def fitness(self, run: Callable[[Tensor], Tensor], batches: Batches) -> Fitness:
@@ -125,28 +173,24 @@ class Segmentation(Task[SegmentationPrediction]):
         for image, label in batches:
             output = run(image)
             qualities.append(self.raw_quality(output, label))
-            sums.append(nll_by_temperature([output], *self._against(output, label)))
+            sums.append(nll_by_temperature(*self._against(output, label)))
         return Fitness(float(torch.cat(qualities).mean()), best_temperature(np.sum(sums, axis=0))[1])
 
     def scale_statistics(self, observation: Case) -> Statistics:
-        prediction, reference = observation.prediction, reference_masks(observation)
-
-        def by_temperature(crops: Sequence[Crop]) -> np.ndarray:
-            background = [torch.zeros_like(prediction.labels)] if prediction.is_softmax else []
-            channels = chain(background, (stacked([crop]) for crop in crops))
-            return nll_by_temperature(channels, reference, prediction.is_softmax)
-
+        prediction = observation.prediction
+        sums = by_temperature(observation, prediction.logits)
+        is_plain = prediction.plain_logits is prediction.logits
         return {
-            "scale": by_temperature(prediction.logits),
-            "plain_temperature": by_temperature(prediction.plain_logits),
+            "scale": sums,
+            "plain_temperature": sums if is_plain else by_temperature(observation, prediction.plain_logits),
         }
 
     def scales(self, sums: Statistics) -> dict[str, float]:
-        return {name: best_temperature(values)[0] for name, values in sums.items()}
+        return {name: best_temperature(values)[0] for name, values in sums.items() if values[-1]}
 
     def scores(self, prediction: SegmentationPrediction, images: Tensor) -> dict[str, Tensor]:
         size, mass, peak = (prediction.sums[name] for name in ("size", "mass", "peak"))
-        voxels, entropy = prediction.labels.shape[2:].numel(), totals(prediction.uncertainty).mean(1)
+        voxels, entropy = math.prod(prediction.size), totals(prediction.uncertainty).mean(1)
         # An empty mask is right where the structure is absent, which takes at least its likeliest voxel to be.
         soft_dice = torch.where(size > 0, 2 * prediction.sums["mass_in_mask"] / (size + mass), 1 - peak)
         # A structure that is surely absent would count as perfect, and many would hide the few that are there.
@@ -168,80 +212,38 @@ class Segmentation(Task[SegmentationPrediction]):
         return scores | {f"{name}_gap": (1.01 - scores[name]).log() for name in crowded}
 
     def quality(self, observation: Case) -> float:
-        return float(categorical.of_case(categorical.dice(observation.prediction.masks, reference_masks(observation))))
+        """NaN where no structure is annotated."""
+        pairs = pairs_of(observation)
+        return mean_of_known(dices(pairs), 1.0 if any(pairs) else math.nan)
 
     def bound_names(self, prediction: SegmentationPrediction) -> dict[str, str]:
-        return {kind + suffix: kind for kind in self.grids for suffix in suffixes(len(prediction.logits))}
+        names = suffixes(len(prediction.logits))
+        judged = self.structures.judged if self.structures else range(len(names))
+        return {kind + names[index]: kind for kind in ("outer", "inner", "volume") for index in judged}
 
     def losses(self, observation: Case) -> dict[str, np.ndarray]:
-        prediction, reference, losses = observation.prediction, reference_masks(observation)[0], {}
-        doubts = _volume_in_doubt(prediction)[0].tolist()
-        for index, suffix in enumerate(suffixes(len(reference))):
-            crop, mask, truth = prediction.log_odds[index], prediction.masks[0, index], reference[index]
-            predicted, true = int(mask.count_nonzero()), int(truth.count_nonzero())
-            if not predicted + true:
-                continue
-            if true:
-                losses["outer" + suffix] = count_above(-crop.at(truth & ~mask), MARGINS) / true
-            losses["inner" + suffix] = count_above(crop.at(mask & ~truth), MARGINS) / max(predicted, 1)
-            losses["volume" + suffix] = (abs(true - predicted) > self.grids["volume"] * doubts[index]).astype(float)
-        return losses
+        return mask_bounds.losses(observation)
 
-    def bounds(self, prediction: SegmentationPrediction, thresholds: Mapping[str, float]) -> Bounds:
-        masks, names = prediction.masks, suffixes(len(prediction.logits))
-
-        def passing(kind: str, test: Callable[[Tensor, float], Tensor]) -> Tensor | None:
-            """A structure without a threshold of its own gets the bound that is always true."""
-            if not any(kind + suffix in thresholds for suffix in names):
-                return None
-            margins = [thresholds.get(kind + suffix, torch.inf) for suffix in names]
-            return stacked([crop.map(test, margin) for crop, margin in zip(prediction.log_odds, margins, strict=True)])
-
-        inner, outer = passing("inner", torch.gt), passing("outer", lambda log_odds, margin: log_odds >= -margin)
-        sizes, doubts, volumes = prediction.sums["size"].double(), _volume_in_doubt(prediction).double(), {}
-        for suffix, size, doubt in zip(names, sizes.unbind(1), doubts.unbind(1), strict=True):
-            volumes["volume" + suffix] = size
-            if (factor := thresholds.get("volume" + suffix)) is not None:
-                volumes[f"volume{suffix}_lower"] = (size - factor * doubt).clamp_min(0)
-                volumes[f"volume{suffix}_upper"] = size + factor * doubt
-        lower = None if inner is None else (masks & inner).byte()
-        upper = None if outer is None else (masks | outer).byte()
-        return Bounds(lower, upper, volumes)
+    def bounds(self, prediction: SegmentationPrediction, thresholds: Mapping[str, float]) -> MaskBounds:
+        return MaskBounds(prediction, thresholds)
 
     def achieved(self, observation: Case, bounds: Bounds) -> dict[str, float]:
-        reference, found = reference_masks(observation)[0], {}
-        for index, suffix in enumerate(suffixes(len(reference))):
-            truth, true = reference[index], int(reference[index].count_nonzero())
-            if not true + float(bounds.volumes["volume" + suffix]):
-                continue
-            if bounds.upper is not None and true:
-                outer = bounds.upper[0, index].bool()
-                found["loss_outer" + suffix] = int((truth & ~outer).count_nonzero()) / true
-                found["outer_ratio" + suffix] = int(outer.count_nonzero()) / true
-            if bounds.lower is not None:
-                predicted = max(float(bounds.volumes["volume" + suffix]), 1)
-                found["loss_inner" + suffix] = int((bounds.lower[0, index].bool() & ~truth).count_nonzero()) / predicted
-            if f"volume{suffix}_lower" in bounds.volumes:
-                low, high = (float(bounds.volumes[f"volume{suffix}_{end}"]) for end in ("lower", "upper"))
-                found["loss_volume" + suffix] = float(not low <= true <= high)
-        return found
+        assert isinstance(bounds, MaskBounds)
+        return mask_bounds.achieved(observation, bounds)
 
     def metrics(self, scales: Mapping[str, float]) -> CategoricalMetrics:
         return CategoricalMetrics(scales.get("plain_temperature"), counts_empty=self.options["counts_empty"])
 
-
-def _reference_boxes(
-    prediction: CategoricalPrediction, label: Tensor | None, regrid: Regrid | None
-) -> list[Box | None]:
-    """Around each true structure, on the network's grid."""
-    batch, channels, *size = prediction.logits.shape
-    if label is None or (is_small(prediction.logits) and prediction.plain_logits.is_floating_point()):
-        return [None] * (channels - prediction.exclusive)
-    shape = torch.Size((batch, channels, *(regrid.target.shape if regrid else size)))
-    boxes = map(bounding_box, categorical.reference_masks(label, shape, prediction.exclusive).split(1, dim=1))
-    return [regrid.inverse().covering(box) if box and regrid else box for box in boxes]
+    def maps(
+        self, prediction: SegmentationPrediction, bounds: Bounds, structures: Structures | None
+    ) -> dict[str, Tensor]:
+        assert isinstance(bounds, MaskBounds)
+        return written_maps(
+            prediction, bounds, structures or self.structures or Structures.numbered(len(prediction.logits))
+        )
 
 
-def _volume_in_doubt(prediction: SegmentationPrediction) -> Tensor:
-    """The expected number of wrong voxels of each case and structure, and one more."""
-    return prediction.sums["wrong"] + 1
+def _on_networks_grid(truth: Mask | None, regrid: Regrid | None) -> Box | None:
+    if truth is None or not truth.count:
+        return None
+    return regrid.inverse().covering(truth.box) if regrid else truth.box

@@ -32,7 +32,7 @@ class Patchd(RandomizableTransform):
         shape = image.shape[1:]
         size = fall_back_tuple(self.roi_size, shape)
         # Of several channels the first may be the background.
-        marked = (label[-1] != 0).nonzero()
+        marked = (label[-1] > 0 if label.min() == -1 else label[-1] != 0).nonzero()
         anchor = [side // 2 for side in shape]
         if len(marked):
             anchor = marked[self.R.randint(len(marked)) if self.random else len(marked) // 2].tolist()

@@ -1,10 +1,10 @@
 """What runs a bundle's stages."""
 
+from uqmed.data.structures import spread
 from uqmed.workflow.hook import initialize
 from uqmed.workflow.job import Job
 from uqmed.workflow.names import class_names
 from uqmed.workflow.stages import run
-from uqmed.workflow.survey import spread
 
 
 def __getattr__(name: str) -> None:

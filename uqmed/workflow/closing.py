@@ -5,7 +5,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from uqmed.calibration.triage import Triage, quality_text
-from uqmed.data.wording import counted
+from uqmed.errors import counted
+from uqmed.structures.rows import STRUCTURES
 from uqmed.summary import Findings, Promise
 from uqmed.tracking import Tracker
 
@@ -33,11 +34,21 @@ def result_lines(findings: Findings, report: Path) -> list[str]:
     promised = calibration_lines(findings.promises, findings.triage, findings.quality_name, findings.origin)
     return [
         *filter(None, [headline]),
-        *(promised if findings.covered else ()),
+        *((*promised, *findings.lesion_notes) if findings.covered else ()),
+        *_structure_lines(findings),
         *filter(None, [findings.exceptions]),
         f"{counted(len(findings.rows), 'case')}: {counts['accept']:,} accepted, {counts['review']:,} to review, "
         f"{counts['error']:,} with errors.",
         f"Report: {report}",
+    ]
+
+
+def _structure_lines(findings: Findings) -> list[str]:
+    if len(findings.by_structure) < 2:
+        return []
+    counts = Counter(unit["decision"] for row in findings.rows for unit in row.get(STRUCTURES, ()))
+    return [
+        f"{counted(counts['accept'] + counts['review'], 'structure')}: {counts['accept']:,} accepted, {counts['review']:,} to review."
     ]
 
 

@@ -30,7 +30,7 @@ from uqmed.workflow.settings import (
 
 _RUNNING = ("job", "_meta_", "save_execute_config", "imports", "finalize")
 _FITTING = ("max_epochs", "fit_epochs", "learning_rate", "fit_learning_rate", "weight_decay")
-_MODEL = ("model", "reader", "method", *MethodSettings.model_fields)
+_MODEL = ("model", "reader", "method", "structures", "lesions", *MethodSettings.model_fields)
 # What each stage builds or reads. With all that these refer to, they decide its result.
 _ITEMS = {
     "train": ("train", "validate", "seed"),
@@ -87,6 +87,8 @@ class Config:
             name: FIELDS[name].default for name in open_names if not FIELDS[name].is_required()
         } | self._declared
         config = self._declared | {name: self._typed(name, value) for name, value in config.items()}
+        if "inferers" in config:
+            choose("method", config["method"], config["inferers"])
         if "methods" in config:
             choose("method", config["method"], dict.fromkeys(config["methods"]))
         self.parser.update(config | ({"bundle_root": str(self.configs.parent)} if config["bundle_root"] == "." else {}))

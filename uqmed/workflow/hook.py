@@ -5,6 +5,7 @@ import traceback
 from monai.bundle import ConfigWorkflow
 
 from uqmed.errors import InputError
+from uqmed.terminal import print_anywhere
 from uqmed.workflow.failures import stopped_with_a_message
 from uqmed.workflow.job import Job
 from uqmed.workflow.settings import STAGES
@@ -16,6 +17,7 @@ def initialize() -> None:
     MONAI takes any option, misspelt or not, and shows a config none that it does not name. So this alone looks up the
     workflow that is calling it.
     """
+    print_anywhere()
     callers = (frame.f_locals.get("self") for frame, _ in traceback.walk_stack(None))
     with stopped_with_a_message():
         if (workflow := next((one for one in callers if isinstance(one, ConfigWorkflow)), None)) is None:

@@ -13,18 +13,22 @@ from monai.bundle import ConfigParser
 
 from uqmed import __version__, processes
 from uqmed.data import Case, Pseudonyms, find_cases
+from uqmed.data.structures import require_raters
+from uqmed.engines.calibrator import has_estimates
 from uqmed.engines.fitting import TrainingSettings
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import Manifest, digest
 from uqmed.results import names_in_use
+from uqmed.structures import Structures
 from uqmed.tracking import Tracker
 from uqmed.tracking.tracker import SilentTracker
 from uqmed.workflow.config import Config
 from uqmed.workflow.models import ModelStore
 from uqmed.workflow.selection import Selection, refuse_inputs_below
 from uqmed.workflow.settings import CALIBRATION_FIELDS, RunSettings, is_plain
+from uqmed.workflow.structures import choose_structures
 from uqmed.workflow.unfinished import Unfinished
 
 
@@ -65,7 +69,7 @@ class Job(Config):
 
     @cached_property
     def unfinished(self) -> Unfinished:
-        places = self.settings.dataset_dir, self.settings.ckpt_dir
+        places = self.settings.dataset_dir, self.settings.ckpt_dir, *filter(None, [self.settings.prediction_dir])
         return Unfinished(self.output_dir, self.recipe("train", "fit", more=places))
 
     @cached_property
@@ -108,12 +112,22 @@ class Job(Config):
     def selection(self) -> Selection:
         if self.parent:
             return self.parent.selection
-        if not self.settings.dataset_dir:
+        if not (given := self.settings.dataset_dir or self.settings.prediction_dir):
             raise InputError("Give the folder of the data with --dataset_dir.")
         labelled = self.stages != ["infer"] and self._values("needs_labels").get("needs_labels", True)
-        folder = Path(self.settings.dataset_dir).expanduser()
+        folder = Path(given).expanduser()
+        predictions = self.settings.prediction_dir and Path(self.settings.prediction_dir).expanduser().absolute()
+        if predictions and "predictions" not in self.config:
+            raise InputError("This bundle runs a network. For stored outputs, use the bundle stored_predictions.")
         cohort = find_cases(
-            folder, labelled=labelled, limits=self.limits, pseudonyms=self.pseudonyms, exclude=self.output_dir
+            folder,
+            labelled=labelled,
+            limits=self.limits,
+            pseudonyms=self.pseudonyms,
+            exclude=self.output_dir,
+            prediction_dir=predictions or None,
+            contrasts=self.settings.contrast or (),
+            label_contrast=self.settings.label_contrast,
         )
         self.pseudonyms.save()
         refuse_inputs_below(self.output_dir / "cases", cohort)
@@ -125,7 +139,32 @@ class Job(Config):
             saved=self.output_dir / "splits.json",
             model=self.models.current.manifest if self.models.current else Manifest(),
             limits=self.limits,
+            needs_estimates=self._needs_estimates,
         )
+
+    @property
+    def _needs_estimates(self) -> bool:
+        """Whether what the model was calibrated with before cannot be kept."""
+        model = self.models.current
+        if model is None or model.manifest.task is None or model.manifest.task.name != "segmentation":
+            return False
+        own = choose_structures(model.manifest.structures, self.config, RunSettings(), ["calibrate"], (), self.limits)
+        if self.settings.lesions and not any(member.is_lesion for member in own.members):
+            return True
+        return bool(model.calibration and model.calibration.estimates and not has_estimates(model.calibration, own))
+
+    @cached_property
+    def structures(self) -> Structures:
+        """Those of a segmentation."""
+        cases = self.selection.cohort.cases if self._has_data else ()
+        if self.stages != ["infer"] and self.config.get("task") != "regression":
+            require_raters(cases, self.limits)
+        stored = self.models.current.manifest.structures if self._has_model and self.models.current else None
+        return choose_structures(stored, self.config, self.settings, self.stages, cases, self.limits)
+
+    @property
+    def _has_model(self) -> bool:
+        return self._has_data or "models" in vars(self)
 
     def cases(self, role: str) -> Sequence[Case]:
         """Those of ``"train"``, ``"val"`` or ``"calibration"``, or with ``"test"`` those to evaluate or infer."""
@@ -138,10 +177,14 @@ class Job(Config):
     @property
     def _has_data(self) -> bool:
         """MONAI's ``check_properties`` builds the data sets and engines of a config that names no data."""
-        return bool(self.settings.dataset_dir)
+        return bool(self.settings.dataset_dir or self.settings.prediction_dir)
 
     def take_stored_settings(self) -> None:
-        self.take_settings(self.models.current.manifest.settings if self.models.current else {})
+        manifest = self.models.current.manifest if self.models.current else Manifest()
+        self.take_settings(
+            ({"method": manifest.method.name} if manifest.method and "method" in self.config else {})
+            | manifest.settings
+        )
         self.require_calibrated_as_asked(self.calibrated_settings)
 
     def ready_model(self) -> UncertaintyModel:
@@ -155,12 +198,12 @@ class Job(Config):
     @property
     def facts(self) -> dict[str, str]:
         """What ran on what, for the report."""
-        if not self.settings.dataset_dir:
+        if not (data := self.settings.dataset_dir or self.settings.prediction_dir):
             return {}
         return {
             "Bundle": self.configs.parent.name,
             "Model": self.scrub(self.models.origin),
-            "Data": self.scrub(f"{Path(self.settings.dataset_dir).absolute()} ({self.selection.cohort.layout})"),
+            "Data": self.scrub(f"{Path(data).absolute()} ({self.selection.cohort.layout})"),
             "Run": f"uqmed {__version__} on {self.settings.device}, {datetime.now():%Y-%m-%d %H:%M}",
         }
 

@@ -6,10 +6,9 @@ from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
-from uqmed.data import Case, Cohort, assign_splits, content_hash, load_case
+from uqmed.data import Case, Cohort, assign_splits, case_hash, load_case
 from uqmed.data.split_sizes import Purpose
-from uqmed.data.wording import counted
-from uqmed.errors import InputError
+from uqmed.errors import InputError, counted
 from uqmed.io.scan import Limits
 from uqmed.model.folder import Manifest
 from uqmed.progress import tracked
@@ -26,6 +25,7 @@ class Selection:
         split: The user's choice of rows for a single stage: a split's name, or ``"all"``.
         saved: The file that keeps a split that had to be made.
         model: That of the model which the job starts from.
+        needs_estimates: Whether a recalibration has to set patients aside for ``val``, however few there are.
     """
 
     def __init__(
@@ -38,6 +38,7 @@ class Selection:
         saved: Path,
         model: Manifest,
         limits: Limits,
+        needs_estimates: bool = False,
     ) -> None:
         if split and list(stages) not in (["calibrate"], ["evaluate"], ["infer"]):
             raise InputError(
@@ -56,7 +57,9 @@ class Selection:
             if stage in ("fit", "calibrate") and not gives_split and not saved.exists():
                 cohort = self._by_what_is_known(cohort, model, limits)
                 cohort = replace(cohort, cases=tuple(replace(case, split=None) for case in cohort.cases))
-            cohort = assign_splits(cohort, purpose=_PURPOSES.get(stage, "adapt"), seed=seed, saved=saved)
+            cohort = assign_splits(
+                cohort, purpose=_PURPOSES.get(stage, "fit" if needs_estimates else "adapt"), seed=seed, saved=saved
+            )
         self.cohort = cohort
         self.notes = [*cohort.notes, *self.notes]
 
@@ -97,7 +100,7 @@ class Selection:
             # An unreadable case is named by the stage that runs it.
             with suppress(InputError):
                 if case.patient_id not in roles:
-                    content = content_hash(load_case(case, labels=None, limits=limits).image)
+                    content = case_hash(case, load_case(case, labels=None, limits=limits).image)
                     roles |= {case.patient_id: known[content]} if content in known else {}
         cases = (replace(case, split=roles.get(case.patient_id, "test")) for case in cohort.cases)
         kept = tuple(case for case in cases if case.split != "fitted")
@@ -119,7 +122,7 @@ def refuse_inputs_below(results: Path, cohort: Cohort) -> None:
         return
     results = results.resolve()
     for case in cohort.cases:
-        for source in (*case.images, *case.labels, *filter(None, [case.prediction])):
+        for source in case.sources:
             if (source if isinstance(source, Path) else source.files[0]).resolve().is_relative_to(results):
                 raise InputError(
                     f"Case {case.case_id} lies in {results}, where results go. Choose another --output_dir."

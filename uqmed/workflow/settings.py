@@ -40,8 +40,14 @@ def _folder(value: Any) -> Any:
     return value
 
 
+def _names(value: Any) -> Any:
+    names = value if isinstance(value, list | tuple) else str(value).strip("[]").split(",")
+    return [name for name in (str(name).strip(" '\"") for name in names) if name]
+
+
 Folder = Annotated[str, BeforeValidator(_folder)]
 Text = Annotated[str, Field(coerce_numbers_to_str=True)]
+Names = Annotated[list[Text], BeforeValidator(_names)]
 Stages = Annotated[list[Stage], BeforeValidator(lambda value: [value] if isinstance(value, str) else value)]
 
 
@@ -51,7 +57,12 @@ class RunSettings(TrainingSettings):
     dataset_dir: Folder | None = None
     output_dir: Folder = "uqmed_run"
     ckpt_dir: Folder | None = None
+    prediction_dir: Folder | None = None
     bundle_root: Folder = "."
+    structures: Names | None = None
+    lesions: Names | None = None
+    contrast: Names | None = None
+    label_contrast: str | None = None
     stages: Stages = Field(default=["infer"], min_length=1)
     split: Literal["all", "train", "val", "calibration", "test"] | None = None
     overwrite: bool = False
@@ -85,6 +96,8 @@ class BundleSettings(BaseModel):
 
     save_images: bool = False
     write_dicom: bool = True
+    write_rtstruct: bool = False
+    write_probability: bool = False
     num_workers: NonNegativeInt = 0
     fit_split: Literal["train", "val"] = "train"
     weight_decay: float = 0.01
@@ -107,7 +120,7 @@ class BundleSettings(BaseModel):
     task: Literal["auto", "regression", "segmentation"]
     predictions: Literal["auto", "image", "labels", "probabilities"]
     degradation: Literal["super_resolution", "motion_blur", "inpainting", "pairs"] | None
-    in_channels: PositiveInt | Auto
+    in_channels: NonNegativeInt | Auto
     spatial_dims: Annotated[int, Field(ge=2, le=3)] | Auto
     classes: Annotated[int, Field(ge=2, le=256)] | Auto
     class_names: list[Text] | Auto

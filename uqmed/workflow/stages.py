@@ -14,6 +14,7 @@ from monai.utils import set_determinism
 from torch import nn
 
 from uqmed import processes
+from uqmed.data.structures import spread
 from uqmed.datasets import CaseSet
 from uqmed.datasets.sample import image_and_label
 from uqmed.datasets.seeding import seed_epoch
@@ -28,7 +29,7 @@ from uqmed.summary import promises
 from uqmed.workflow import closing
 from uqmed.workflow.failures import stopped_with_a_message
 from uqmed.workflow.job import Job
-from uqmed.workflow.survey import Survey, spread
+from uqmed.workflow.survey import Survey
 from uqmed.workflow.unfinished import alone_in
 
 logger = logging.getLogger(__name__)
@@ -92,7 +93,10 @@ def train(job: Job) -> None:
         ) from None
     with _channels_last(network):
         job.get("train::trainer").run()
-    manifest = Manifest(settings=job.network_settings, **_seen(job, earlier.manifest if earlier else Manifest()))
+    structures = job.get("model").task.structures
+    manifest = Manifest(
+        settings=job.network_settings, structures=structures, **_seen(job, earlier.manifest if earlier else Manifest())
+    )
     job.models.keep(ModelFolder(network.state_dict(), manifest), "train")
 
 
@@ -101,6 +105,11 @@ def fit(job: Job) -> None:
     model, earlier = job.get("model"), job.models.current
     assert earlier is not None
     load_weights(model.plain, earlier.network, job.models.place)
+    named = {"bundle": job.configs.parent.name, "settings": job.network_settings | job.method_settings}
+    if not model.inferer.runs_network:
+        model.attach(model.plain.example())
+        model.note(**named)
+        return job.models.keep(model.stored(), "fit")
     training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
     # From another seed than the network's, so that a copy of it starts from other weights.
     torch.cuda.manual_seed_all(seed_epoch(training, job.settings.seed, 0))
@@ -110,9 +119,8 @@ def fit(job: Job) -> None:
     with _channels_last(model.inferer) if model.inferer.trains_backbone else nullcontext():
         fitting.fit(model, trainer, training, validation)
     processes.take_first_weights(model.inferer)
-    settings = job.network_settings | job.method_settings
-    model.note(bundle=job.configs.parent.name, settings=settings, **_seen(job, earlier.manifest))
-    job.models.keep(model.stored(), "fit")
+    model.note(**named, **_seen(job, earlier.manifest))
+    return job.models.keep(model.stored(), "fit")
 
 
 def calibrate(job: Job) -> None:
@@ -124,11 +132,14 @@ def calibrate(job: Job) -> None:
     calibrator.estimate(CaseSet(job.cases("val"), reader), CaseSet(training, reader, labelled=False))
     source = job.scrub(Path(job.settings.dataset_dir or "").absolute().name)
     source += ", degraded by simulation" * getattr(reader, "simulate", False)
+    source += ", each predicted by one fold" * job.selection.cohort.is_cross_validation
     thresholds = calibrator.set_thresholds(calibration, source)
     job.models.keep(model.stored(), "calibrate")
     job.notes += calibrator.notes
     job.problems |= {name: one.message for name, one in calibrator.problems.items()}
-    numbers = {**model.calibration.scales, **{name: bound.threshold for name, bound in thresholds.bounds.items()}}
+    numbers = model.calibration.scales | {
+        model.task.named(key): bound.threshold for key, bound in thresholds.bounds.items()
+    }
     job.tracker.log_metrics({f"calibrate/{name}": value for name, value in numbers.items()})
     job.closing_lines = closing.calibration_lines(
         promises(model), thresholds.triage, model.task.quality_name, thresholds.origin
@@ -173,8 +184,8 @@ def _seen(job: Job, earlier: Manifest) -> dict[str, Any]:
 
 
 def settle_auto_settings(job: Job) -> None:
-    if names := [name for name, value in job.network_settings.items() if value == "auto"]:
-        survey = Survey(job.training_cases, job.limits, job.config)
+    if names := [name for name, value in (job.network_settings | job.method_settings).items() if value == "auto"]:
+        survey = Survey(job.training_cases, job.limits, job.config, lambda: job.structures)
         own = job.config.get("auto", ())  # where a config knows better than the survey
         found = {name: job.get(f"auto::{name}") if name in own else getattr(survey, name) for name in names}
         job.set(**found)

@@ -7,38 +7,35 @@ from typing import Any, TypeVar
 import numpy as np
 from nibabel.orientations import io_orientation
 
-from uqmed import io
 from uqmed.data import Case, load_case
 from uqmed.data.case import ClassList
 from uqmed.data.classes import real_labels
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
-from uqmed.io.labels import FOREGROUND_VALUES
-from uqmed.io.outputs import is_array_file, read_output_scan
+from uqmed.data.structures import each_readable, label_kind, prediction_kind, spread
+from uqmed.errors import InputError, listed
 from uqmed.io.scan import Limits
+from uqmed.structures import Structures
 from uqmed.workflow.names import escaped
 
 T = TypeVar("T")
 
 _CASES = 20
-_MOST_CLASSES = 128
 _MOST_NAMED_CLASSES = 256
 _FEWEST_SLICES_FOR_3D = 8
-
-
-def spread(cases: Sequence[Case], most: int) -> list[Case]:
-    return [cases[index] for index in np.linspace(0, len(cases) - 1, min(len(cases), most)).round().astype(int)]
 
 
 class Survey:
     """Each public property is a setting. ``given`` holds those that the user has fixed."""
 
-    def __init__(self, cases: Sequence[Case], limits: Limits, given: Mapping[str, Any]) -> None:
-        self._cases, self._limits = spread(cases, _CASES), limits
+    def __init__(
+        self, cases: Sequence[Case], limits: Limits, given: Mapping[str, Any], structures: Callable[[], Structures]
+    ) -> None:
+        self._cases, self._limits, self._structures = spread(cases, _CASES), limits, structures
         vars(self).update({name: value for name, value in given.items() if hasattr(Survey, name) and value != "auto"})
 
     @cached_property
     def in_channels(self) -> int:
+        if not all(case.has_image for case in self._cases):
+            return 0
         counts = [shape[0] for shape, _ in self._images]
         return 3 if set(counts) == {1, 3} else int(np.median(counts))  # grey can stand in for colour
 
@@ -59,22 +56,26 @@ class Survey:
 
     @cached_property
     def task(self) -> str:
-        return "segmentation" if self._label_values else "regression"
+        if self._cases[0].class_list:
+            raise InputError("The labels are classes, and this bundle needs files. Use a bundle for classification.")
+        if (kind := label_kind(self._cases, self._limits)) is None:
+            raise InputError(
+                "The labels could be masks of many structures, or images to predict. "
+                "Name the structures in a labels.json, or pass --task segmentation or --task regression."
+            )
+        return "segmentation" if kind == "mask" else "regression"
+
+    @cached_property
+    def method(self) -> str:
+        return "bayescap" if self.task == "regression" else "as_stored"
 
     @cached_property
     def classes(self) -> int:
-        if self.task == "regression":
-            return 2
-        if self.predictions == "probabilities" and self._stored[0] > 1:
-            return self._stored[0]
-        marked = {int(value) for value in self._label_values if value}
-        return 2 if marked <= set(FOREGROUND_VALUES) else max(marked) + 1
+        return 2 if self.task == "regression" else len(self._structures()) + 1
 
     @cached_property
     def predictions(self) -> str:
-        if self.task == "regression":
-            return "image"
-        return "labels" if self._stored[1] else "probabilities"
+        return "image" if self.task == "regression" else prediction_kind(self._cases, self._limits)[0]
 
     @cached_property
     def class_names(self) -> list[str]:
@@ -122,47 +123,5 @@ class Survey:
 
         return self._each(geometry)
 
-    @cached_property
-    def _label_values(self) -> set[float]:
-        """Empty where the labels are images, not masks."""
-        if self._cases[0].class_list:
-            raise InputError("The labels are classes, and this bundle needs files. Use a bundle for classification.")
-        try:
-            found = self._each(lambda case: io.mask_values(case.labels[0], self._limits)[: _MOST_CLASSES + 1])
-        except InputError:
-            return set()
-        values = {value for some in found for value in some}
-        return values if len(values) <= _MOST_CLASSES and all(value == int(value) for value in values) else set()
-
-    @cached_property
-    def _stored(self) -> tuple[int, bool]:
-        """How many channels the stored predictions have, and whether they are label maps."""
-
-        def look(case: Case) -> tuple[int, bool]:
-            if case.prediction is None:
-                raise InputError("No stored prediction is named. Add the column prediction to dataset.csv.")
-            if not is_array_file(case.prediction):
-                try:
-                    if all(value == int(value) for value in io.mask_values(case.prediction, self._limits)):
-                        return 1, True
-                except InputError:
-                    pass  # several channels, or a fault that the next reader names
-            grid = load_case(case, labels=None, limits=self._limits).grid
-            return len(read_output_scan(case.prediction, grid, self._limits).array), False
-
-        channels, are_labels = zip(*self._each(look), strict=True)
-        return max(channels), all(are_labels)
-
     def _each(self, look: Callable[[Case], T]) -> list[T]:
-        """The training set goes on to name every unreadable case, so here one readable case is enough."""
-        found, problem = [], None
-        for case in self._cases:
-            try:
-                if case.problem:
-                    raise InputError(case.problem)
-                found.append(look(case))
-            except InputError as error:
-                problem = problem or InputError(f"Case {case.case_id}: {error}")
-        if problem and not found:
-            raise problem
-        return found
+        return list(each_readable(self._cases, look))

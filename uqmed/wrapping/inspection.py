@@ -17,12 +17,13 @@ from torch import Tensor, nn
 
 from uqmed.errors import InputError, choose
 from uqmed.networks.outputs import one_output
+from uqmed.structures.names import HIGHEST_VALUE, name_key
 from uqmed.tasks import TASKS
 from uqmed.wrapping.original import Original
 from uqmed.wrapping.postprocessing import makes_labels
 
 _Regions = Annotated[
-    list[Annotated[list[Annotated[int, Field(ge=1, le=255)]], Field(min_length=1)]], Field(min_length=1)
+    list[Annotated[list[Annotated[int, Field(ge=1, le=HIGHEST_VALUE)]], Field(min_length=1)]], Field(min_length=1)
 ]
 _MAP_WORDS = {
     "segmentation": ("segmentation", "labels", "mask"),
@@ -177,6 +178,24 @@ def find_class_names(metadata: Mapping[str, Any], classes: int) -> tuple[list[st
         if all(names) and len(set(names)) == classes:
             return names, "its metadata"
     return [str(index) for index in range(classes)], "the order of the outputs; --class_names changes that in a run"
+
+
+def find_structure_names(metadata: Mapping[str, Any], channels: int, structures: int) -> list[str] | None:
+    """From ``channel_def``, which may leave the background out. Placeholders are no names."""
+    for output in metadata.get("network_data_format", {}).get("outputs", {}).values():
+        stated = [
+            str(name).strip()
+            for key, name in sorted(output.get("channel_def", {}).items(), key=lambda pair: pair[0].zfill(9))
+        ]
+        names = stated[len(stated) - structures :] if len(stated) in (channels, structures) else []
+        keys = {
+            name_key(name)
+            for name in names
+            if not re.fullmatch(r"(?i)((channel|class|label)[ _]?)?\d*|background", name)
+        }
+        if len(keys) == structures:
+            return names
+    return None
 
 
 def find_regions(

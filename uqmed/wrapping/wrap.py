@@ -17,8 +17,7 @@ from torch import nn
 from uqmed import __version__
 from uqmed.bundle_folders import BUNDLES
 from uqmed.categorical import is_exclusive
-from uqmed.data.wording import listed
-from uqmed.errors import InputError, choose, first_cause, input_error_in
+from uqmed.errors import InputError, choose, first_cause, input_error_in, listed
 from uqmed.files import whole_folder
 from uqmed.inferers import METHODS
 from uqmed.model.folder import Manifest, ModelFolder, load_weights, read_weights
@@ -145,8 +144,19 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
         structures, deploys = channels - is_exclusive(activation, channels), not decides_nothing(original.after)
         written = trial.label_values(structures) if deploys else None
         regions, origin = inspection.find_regions(source, structures, choices.regions, written, activation == "sigmoid")
-        found |= {"activation": activation, "regions": regions, "deploys": deploys}
+        names = inspection.find_structure_names(metadata, channels, structures)
+        found |= {
+            "activation": activation,
+            "regions": regions,
+            "deploys": deploys,
+            "structure_names": names and escaped(names),
+        }
         lines.append(f"Classes: {activation}, with the label values {regions!s:.80} (from {origin}).")
+        lines.append(
+            f"Structures: {listed(names, most=10)} (from its metadata)."
+            if names
+            else "Structures: unnamed. A labels.json beside the data names them."
+        )
     else:
         scaling = inspection.find_label_scaling(source)
         found |= {"label_scaling": scaling, "deploys": bool(original.after)}

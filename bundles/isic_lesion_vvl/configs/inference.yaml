@@ -22,7 +22,7 @@ network_def:
   norm: batch
   act: relu
 network: $@network_def.to(@device)
-task: {_target_: uqmed.tasks.Segmentation}
+task: {_target_: uqmed.tasks.Segmentation, structures: $@job.structures}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 inferer: $@job.method(window=@window)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -37,13 +37,13 @@ reader:
   _target_: uqmed.datasets.CaseReader
   preprocessing: "@preprocessing"
   labels: mask
-  classes: "@classes"
+  structures: $@job.structures
   limits: $@job.limits
 
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader", labelled: $"infer" not in @stages}
 handlers:
   - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Lesion, dicom: "@write_dicom",
-     _disabled_: $not (@save_images or "infer" in @stages)}
+     rtstruct: "@write_rtstruct", probability: "@write_probability", _disabled_: $not (@save_images or "infer" in @stages)}
   - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
   - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
   - {_target_: uqmed.handlers.Progress, title: Predicting}

@@ -66,6 +66,7 @@ train:
      shuffle: $len(@train::dataset) > 0, num_workers: "@num_workers", pin_memory: $@device != "cpu"}
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
   loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false}
+  annotated_loss: {_target_: uqmed.losses.AnnotatedLoss, loss: "@train::loss"}
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
@@ -77,7 +78,7 @@ train:
     - {_target_: uqmed.handlers.Resume, path: $@job.checkpoint("train"), validator: "@validate::evaluator", seed: "@seed"}
   trainer:
     {_target_: SupervisedTrainer, device: "@device", max_epochs: "@max_epochs", train_data_loader: "@train::dataloader",
-     network: "@network", inferer: "@train::inferer", loss_function: "@train::loss", optimizer: "@train::optimizer",
+     network: "@network", inferer: "@train::inferer", loss_function: "@train::annotated_loss", optimizer: "@train::optimizer",
      train_handlers: "@train::handlers", non_blocking: true, decollate: false}
 
 validate:
@@ -98,7 +99,7 @@ fit:
   dataloader:
     {_target_: DataLoader, dataset: "@fit::dataset", batch_size: "@batch_size",
      shuffle: $len(@train::dataset) > 0, num_workers: "@num_workers", pin_memory: $@device != "cpu"}
-  loss: $@inferer.default_loss(@train::loss if @inferer.trains_backbone else @task.likelihood)
+  loss: $@inferer.default_loss(@train::annotated_loss if @inferer.trains_backbone else @task.likelihood)
   optimizer:
     {_target_: torch.optim.AdamW, params: $@inferer.parameter_groups(), lr: $@job.fitting.learning_rate, weight_decay: $@job.fitting.weight_decay}
   trainer:

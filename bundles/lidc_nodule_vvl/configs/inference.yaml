@@ -23,7 +23,7 @@ network_def:
   upsample_kernel_size: $[2] * (len(@filters) - 1)
   norm_name: batch
 network: $@network_def.to(@device)
-task: {_target_: uqmed.tasks.Segmentation, smallest_slice: "@smallest_slice", keep_central: true, failure_level: 0.5, counts_empty: true}
+task: {_target_: uqmed.tasks.Segmentation, structures: $@job.structures, smallest_slice: "@smallest_slice", keep_central: true, failure_level: 0.5, counts_empty: true}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 inferer: $@job.method(window=@window)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -39,14 +39,14 @@ reader:
   _target_: uqmed.datasets.CaseReader
   preprocessing: "@preprocessing"
   labels: mask
-  classes: "@classes"
+  structures: $@job.structures
   largest_side: 256
   limits: $@job.limits
 
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader", labelled: $"infer" not in @stages}
 handlers:
   - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Nodule, dicom: "@write_dicom",
-     _disabled_: $not (@save_images or "infer" in @stages)}
+     rtstruct: "@write_rtstruct", probability: "@write_probability", _disabled_: $not (@save_images or "infer" in @stages)}
   - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
   - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
   - {_target_: uqmed.handlers.Progress, title: Predicting}

@@ -1,6 +1,8 @@
 # T1 to T2 translation with BayesCap: maps and a decision for new cases.
 
 dataset_dir: null               # images or DICOM series in any folders, or a dataset.csv
+contrast: [T1w]                 # of a BIDS folder
+label_contrast: T2w
 stages: [infer]
 initialize: [{_target_: uqmed.workflow.initialize}]
 run: [{_target_: uqmed.workflow.run, job: "@job"}]

@@ -1,6 +1,6 @@
 # Uncertainty for stored predictions, with no network: maps and a decision for new cases.
 
-dataset_dir: null               # a dataset.csv with the column prediction
+dataset_dir: null               # a dataset.csv with the column prediction, or any layout with --prediction_dir
 stages: [infer]
 initialize: [{_target_: uqmed.workflow.initialize}]
 run: [{_target_: uqmed.workflow.run, job: "@job"}]
@@ -11,14 +11,15 @@ network_def: {_target_: uqmed.networks.StoredOutput, in_channels: "@in_channels"
 network: "@network_def"
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
 tasks:
-  segmentation: {_target_: uqmed.tasks.Segmentation}
+  segmentation: {_target_: uqmed.tasks.Segmentation, structures: $@job.structures}
   regression: {_target_: uqmed.tasks.Regression}
   auto: "@tasks::segmentation"  # until the data has been read
 inferers:
-  segmentation: {_target_: uqmed.inferers.ErrorCapInferer, window: "@window"}
-  regression: {_target_: uqmed.inferers.BayesCapInferer, window: "@window"}
-  auto: "@inferers::segmentation"
-inferer: $@inferers[@task]
+  as_stored: {_target_: uqmed.inferers.AsStoredInferer}
+  error_cap: {_target_: uqmed.inferers.ErrorCapInferer, window: "@window"}
+  bayescap: {_target_: uqmed.inferers.BayesCapInferer, window: "@window"}
+  auto: "@inferers::as_stored"
+inferer: $@inferers[@method]
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "$@tasks[@task]", inferer: "@inferer", device: "@device"}
 preprocessing:
   _target_: Compose
@@ -30,13 +31,15 @@ reader:
   _target_: uqmed.datasets.StoredReader
   preprocessing: "@preprocessing"
   predictions: "@predictions"
-  classes: "@classes"
+  has_cap: $@inferer.runs_network
+  in_channels: "@in_channels"
+  structures: $@job.structures
   limits: $@job.limits
 
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader", labelled: $"infer" not in @stages}
 handlers:
   - {_target_: uqmed.handlers.MapWriter, model: "@model", output_dir: $@job.output_dir, name: Prediction, dicom: "@write_dicom",
-     _disabled_: $not (@save_images or "infer" in @stages)}
+     rtstruct: "@write_rtstruct", probability: "@write_probability", _disabled_: $not (@save_images or "infer" in @stages)}
   - {_target_: uqmed.handlers.TableWriter, model: "@model", output_dir: $@job.output_dir}
   - {_target_: uqmed.handlers.ReportWriter, model: "@model", output_dir: $@job.output_dir, facts: $@job.facts, notes: $@job.all_notes}
   - {_target_: uqmed.handlers.Progress, title: Predicting}

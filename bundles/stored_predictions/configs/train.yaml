@@ -2,10 +2,10 @@
 # Any setting is an option too, as in --max_epochs 20. The manual lists those that all bundles take.
 # The preprocessing, the task and the evaluator stand once, in inference.yaml.
 
-dataset_dir: null               # a dataset.csv with the column prediction
+dataset_dir: null               # a dataset.csv with the column prediction, or any layout with --prediction_dir
 stages: [fit, calibrate, evaluate]
 
-# Fitting
+# Fitting a cap
 max_epochs: 20
 steps_per_epoch: 200            # at most; a step takes one image or patch
 fit_learning_rate: null         # null: the method's own
@@ -13,9 +13,10 @@ val_interval: 5
 
 # The model. These are stored with the weights, so later stages need not repeat them.
 task: auto                      # segmentation or regression
+method: auto                    # as_stored, which trains nothing, or error_cap; for regression, bayescap
 predictions: auto               # what the files hold: labels, probabilities or an image
 classes: auto                   # with the background
-in_channels: auto               # modalities
+in_channels: auto               # modalities; 0 for masks alone
 spatial_dims: auto              # of the cap; 2 takes a volume's axial slices
 roi_size: 96                    # of the windows in 3D
 

@@ -5,6 +5,7 @@ not of its kind.
 """
 
 from uqmed.data.layouts import (
+    bids,
     class_folders,
     dataset_csv,
     decathlon,
@@ -14,6 +15,10 @@ from uqmed.data.layouts import (
     lidc_dicom,
     lidc_patches,
     medmnist,
+    totalsegmentator,
 )
 
-LAYOUTS = (dataset_csv, decathlon, ixi, lidc_patches, isic, medmnist, lidc_dicom, class_folders, folder_tree)
+LAYOUTS = (
+    *(dataset_csv, decathlon, bids, totalsegmentator),
+    *(ixi, lidc_patches, isic, medmnist, lidc_dicom, class_folders, folder_tree),
+)

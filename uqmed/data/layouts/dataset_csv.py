@@ -11,11 +11,13 @@ from uqmed.data.case import SPLITS, Case
 from uqmed.data.cells import decimal_marks, millimetres, path_in, split_named
 from uqmed.data.class_cells import classes_in, labels_are_classes, stands_for_a_gap
 from uqmed.data.classes import with_class_list
-from uqmed.data.names import ids_from_paths, is_plain, numbered
+from uqmed.data.names import ids_from_paths, numbered
+from uqmed.data.naming import find_naming
 from uqmed.data.search import Search
 from uqmed.data.table import POSITION, Row, Table, missing_column, near_miss, read_table
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, listed
+from uqmed.io.formats import is_plain
+from uqmed.io.masks import mask_files
 from uqmed.io.scan import DicomSeries, Source
 
 NAME = "dataset.csv"
@@ -37,7 +39,20 @@ def find(search: Search) -> list[Case] | None:
         )
     cases = [_case(row, table, marks, search, has_classes=has_classes) for row in table.rows]
     cases = _with_groups_by_patient(_with_ids(cases, table, search))
-    return with_class_list(cases, search) if has_classes else cases
+    if has_classes:
+        return with_class_list(cases, search)
+    # A table may point into an nnU-Net data set, whose own file names the labels.
+    above = (
+        [label.parent.parent for label in (*cases[0].labels[:1], *cases[0].images[:1]) if isinstance(label, Path)]
+        if cases
+        else []
+    )
+    naming = find_naming([path.parent, *(folder for folder in above if _is_nnunets(folder, search))], search)
+    return [replace(case, naming=naming) for case in cases]
+
+
+def _is_nnunets(folder: Path, search: Search) -> bool:
+    return any(one.name in ("imagesTr", "labelsTr", "imagesTs") for one in search.subfolders(folder))
 
 
 def _table_path(search: Search) -> Path | None:
@@ -82,7 +97,7 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
     def sources(columns: list[str], *, needed: bool) -> tuple[Source, ...]:
         found = []
         for column in columns:
-            path = path_in(table.path.parent, row.cells[column])
+            path = path_in(table.path.parent, row.cells.get(column, ""))
             try:
                 found.append(_source(row, column, path, search))
             except InputError as error:
@@ -94,11 +109,17 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
     def filled(columns: list[str]) -> list[str]:
         return [column for column in columns if row.cells.get(column)]
 
-    images = sources(table.family("image"), needed=True)
+    predictions = sources(filled(table.family("prediction")), needed=True)
+    paths = [path_in(table.path.parent, row.cells[column]) for column in filled(table.family("prediction"))]
+    if predictions and not row.cells.get("prediction"):
+        faults.append(
+            "Only folds are named. Give the deployed output, such as their ensemble's, in the column prediction."
+        )
+    has_image = bool(filled(table.family("image"))) or not predictions
+    images = sources(table.family("image") or ["prediction"], needed=True) if has_image else (paths[0],)
     label_columns = filled(table.family("label"))
     labels = () if has_classes else sources(label_columns, needed=search.labelled)
     classes = classes_in(row.cells[label_columns[0]]) if has_classes and label_columns else None
-    predictions = sources(filled(["prediction"]), needed=True)
     if search.labelled and table.family("label") and not (labels or classes):
         hint = " (with none, for an image that has none of several labels)" if has_classes else ""
         faults.append(f"The label cell is empty. Fill it in{hint}, or remove the row.")
@@ -120,7 +141,10 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
         split=split_named(row.cells.get("split", "")),
         site=row.cells.get("site") or None,
         group=row.cells.get("group") or None,
-        prediction=path_in(table.path.parent, row.cells["prediction"]) if predictions else None,
+        prediction=paths[0] if paths else None,
+        folds=tuple(paths[1:]),
+        has_image=has_image,
+        is_first_label_reference=label_columns[:1] == ["label"],
         position=position,
         classes=classes,
         problem=f"Line {row.line} of {table.path.name}: {' '.join(faults)}" if faults else None,
@@ -128,14 +152,15 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
 
 
 def _source(row: Row, column: str, path: Path, search: Search) -> Source:
-    if not row.cells[column]:
+    if not row.cells.get(column):
         raise InputError(f"The {column} cell is empty. Fill it in, or remove the row.")
-    if not is_plain(path) or search.is_private(path):
+    is_masks = not column.startswith("image") and os.path.isdir(path) and bool(mask_files(path))  # noqa: PTH112
+    if not (is_plain(path) or is_masks) or search.is_private(path):
         search.pseudonyms.hide(path, f"the {column} of line {row.line}")
     if not os.path.exists(path):  # noqa: PTH110  (Path.exists raises on a name that is too long)
         name = f"file {path}" if is_plain(path) else "file or folder"
         raise InputError(f"The {column} {name} does not exist. Paths are absolute, or relative to the table.")
-    if path.is_file() and (is_plain(path) or not column.startswith("image")):
+    if is_masks or (path.is_file() and (is_plain(path) or not column.startswith("image"))):
         return path
     found = search.images(path)
     series = [source for source in found.sources if isinstance(source, DicomSeries)]
@@ -153,7 +178,11 @@ def _source(row: Row, column: str, path: Path, search: Search) -> Source:
 
 def _with_ids(cases: list[Case], table: Table, search: Search) -> list[Case]:
     firsts = [case.images[0] for case in cases]
-    files = [source for source in firsts if isinstance(source, Path) and is_plain(source)]
+    files = [
+        source
+        for source, case in zip(firsts, cases, strict=True)
+        if isinstance(source, Path) and (is_plain(source) or not case.has_image)
+    ]
     by_path: Mapping[Any, str] = ids_from_paths(files) if all(case.case_id for case in cases) else search.ids(files)
     scans = [
         search.pseudonyms.series(source) if isinstance(source, DicomSeries) else by_path.get(source, f"line-{row.line}")

@@ -9,11 +9,12 @@ from pydantic import BaseModel, ValidationError
 
 from uqmed.data.case import Case
 from uqmed.data.cells import path_in
-from uqmed.data.names import ids_from_paths, is_plain, stem
+from uqmed.data.names import ids_from_paths
+from uqmed.data.naming import file_named, find_naming
 from uqmed.data.search import Search
 from uqmed.data.text_files import read_json
-from uqmed.data.wording import counted, listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, counted, listed
+from uqmed.io.formats import is_plain, stem
 
 NAME = "Decathlon or nnU-Net"
 
@@ -26,7 +27,6 @@ class _Entry(BaseModel):
 class _Description(BaseModel):
     modality: dict[str, object] = {}
     channel_names: dict[str, object] = {}
-    labels: dict[str, int | str | list[int]] = {}
     file_ending: str = ""
     training: list[_Entry] | None = None
     validation: list[_Entry] = []
@@ -39,8 +39,10 @@ class _Description(BaseModel):
 
 
 def find(search: Search) -> list[Case] | None:
-    path = search.folder if search.folder.name == "dataset.json" else search.folder / "dataset.json"
-    if not path.is_file():
+    is_file = search.folder.name.lower() == "dataset.json" and search.folder.is_file()
+    if not (path := search.folder if is_file else file_named("dataset.json", search.folder, search)):
+        return None
+    if search.folder == search.prediction_dir:  # nnU-Net copies the file to its outputs
         return None
     folder = path.parent
     content = read_json(path, search.limits)
@@ -60,9 +62,9 @@ def find(search: Search) -> list[Case] | None:
     if search.labelled and parts["test"] and not any(case.labels for case in parts["test"]):
         search.notes.append(f"Left out for want of labels: {counted(len(parts.pop('test')), 'test image')}.")
     has_splits = any(case.labels for split in ("val", "test") for case in parts.get(split, []))
-    values = _label_values(description, path)
+    naming = find_naming([folder], search)
     cases = [
-        replace(case, split=split if has_splits else None, label_values=values, problem=_problem(case, search))
+        replace(case, split=split if has_splits else None, naming=naming, problem=_problem(case, search))
         for split, part in parts.items()
         for case in part
     ]
@@ -132,21 +134,6 @@ def _channel_files(paths: tuple[Path, ...], channels: int) -> tuple[Path, ...]:
     return files if any(map(_exists, files)) else paths
 
 
-def _label_values(description: _Description, path: Path) -> tuple[int, ...] | None:
-    values = set()
-    for key, value in description.labels.items():
-        # nnU-Net 2 maps names to values, or to lists of them; the older files map values to names.
-        numbers = [key] if _is_value(key) and isinstance(value, str) else value if isinstance(value, list) else [value]
-        if not all(_is_value(str(number)) for number in numbers):
-            raise InputError(f"The label {key!r} in {path} has no value. Give it a whole number, from 0 up.")
-        values |= {int(number) for number in numbers}
-    return tuple(sorted(values | {0})) if values else None
-
-
-def _is_value(text: str) -> bool:
-    return re.fullmatch(r"\s*[0-9]{1,5}\s*", text) is not None
-
-
 def _problem(case: Case, search: Search) -> str | None:
     needed = case.images + (case.labels if search.labelled else ())
     if missing := [path for path in needed if isinstance(path, Path) and not _exists(path)]:
@@ -158,7 +145,8 @@ def _problem(case: Case, search: Search) -> str | None:
 
 def _with_patients(cases: list[Case], search: Search) -> list[Case]:
     numbers = [re.fullmatch(r"hippocampus_([0-9]{3})", case.case_id) for case in cases]
-    if cases and all(numbers) and not any(case.split for case in cases):
+    pairs = {((int(number[1]) + 1) // 2, case.split) for case, number in zip(cases, numbers, strict=True) if number}
+    if cases and all(numbers) and len(pairs) == len({subject for subject, _ in pairs}):
         search.notes.append(
             "Hippocampus cases 2k-1 and 2k appear to be the two sides of one scan, so they count as one patient."
         )

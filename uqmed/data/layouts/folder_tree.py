@@ -4,9 +4,10 @@ from collections import defaultdict
 from pathlib import Path
 
 from uqmed.data.case import Case
-from uqmed.data.names import is_plain, numbered
+from uqmed.data.names import numbered
 from uqmed.data.search import Search
 from uqmed.errors import InputError
+from uqmed.io.formats import is_plain
 from uqmed.io.scan import DicomSeries
 
 NAME = "images in folders"

@@ -9,7 +9,7 @@ from pathlib import Path
 from uqmed.data.case import Case
 from uqmed.data.search import Search
 from uqmed.data.splits import deal
-from uqmed.data.wording import counted
+from uqmed.errors import counted
 
 NAME = "ISIC"
 _IMAGES = re.compile(

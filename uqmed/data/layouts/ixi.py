@@ -5,9 +5,9 @@ from collections import defaultdict
 from pathlib import Path
 
 from uqmed.data.case import Case
-from uqmed.data.names import is_plain
 from uqmed.data.search import Search
-from uqmed.data.wording import counted, listed
+from uqmed.errors import counted, listed
+from uqmed.io.formats import is_plain
 
 NAME = "IXI"
 _FILE = re.compile(r"(?P<scan>(?P<subject>IXI\d+)-(?P<site>[A-Za-z]+)(-\d+)?)-(?P<contrast>[\w-]+)\.nii(\.gz)?")

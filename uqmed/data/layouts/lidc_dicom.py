@@ -7,8 +7,7 @@ from pathlib import Path
 from uqmed.data.case import Case
 from uqmed.data.layouts.folder_tree import series_cases
 from uqmed.data.search import Search
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, listed
 from uqmed.io.lidc_xml import annotated_series, is_lidc_xml, read_outlines
 from uqmed.io.scan import DicomSeries, NoduleSlice
 
@@ -73,7 +72,5 @@ def _nodule_cases(scan: Case, series: DicomSeries, xmls: list[Path], search: Sea
         for j, k in enumerate(nodule.slices):
             patch = NoduleSlice(series, (number, nodule.position(k)), xmls[0])
             masks = replace(patch, is_label=True)
-            cases.append(
-                Case(f"{name}_slice-{j}", scan.patient_id, (patch,), (masks,), group=name, label_values=(0, 1))
-            )
+            cases.append(Case(f"{name}_slice-{j}", scan.patient_id, (patch,), (masks,), group=name))
     return cases

@@ -8,8 +8,7 @@ import numpy as np
 from uqmed.data.case import Case, ClassList
 from uqmed.data.medmnist_classes import official_names
 from uqmed.data.search import Search
-from uqmed.data.wording import listed
-from uqmed.errors import InputError
+from uqmed.errors import InputError, listed
 from uqmed.io.npz import StoredArray
 from uqmed.io.refusals import reading, size_text
 from uqmed.io.scan import ArrayRow

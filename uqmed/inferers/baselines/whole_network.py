@@ -76,7 +76,7 @@ class SparseInferer(MeanFieldInferer):
         means = [mean for mean, _ in self.variational.gaussians()]
         importance = [torch.zeros_like(mean) for mean in means]
         for image, label in islice(batches, _BATCHES_FOR_GRADIENTS):
-            logits = self.variational(image)
+            logits, label = categorical.without_ignored(self.variational(image), label, self.exclusive)
             reference = categorical.reference_masks(label, logits.shape, self.exclusive)
             loss = categorical.negative_log_likelihood(logits, reference, self.exclusive).mean()
             gradients = torch.autograd.grad(loss, means, materialize_grads=True)

@@ -8,27 +8,30 @@ import numpy as np
 from skimage.draw import polygon
 
 from uqmed.errors import InputError
+from uqmed.io.dicom.uneven import acquired_index, as_acquired
 from uqmed.io.grids import LPS_TO_RAS
 from uqmed.io.scan import Scan
+from uqmed.structures import Mask
 
 PLANE_TOLERANCE = 0.25  # slices
 
 
-class Structure(NamedTuple):
+class Contours(NamedTuple):
     contours: list[np.ndarray]  # closed, in LPS
     is_xor: bool = False  # its contours cancel wherever they overlap
 
 
-def fill_contours(path: Path, structure: Structure, like: Scan) -> np.ndarray:
+def fill_contours(path: Path, structure: Contours, like: Scan) -> Mask:
     """Mark the voxels whose centres lie in or on the contours. A contour within another is a hole."""
-    mask, contours = np.zeros(like.shape, bool), structure.contours
-    if not contours:
-        return mask
+    if not (contours := structure.contours):
+        return Mask.empty(3)
     to_index = np.linalg.solve(like.affine, LPS_TO_RAS)[:3]
     # Rounding puts a contour that was drawn through voxel centres back on them.
     outlines = [np.round(points @ to_index[:, :3].T + to_index[:, 3], 2) for points in contours]
+    for outline in outlines if like.acquired is not None else ():
+        outline[:, 2] = acquired_index(outline[:, 2], like)
     axis = 2 - int(np.max([np.ptp(outline, axis=0) for outline in outlines], axis=0)[::-1].argmin())
-    planes = np.moveaxis(mask, axis, 0)
+    planes = np.moveaxis(mask := np.zeros(as_acquired(like).shape, bool), axis, 0)
     areas: dict[int, list[np.ndarray]] = defaultdict(list)
     for outline in outlines:
         height = round(outline[0, axis])
@@ -49,7 +52,7 @@ def fill_contours(path: Path, structure: Structure, like: Scan) -> np.ndarray:
         )
     for height, on_slice in areas.items():
         planes[height] = _combined(on_slice, planes.shape[1:], is_xor=structure.is_xor)
-    return mask
+    return Mask.of(mask)
 
 
 def _combined(areas: list[np.ndarray], shape: tuple[int, ...], *, is_xor: bool) -> np.ndarray:

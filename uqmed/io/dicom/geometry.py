@@ -1,13 +1,15 @@
 """Where the frames of DICOM files lie, and the regular grid that they form."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from pydicom import Dataset
 
 from uqmed.errors import InputError
 from uqmed.io.dicom.datasets import frame_count, functional_group, number, numbers
+from uqmed.io.dicom.uneven import has_parts
 from uqmed.io.grids import LPS_TO_RAS
 from uqmed.io.refusals import describe
 from uqmed.io.scan import Source
@@ -50,6 +52,10 @@ class Frame:
 def locate_frames(path: Path, header: Dataset) -> list[Frame]:
     if "MOSAIC" in (header.get("ImageType") or ()):
         raise InputError(f"{path} is a mosaic of many slices in one frame. Convert it to NIfTI first.")
+    if len(offsets := np.atleast_1d(numbers(header.get("GridFrameOffsetVector") or ()))) == frame_count(header) > 1:
+        first = _locate(path, header, 0)  # an RT dose
+        positions = first.position + np.outer(offsets - offsets[0], first.normal)
+        return [replace(first, index=index, position=position) for index, position in enumerate(positions)]
     if frame_count(header) > 1 and "PerFrameFunctionalGroupsSequence" not in header:
         raise InputError(
             f"{path} has {frame_count(header)} frames but no position for each. Convert it to NIfTI first."
@@ -57,28 +63,37 @@ def locate_frames(path: Path, header: Dataset) -> list[Frame]:
     return [_locate(path, header, index) for index in range(frame_count(header))]
 
 
-def stack_frames(source: Source, frames: list[Frame]) -> tuple[list[Frame], np.ndarray]:
-    """Order the frames in space and return them with their affine. A tilted gantry gives a sheared one."""
+class Stack(NamedTuple):
+    frames: list[Frame]  # in the order of the volume's last axis
+    affine: np.ndarray
+    acquired: np.ndarray | None = None  # as in ``Scan``
+
+
+def stack_frames(source: Source, frames: list[Frame]) -> Stack:
+    """Order the frames in space. A tilted gantry gives a sheared affine, and uneven slices that of the closest."""
     _check_parallel(source, frames)
     normal = frames[0].normal
     frames = sorted(frames, key=lambda frame: frame.position @ normal)
     first = frames[0]
     if len(frames) == 1:
-        return frames, first.affine(normal * (first.thickness or 1))
+        return Stack(frames, first.affine(normal * (first.thickness or 1)))
     offsets = np.array([frame.position for frame in frames]) - first.position
     heights = offsets @ normal
-    if (np.diff(heights) < SAME_POSITION).any():
+    if (distances := np.diff(heights)).min() < SAME_POSITION:
         raise InputError(
-            f"{describe(source)} has several images at one position, such as echoes, phases or copies. "
-            "Export one volume a series."
+            f"{describe(source)} has different images at the position of slice {distances.argmin() + 1}, and no tag "
+            "tells them apart as echoes or phases. Export one volume a series."
         )
+    steps, acquired = len(frames) - 1, None
+    if np.abs(heights / heights[-1] * steps - np.arange(len(frames))).max() > POSITION_TOLERANCE:
+        if not has_parts(distances, [frame.header.get("InstanceNumber") for frame in frames]):
+            raise InputError(_name_gap(source, frames, distances))
+        steps = round(heights[-1] / distances.min())
+        acquired = heights / heights[-1] * steps
     # Rounding alone must not give a shear, which many programs refuse.
-    for step in (normal * heights[-1] / (len(frames) - 1), offsets[-1] / (len(frames) - 1)):
-        indices = np.linalg.solve(np.column_stack([first.axes, step]), offsets.T)
-        if np.abs(indices[2] - np.arange(len(frames))).max() > POSITION_TOLERANCE:
-            raise InputError(_name_gap(source, frames, np.diff(heights)))
-        if np.abs(indices[:2]).max() <= POSITION_TOLERANCE:
-            return frames, first.affine(step)
+    for step in (normal * heights[-1] / steps, offsets[-1] / steps):
+        if np.abs(np.linalg.solve(np.column_stack([first.axes, step]), offsets.T)[:2]).max() <= POSITION_TOLERANCE:
+            return Stack(frames, first.affine(step), acquired)
     raise InputError(f"{describe(source)} has slices that are shifted against each other. Resample it to one grid.")
 
 
@@ -113,7 +128,7 @@ def _check_parallel(source: Source, frames: list[Frame]) -> None:
         else:
             continue
         raise InputError(
-            f"{describe(source)} mixes slices of different {difference}, as in {frame.path.name}. "
+            f"{describe(source)} mixes slices of different {difference}, as in the slice {_which(frame)}. "
             "Export one volume a series."
         )
 
@@ -121,9 +136,15 @@ def _check_parallel(source: Source, frames: list[Frame]) -> None:
 def _name_gap(source: Source, frames: list[Frame], distances: np.ndarray) -> str:
     usual = np.quantile(distances, 0.5, method="lower")
     worst = int(np.abs(distances - usual).argmax())
-    before, after = frames[worst], frames[worst + 1]
-    files = "" if before.path == after.path else f" ({before.path.name} and {after.path.name})"
     return (
-        f"{describe(source)} has a gap of {distances[worst]:.3g} mm between slices {worst + 1} and {worst + 2}{files}, "
-        f"while others are {usual:.3g} mm apart. Export the missing slices, or resample it to even spacing."
+        f"{describe(source)} has a gap of {distances[worst]:.3g} mm between slices {worst + 1} and {worst + 2} "
+        f"({_which(frames[worst])} and {_which(frames[worst + 1])}), while others are {usual:.3g} mm apart. "
+        "Export the missing slices."
     )
+
+
+def _which(frame: Frame) -> str:
+    """By nothing that a pseudonym would replace."""
+    instance = frame.header.get("InstanceNumber")
+    named = f"numbered {int(instance)} " if isinstance(instance, int) and frame_count(frame.header) == 1 else ""
+    return f"{named}at {frame.position @ frame.normal:.1f} mm"

@@ -1,6 +1,5 @@
 """Sorting DICOM files into series."""
 
-import filecmp
 from collections import defaultdict
 from pathlib import Path
 
@@ -8,6 +7,7 @@ from pydicom import Dataset, uid
 
 from uqmed.errors import InputError
 from uqmed.io.dicom.datasets import frame_count, read_header, silenced
+from uqmed.io.dicom.volumes import Place, volumes_among
 from uqmed.io.refusals import reading
 from uqmed.io.scan import DicomSeries
 from uqmed.io.tree import FoundImages, list_tree
@@ -30,38 +30,48 @@ class Instance:
             self.path, self.has_pixels, self.is_slice = path, "Rows" in header, _is_slice(header)
             self.is_whole_volume = frame_count(header) > 1 and "ConcatenationUID" not in header
             self.is_localizer = "LOCALIZER" in (header.get("ImageType") or ())
+            self.place = Place.of(path, header)
+            # Where an anonymiser has emptied the UIDs, this tells the series of a folder apart.
+            self.kind = path.parent, self.modality, str(header.get("Rows")), str(header.get("Columns"))
+            self.series_number = str(header.get("SeriesNumber"))
         self.is_structure = sop_class in STRUCTURE_CLASSES or self.modality in ("SEG", "RTSTRUCT")
         # Known to be something else than a scan. A damaged file is not known to be anything.
         is_other_class = sop_class.type == "SOP Class" and "Image Storage" not in sop_class.name
         is_private_object = sop_class.is_private and bool(self.series_uid) and not self.has_pixels
-        self.is_stray = self.is_structure or is_other_class or is_private_object
+        is_page = "Secondary Capture" in sop_class.name and self.modality in TOMOGRAPHIC and not self.is_slice
+        self.is_stray = self.is_structure or is_other_class or is_private_object or (is_page and self.has_pixels)
 
 
 def group_series(found: FoundImages) -> list[DicomSeries]:
     """The series among the DICOM files. Strays, and files that are too damaged to tell, are noted in ``found``."""
     groups: dict[object, list[Instance]] = defaultdict(list)
+    instances = []
     for path in sorted(set(found.dicom_files)):
         try:
-            instance = Instance(path)
+            instances.append(Instance(path))
         except InputError as error:
             found.broken.append((path, str(error)))
-            continue
+    with_uids = {instance.kind for instance in instances if instance.series_uid}
+    for instance in instances:
         if instance.is_stray:
-            found.skipped.append(path)
-        elif not instance.series_uid:
-            found.broken.append((path, _damage(path)))
+            found.skipped.append(instance.path)
+        elif not instance.series_uid and (not instance.has_pixels or instance.kind in with_uids):
+            found.broken.append((instance.path, _damage(instance.path)))
         elif instance.has_pixels and not instance.is_slice and instance.modality not in TOMOGRAPHIC:
-            groups[path].append(instance)  # each radiograph or photograph stands alone
+            groups[instance.path].append(instance)  # each radiograph or photograph stands alone
         else:
-            groups[instance.series_uid, instance.patient_id].append(instance)
+            groups[instance.series_uid or (instance.kind, instance.series_number), instance.patient_id].append(instance)
     series = []
     for members in groups.values():
         if not any(member.has_pixels for member in members):
             found.broken += [(member.path, _damage(member.path)) for member in members]
             continue
-        kept = _without_extras(members)
-        found.skipped += {member.path for member in members} - {member.path for member in kept}
-        series.append(_as_series(kept))
+        # Some scanners put an overview into a series.
+        volumes = volumes_among(
+            [member.place for member in members if not member.is_localizer] or [m.place for m in members]
+        )
+        found.skipped += {member.path for member in members} - {path for paths in volumes for path in paths}
+        series += [_as_series(members[0], paths) for paths in volumes]
     return series
 
 
@@ -77,10 +87,11 @@ def series_at(source: Path | DicomSeries) -> DicomSeries:
             kind = "a set of structures" if instance.is_structure else "a DICOM object"
             raise InputError(f"{source} is {kind}, not an image. Name the scan that it belongs to.")
         if instance.is_stray or instance.is_whole_volume or (instance.has_pixels and not instance.is_slice):
-            return _as_series([instance])
+            return _as_series(instance, [source])
         found = FoundImages(dicom_files=[source, *list_tree(source.parent, enter=lambda folder: False).dicom_files])
         identity = instance.series_uid, instance.patient_id
         series = [each for each in group_series(found) if (each.series_uid, each.patient_id) == identity]
+        series = [each for each in series if source in each.files] or series  # it may be a copy that was left out
     if found.broken:  # it may be the first or last slice, which would leave no gap
         raise InputError(found.broken[0][1])
     if not series:
@@ -110,20 +121,8 @@ def _is_slice(header: Dataset) -> bool:
     return has_position or "PerFrameFunctionalGroupsSequence" in header
 
 
-def _without_extras(members: list[Instance]) -> list[Instance]:
-    """Drop the second copy of a file, and the overview that some scanners put into a series."""
-    firsts: dict[str, Instance] = {}
-    kept = []
-    for member in [member for member in members if not member.is_localizer] or members:
-        first = firsts.setdefault(member.uid, member)
-        if first is member or not filecmp.cmp(first.path, member.path, shallow=False):
-            kept.append(member)
-    return kept
-
-
-def _as_series(members: list[Instance]) -> DicomSeries:
-    first = members[0]
-    return DicomSeries(tuple(member.path for member in members), first.series_uid, first.patient_id, first.modality)
+def _as_series(first: Instance, paths: list[Path]) -> DicomSeries:
+    return DicomSeries(tuple(paths), first.series_uid, first.patient_id, first.modality)
 
 
 def _damage(path: Path) -> str:

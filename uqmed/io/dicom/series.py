@@ -1,21 +1,20 @@
 """Reading a DICOM series as one image."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 import numpy as np
 from pydicom import Dataset
-from pydicom.pixels import apply_color_lut, apply_modality_lut
-from pydicom.uid import ParametricMapStorage
 
 from uqmed.errors import InputError
-from uqmed.io.dicom.datasets import claimed_shape, frame_count, functional_group, number, read_header, silenced
-from uqmed.io.dicom.geometry import Frame, locate_frames, stack_frames
+from uqmed.io.dicom.datasets import claimed_shape, frame_count, number, read_header, silenced
+from uqmed.io.dicom.geometry import Stack, locate_frames, stack_frames
 from uqmed.io.dicom.grouping import is_picture, series_at
-from uqmed.io.dicom.pixels import stored_frames
+from uqmed.io.dicom.pixels import real_frames, rescaled
+from uqmed.io.dicom.uneven import resampled
 from uqmed.io.refusals import DamageError, check_size, describe, reading
-from uqmed.io.scan import DicomSeries, Limits, Scan
+from uqmed.io.scan import DicomSeries, Limits, Note, Scan
 
 
 def read_series(source: Path | DicomSeries, limits: Limits) -> Scan:
@@ -32,19 +31,25 @@ def read_series(source: Path | DicomSeries, limits: Limits) -> Scan:
         shape = (first.Columns, first.Rows, sum(map(frame_count, headers.values())))
         check_size(series, shape if channels == 1 else (*shape, channels), limits)
         _check_concatenations(series, headers.values())
-        frames, affine = _stack(series, headers)
+        frames, affine, acquired = _stack(series, headers)
+        if acquired is not None:
+            check_size(series, (*shape[:2], acquired[-1] + 1, channels), limits)
         slots = {(frame.path, frame.index): k for k, frame in enumerate(frames)}
         # Whole slices are copied in, as writing across the last axis is several times slower.
         array = np.empty((channels, *shape[::-1]), np.float32)
         for path, header in headers.items():
             with reading(path):
-                for index, values in enumerate(_real_frames(path, header)):
+                for index, values in enumerate(real_frames(path, header)):
                     if len(values) != channels:
                         raise DamageError
                     array[:, slots[path, index]] = values
     is_guessed = len(frames) == 1 and not frames[0].thickness
     doubts = ("The file states no thickness for its one slice, so 1 mm is a guess.",) if is_guessed else ()
-    return Scan(array.transpose(0, 3, 2, 1), affine, series, doubts=doubts)
+    if acquired is not None:
+        spacing = frames[0].normal @ (frames[-1].position - frames[0].position) / acquired[-1]
+        note = Note(f"The file has slices at several spacings, which were resampled to {spacing:.3g} mm.")
+        array, doubts = resampled(array, acquired), (note,)
+    return Scan(array.transpose(0, 3, 2, 1), affine, series, doubts=doubts, acquired=acquired)
 
 
 def share_frame_of_reference(*series: DicomSeries) -> bool:
@@ -53,8 +58,7 @@ def share_frame_of_reference(*series: DicomSeries) -> bool:
         return len({str(read_header(each.files[0]).get("FrameOfReferenceUID") or "") for each in series} - {""}) < 2
 
 
-def series_grid(series: DicomSeries) -> tuple[list[Frame], np.ndarray]:
-    """The frames in the order of the volume's last axis, and its affine."""
+def series_grid(series: DicomSeries) -> Stack:
     with reading(series), silenced():
         return _stack(series, _read_headers(series))
 
@@ -68,7 +72,7 @@ def _read_headers(series: DicomSeries) -> dict[Path, Dataset]:
     return headers
 
 
-def _stack(series: DicomSeries, headers: dict[Path, Dataset]) -> tuple[list[Frame], np.ndarray]:
+def _stack(series: DicomSeries, headers: dict[Path, Dataset]) -> Stack:
     return stack_frames(series, [frame for path, header in headers.items() for frame in locate_frames(path, header)])
 
 
@@ -83,27 +87,8 @@ def _check_concatenations(series: DicomSeries, headers: Iterable[Dataset]) -> No
 
 
 def _read_picture(path: Path, header: Dataset) -> Scan:
-    (values,) = _real_frames(path, header)
+    (values,) = real_frames(path, header)
     if header.PhotometricInterpretation == "MONOCHROME1":  # a viewer shows the lowest value as white
         highest = 2**header.BitsStored - 1 if header.PixelRepresentation == 0 else -1
-        values = _rescale(np.array([0, highest]), header).sum() - values.astype(np.float32)
+        values = rescaled(np.array([0, highest]), header).sum() - values.astype(np.float32)
     return Scan(values, np.eye(4))
-
-
-def _real_frames(path: Path, header: Dataset) -> Iterator[np.ndarray]:
-    """Yield (channel, row, column) in the modality's own units."""
-    for index, stored in enumerate(stored_frames(path)):
-        mapping = functional_group(header, index, "RealWorldValueMappingSequence")
-        if header.PhotometricInterpretation == "PALETTE COLOR":
-            values = apply_color_lut(stored, header)[..., :3]
-        elif header.get("SOPClassUID") == ParametricMapStorage and "RealWorldValueSlope" in mapping:
-            values = stored * number(mapping, "RealWorldValueSlope") + number(mapping, "RealWorldValueIntercept")
-        else:
-            values = _rescale(stored, functional_group(header, index, "PixelValueTransformationSequence"))
-        yield np.moveaxis(np.atleast_3d(values), -1, 0)
-
-
-def _rescale(stored: np.ndarray, group: Dataset) -> np.ndarray:
-    if group.get("ModalityLUTSequence"):
-        return apply_modality_lut(stored.astype(np.int64), group)  # it finds the entries in the values' own type
-    return stored * float(number(group, "RescaleSlope", 1)) + float(number(group, "RescaleIntercept", 0))

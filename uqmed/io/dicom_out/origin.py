@@ -10,11 +10,12 @@ from typing import Any
 import highdicom
 import numpy as np
 from pydicom import Dataset
-from pydicom.uid import generate_uid
+from pydicom.uid import CTImageStorage, MRImageStorage, generate_uid
 from pydicom.valuerep import format_number_as_ds
 
 from uqmed import __version__
 from uqmed.errors import InputError
+from uqmed.files import file_digest
 from uqmed.io.dicom.datasets import frame_count, number, silenced
 from uqmed.io.dicom.geometry import Frame
 from uqmed.io.dicom.series import series_grid
@@ -24,6 +25,7 @@ from uqmed.io.scan import Scan
 
 SOFTWARE = "uqmed"
 RESEARCH_NOTE = "research use only"
+_CLASSES = {"MR": MRImageStorage}  # for a source whose own was emptied
 # Derived objects must carry these, if only empty, and anonymisers remove them.
 REQUIRED_KEYWORDS = (
     "PatientID",
@@ -99,16 +101,18 @@ def derived_from(like: Scan, array: np.ndarray) -> Iterator[Origin]:
         raise ValueError("DICOM can be written only for an image that was read from DICOM.")
     if array.shape[1:] != like.shape:
         raise ValueError(f"Expected a map of shape (channel, {like.shape}), got {array.shape}.")
-    frames, affine = series_grid(like.dicom)
-    shape = (frames[0].header.Columns, frames[0].header.Rows, len(frames))
-    if (planes := reoriented(Scan(array, like.affine), Scan(np.empty((0, *shape)), affine))) is None:
+    frames, affine, acquired = series_grid(like.dicom)
+    slices = np.arange(len(frames)) if acquired is None else acquired.round().astype(int)
+    grid = Scan.blank((frames[0].header.Columns, frames[0].header.Rows, slices[-1] + 1), affine)
+    if (planes := reoriented(Scan(array, like.affine), grid)) is None:
         raise InputError(f"{describe(like.dicom)} no longer has the grid that it was read with. Run the case again.")
     spacing = float(frames[0].normal @ (LPS_TO_RAS @ affine)[:3, 2])
-    origin = Origin(frames, planes.transpose(3, 2, 1, 0), spacing)
+    origin = Origin(frames, (planes if acquired is None else planes[..., slices]).transpose(3, 2, 1, 0), spacing)
     try:
         with silenced():
+            series = file_digest(like.dicom.files[0])
             for header in origin.headers:
-                _complete(header)
+                _complete(header, series)
             yield origin
     except Exception as error:
         if isinstance(error, OSError) or not is_damage(error):
@@ -149,7 +153,7 @@ def long_string(text: str, length: int = 64) -> str:
     return printable.encode()[:length].decode(errors="ignore").strip()
 
 
-def _complete(header: Dataset) -> None:
+def _complete(header: Dataset, series: str) -> None:
     header.decode()  # the derived object is in UTF-8, whatever its source was in
     for keyword in REQUIRED_KEYWORDS:
         header.setdefault(keyword, "")
@@ -157,6 +161,11 @@ def _complete(header: Dataset) -> None:
         header.PatientSex = ""
     if not re.fullmatch(r"\d{3}[DWMY]", str(header.get("PatientAge"))):  # converters write plain numbers
         header.pop("PatientAge", None)
-    for keyword in ("StudyInstanceUID", "FrameOfReferenceUID"):
+    if not header.get("SOPClassUID"):
+        header.SOPClassUID = _CLASSES.get(header.get("Modality"), CTImageStorage)
+    for keyword in ("SeriesInstanceUID", "StudyInstanceUID", "FrameOfReferenceUID", "SOPInstanceUID"):
         if not header.get(keyword):  # repeatable, so that all objects of one source agree
-            setattr(header, keyword, generate_uid(entropy_srcs=[keyword, header.SeriesInstanceUID]))
+            place = str(header.get("ImagePositionPatient")) * (keyword == "SOPInstanceUID")
+            setattr(
+                header, keyword, generate_uid(entropy_srcs=[keyword, header.get("SeriesInstanceUID") or series, place])
+            )

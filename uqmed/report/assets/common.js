@@ -1,7 +1,7 @@
 // The page's data, and making elements of it. The scripts are joined into one module, this one first.
 
 const byId = (id) => document.getElementById(id);
-const { columns, rows, pictures, colours } = JSON.parse(byId("data").textContent);
+const { columns, rows, pictures, colours, structures, judged, units, reasons, numbers } = JSON.parse(byId("data").textContent);
 
 // Strings among the children become text, never markup: case names come from the user's files.
 function element(tag, properties = {}, ...children) {
@@ -18,6 +18,14 @@ function setAvailable(id, available) {
 function formatNumber(value) {
   const whole = Math.abs(value) >= 99.95 || Number.isInteger(value);
   return whole ? Math.round(value).toLocaleString("en") : value.toPrecision(3);
+}
+
+// One structure of one case, with its numbers by name.
+function unitOf(index, structure) {
+  const cell = units[index]?.[structure];
+  if (!cell) return null;
+  const [state, reason, failed, ...values] = cell;
+  return { state, failed, reason: reasons[reason], ...Object.fromEntries(numbers.map((name, at) => [name, values[at]])) };
 }
 
 function decisionTag(decision) {

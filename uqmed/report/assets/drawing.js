@@ -65,7 +65,8 @@ function maskPlanes(image, present, structure) {
   const planes = present.map((_, plane) =>
     Uint8Array.from({ length: width * height }, (_, at) => data[4 * (plane * width * height + at)]),
   );
-  return { width, height, planes: planes.filter((_, plane) => structure === null || present[plane] === structure) };
+  const isShown = (_, plane) => structure === null || present[plane] === structure;
+  return { width, height, planes: planes.filter(isShown), present: present.filter(isShown) };
 }
 
 function drawOutline(canvas, { width, height, planes }, bit, style) {
@@ -85,8 +86,16 @@ function drawOutline(canvas, { width, height, planes }, bit, style) {
   }
   const context = canvas.getContext("2d");
   // A rim keeps the line visible on pale skin and on bright tissue.
-  Object.assign(context, { lineCap: "square", strokeStyle: style.rim, lineWidth: 6 }).stroke(path);
-  Object.assign(context, { strokeStyle: style.colour, lineWidth: 3.5 }).stroke(path);
+  Object.assign(context, { lineCap: "square", strokeStyle: style.rim, lineWidth: (style.width ?? 3.5) + 2.5 }).stroke(path);
+  Object.assign(context, { strokeStyle: style.colour, lineWidth: style.width ?? 3.5 }).stroke(path);
+}
+
+// Each structure in its own colour.
+function drawStructures(canvas, { width, height, planes, present }, bit, except = null, lineWidth = 3) {
+  planes.forEach((plane, at) => {
+    const style = { colour: structures[present[at]]?.colour ?? "#ffc400", rim: "#00000070", width: lineWidth };
+    if (present[at] !== except) drawOutline(canvas, { width, height, planes: [plane] }, bit, style);
+  });
 }
 
 function errorMap({ width, height, planes }, predicted, reference) {

@@ -1,8 +1,8 @@
 // Ties the controls to the table and the viewer.
 
-function openCase(index) {
+function openCase(index, structure = null) {
   if (index === undefined) return;
-  showCase(index);
+  showCase(index, structure);
   const place = table.listed.indexOf(index);
   showPage(place < 0 ? table.page : Math.floor(place / PAGE));
 }
@@ -13,7 +13,7 @@ document.addEventListener("click", (event) => {
   if (!link) return;
   event.preventDefault();
   const target = byId(link.getAttribute("href").slice(1));
-  if ("case" in link.dataset) openCase(Number(link.dataset.case));
+  if ("case" in link.dataset) openCase(Number(link.dataset.case), "structure" in link.dataset ? Number(link.dataset.structure) : null);
   if ("show" in link.dataset) {
     byId("search").value = "";
     byId("filter").value = link.dataset.show;
@@ -24,12 +24,14 @@ document.addEventListener("click", (event) => {
   target.scrollIntoView();
 });
 byId("search").oninput = byId("filter").onchange = listRows;
-byId("slice").oninput = byId("structure").onchange = drawSlice;
+byId("slice").oninput = drawSlice;
+byId("structure").onchange = ({ target }) => showCase(viewer.index, target.value === "all" ? null : Number(target.value));
 byId("previous-page").onclick = () => showPage(table.page - 1);
 byId("next-page").onclick = () => showPage(table.page + 1);
 byId("previous-case").onclick = () => openCase(neighbour(-1));
 byId("next-case").onclick = () => openCase(neighbour(1));
 
+if (byId("worklist")) startWorklist();
 showHeadings();
 listRows();
 if (rows.length) openCase(Number(Object.keys(pictures)[0] ?? 0));

@@ -1,7 +1,7 @@
 // One case at a time. A panel has a title, an aspect, what stands below it, and a function that draws a slice;
 // without that, it has no canvas.
 
-const viewer = { index: null, panels: [], hidden: new Set(), drawing: 0 };
+const viewer = { index: null, structure: null, panels: [], hidden: new Set(), drawing: 0 };
 
 function scaleLegend(top, unit) {
   const ticks = ["0", unit, top].map((words) => element("span", {}, words));
@@ -12,15 +12,6 @@ function swatch(colour) {
   const made = element("i");
   made.style.background = colour;
   return made;
-}
-
-function outlineSwitch(name) {
-  const box = element("input", { type: "checkbox", checked: !viewer.hidden.has(name) });
-  box.onchange = () => {
-    viewer.hidden[box.checked ? "delete" : "add"](name);
-    drawSlice();
-  };
-  return element("label", {}, box, swatch(OUTLINES[name].colour), OUTLINES[name].label);
 }
 
 function inputPanel(picture) {
@@ -47,41 +38,6 @@ function continuousPanels(picture) {
     heat("uncertainty", "Uncertainty (std. deviation)"),
   ];
   return [inputPanel(picture), ...panels.filter(({ layer }) => layer in picture.layers)];
-}
-
-function categoricalPanels(picture) {
-  const bit = (name) => 1 << picture.bits.indexOf(name);
-  const legend = (entries) => [element("div", { className: "legend" }, ...entries)];
-  const masks = (images, slice) => {
-    const chosen = byId("structure").value;
-    return maskPlanes(images.masks, picture.present[slice], chosen === "all" ? null : Number(chosen));
-  };
-  const given = Object.keys(OUTLINES).filter((name) => picture.bits.includes(name));
-  const fills = Object.values(FILLS).filter((fill) => fill !== FILLS.confused || picture.structures > 1);
-  const outlines = {
-    title: "Outlines",
-    below: legend(given.map(outlineSwitch).reverse()),
-    draw(canvas, images, slice) {
-      paint(canvas, images.close_up ?? images.input);
-      const planes = masks(images, slice);
-      for (const name of given) if (!viewer.hidden.has(name)) drawOutline(canvas, planes, bit(name), OUTLINES[name]);
-    },
-  };
-  const errors = {
-    title: "Errors",
-    below: legend(fills.map((fill) => element("span", {}, swatch(`rgb(${fill.rgb})`), fill.label))),
-    draw(canvas, images, slice) {
-      paint(canvas, images.close_up ?? images.input, "grayscale(1)");
-      paint(canvas, errorMap(masks(images, slice), bit("prediction"), bit("reference")));
-    },
-  };
-  const entropy = {
-    title: "Uncertainty (entropy)",
-    below: scaleLegend(formatNumber(picture.top), "nats"),
-    draw: (canvas, images) => paint(canvas, heatMap(images.uncertainty)),
-  };
-  const close = picture.bits.includes("reference") ? [outlines, errors, entropy] : [outlines, entropy];
-  return [inputPanel(picture), ...close.map((panel) => ({ ...panel, aspect: picture.close_up?.aspect }))];
 }
 
 function classPanels(picture) {
@@ -117,7 +73,7 @@ function notesOn(row, picture) {
   ].filter(Boolean);
 }
 
-function showCase(index) {
+function showCase(index, structure = null) {
   const [row, picture] = [rows[index], pictures[index]];
   viewer.index = index;
   byId("case-title").replaceChildren(element("bdi", {}, row.cells[0]), " ", decisionTag(row.decision));
@@ -130,12 +86,16 @@ function showCase(index) {
   );
   byId("case-facts").replaceChildren(...facts);
 
-  const structures = Array.from({ length: picture?.structures ?? 0 }, (_, at) => new Option(at + 1, at));
-  byId("structure").replaceChildren(new Option("all", "all"), ...structures);
-  byId("structure-control").hidden = structures.length < 2;
+  const names = Array.from({ length: picture?.structures ?? structures.length }, (_, at) => structures[at]?.name ?? at + 1);
+  byId("structure").replaceChildren(new Option("all", "all"), ...names.map((name, at) => new Option(name, at)));
+  byId("structure").value = structure ?? "all";
+  byId("structure-control").hidden = names.length < 2;
+  viewer.structure = names.length === 1 ? 0 : structure;
+  if (structure !== null) describeStructure(index, structure);
+  showPlanes(picture, viewer.structure);
   byId("enlarge-control").hidden = !picture;
   byId("slice-control").hidden = !picture || picture.depth === 1;
-  if (picture) Object.assign(byId("slice"), { max: picture.slices.length - 1, value: picture.start });
+  if (picture) Object.assign(byId("slice"), { max: picture.slices.length - 1, value: firstSlice(picture, structure) });
 
   viewer.panels = picture ? PANELS[picture.kind](picture) : [];
   const figures = viewer.panels.map((panel) => {
@@ -151,6 +111,7 @@ function showCase(index) {
 async function drawSlice() {
   const [picture, slice, turn] = [pictures[viewer.index], byId("slice").valueAsNumber, ++viewer.drawing];
   byId("panels").ariaBusy = String(Boolean(picture));
+  showNames(picture?.present?.[slice] ?? []);
   if (!picture) return;
   const name = `${picture.slices[slice] + 1} of ${picture.depth}`;
   byId("slice-name").value = byId("slice").ariaValueText = name;
@@ -159,5 +120,6 @@ async function drawSlice() {
   // The reader may have moved on while the images were decoded.
   if (turn !== viewer.drawing) return;
   for (const panel of viewer.panels) panel.draw?.(panel.canvas, images, slice);
-  byId("panels").ariaBusy = "false";
+  await drawPlanes(picture, viewer.structure);
+  if (turn === viewer.drawing) byId("panels").ariaBusy = "false";
 }

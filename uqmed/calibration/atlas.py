@@ -1,0 +1,203 @@
+"""What each structure is usually like, and whether a mask could be that structure at all.
+
+Forty good cases teach a regression nothing about gross failures, so this check stands beside it.
+"""
+
+import warnings
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+from pydantic import model_validator
+
+from uqmed.stored import Array, Record, require_shapes
+from uqmed.structures import Structures
+from uqmed.structures.shapes import CUT, FORM, LOOKS, PLACE, SKEW, SPREAD, Space, columns
+
+TRAITS = (*FORM, *LOOKS)
+LIMIT = 5.0  # standard deviations
+
+# Under each trait's deviation, as a dozen patients can agree by chance.
+_FLOORS = {
+    **{"volume": 0.08, "compactness": 0.03, "pieces": 0.02, "exposure": 0.04, "steps": 0.06},
+    **{"intensity": 0.08, "texture": 0.15, "contrast": 0.08, "likeness": 0.06},
+    **dict.fromkeys(SPREAD, 0.05),
+    **dict.fromkeys(SKEW, 0.1),
+}
+_LEAST_OFFSET, _LEAST_SHARE_OF_DISTANCE = 1.5, 0.015
+_NEIGHBOURS = 6
+_FEWEST_PATIENTS = 5
+_USUAL = 0.8  # the share of patients from which a structure is expected
+_DIRECTIONS = (("to the left", "to the right"), ("back", "forward"), ("down", "up"))
+_SIDES = (("to the left of", "to the right of"), ("behind", "in front of"), ("below", "above"))
+_EXTENTS = ("from left to right", "from front to back", "from top to bottom")
+
+
+@dataclass(frozen=True)
+class Deviations:
+    """Of one case, in standard deviations, with 0 for what cannot be told."""
+
+    traits: np.ndarray  # (structure, trait)
+    pairs: np.ndarray  # (structure, neighbour, 5): the offset along x, y and z, the distance, the ratio of volumes
+    has_neighbour: np.ndarray  # (structure, neighbour)
+
+    @property
+    def displacement(self) -> np.ndarray:
+        """(structure, neighbour)"""
+        return np.abs(self.pairs[..., :4]).max(2)
+
+
+class Atlas(Record):
+    patients: Array  # that had each structure
+    presence: Array  # the share of cases with it, among those in which it should have been in view
+    is_usually_cut: list[bool]
+    centre: Array  # (structure, trait)
+    spread: Array
+    neighbours: list[list[int]]  # those against which it lies most alike; itself stands in for lacking ones
+    pair_centre: Array  # as ``Deviations.pairs``
+    pair_spread: Array
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        count, width = np.shape(self.neighbours)
+        traits, pairs = (count, len(TRAITS)), (count, width, 5)
+        require_shapes(self, patients=(count,), presence=(count,), is_usually_cut=(count,), centre=traits)
+        require_shapes(self, spread=traits, pair_centre=pairs, pair_spread=pairs)
+        if min(self.spread.min(), self.pair_spread.min()) <= 0 or not set(np.ravel(self.neighbours)) <= set(
+            range(count)
+        ):
+            raise ValueError("spreads must be positive, and neighbours be structures")
+        return self
+
+    @classmethod
+    def fit(cls, shapes: np.ndarray, patients: np.ndarray, cases: list[tuple[np.ndarray, Space]]) -> Self:
+        """``shapes`` is (sample, structure, column), of references and fair predictions, with each sample's patient.
+
+        ``cases`` holds each case's shapes from either, for how often a structure is there.
+        """
+        has, is_cut = _is_found(shapes), (columns(shapes, *CUT) == 1).any(2)
+        is_usually_cut = 2 * is_cut.sum(0) > has.sum(0)
+        shapes = np.where((is_cut & ~is_usually_cut)[..., None], np.nan, shapes)
+        centre, spread = _robust(columns(shapes, *TRAITS), np.array([_FLOORS[name] for name in TRAITS]))
+        count = shapes.shape[1]
+        pairs = _pairs(shapes, np.tile(np.arange(count), (count, 1)))
+        floors = np.full((count, count, 5), _FLOORS["volume"])
+        floors[..., :4] = _LEAST_OFFSET + _LEAST_SHARE_OF_DISTANCE * _robust(pairs[..., 3:4], 1.0)[0]
+        pair_centre, pair_spread = _robust(pairs, floors)
+        by_patient = np.stack([_is_found(shapes)[patients == one].any(0) for one in np.unique(patients)]).astype(int)
+        is_known = (by_patient.T @ by_patient >= _FEWEST_PATIENTS) & ~np.eye(count, dtype=bool)
+        looseness = np.where(is_known, np.log(pair_spread[..., :4]).sum(2), np.inf)
+        own, nearest = np.arange(count)[:, None], np.argsort(looseness, axis=1, kind="stable")[:, :_NEIGHBOURS]
+        neighbours = np.where(is_known[own, nearest], nearest, own)
+        atlas = cls(
+            patients=by_patient.sum(0),
+            presence=np.ones(count),
+            is_usually_cut=is_usually_cut.tolist(),
+            centre=centre,
+            spread=spread,
+            neighbours=neighbours.tolist(),
+            pair_centre=pair_centre[own, neighbours],
+            pair_spread=pair_spread[own, neighbours],
+        )
+        present = np.array([_is_found(case) for case, _ in cases])
+        in_view = present | np.array([atlas._in_view(*case) for case in cases])
+        return atlas.model_copy(update={"presence": (present.sum(0) / in_view.sum(0).clip(1)).round(4)})
+
+    def deviations(self, shapes: np.ndarray) -> Deviations:
+        """A structure that the scan's edge cuts, where it usually does not, is partial and not implausible."""
+        neighbours, own = np.array(self.neighbours), np.arange(len(shapes))[:, None]
+        is_partial = (columns(shapes, *CUT) == 1).any(1) & ~np.array(self.is_usually_cut)
+        traits = (columns(shapes, *TRAITS) - self.centre) / self.spread
+        for place, name in enumerate(TRAITS):
+            if name not in LOOKS:
+                traits[is_partial, place] = traits[is_partial, place].clip(0) * (name in ("volume", *SPREAD))
+        traits[self.patients < _FEWEST_PATIENTS] = 0
+        pairs = _pairs(shapes, neighbours)
+        has_neighbour = ~np.isnan(pairs[..., 0]) & (neighbours != own)
+        if has_neighbour.any(1).sum() > 4:  # then the patient's size can be told from a displacement
+            pairs[..., :4] /= np.median((pairs[..., 3] / self.pair_centre[..., 3].clip(1))[has_neighbour]).clip(
+                0.8, 1.25
+            )
+        # What is left of a partial structure may have its centre anywhere within the whole.
+        slack = is_partial * np.exp(self.centre[:, [TRAITS.index(name) for name in SPREAD]]).max(1)
+        spread = self.pair_spread + (slack[:, None] + slack[neighbours])[..., None] / 2
+        pairs = np.where(has_neighbour[..., None], (pairs - self.pair_centre) / spread, 0)
+        return Deviations(np.nan_to_num(traits), pairs, has_neighbour)
+
+    def is_expected(self, shapes: np.ndarray, space: Space) -> np.ndarray:
+        """Whether most patients have each structure, and its place lies in this scan."""
+        return (self.presence >= _USUAL) & (self.patients >= 3) & self._in_view(shapes, space)
+
+    def _in_view(self, shapes: np.ndarray, space: Space) -> np.ndarray:
+        """Where its place cannot be told, it may be."""
+        return np.array([np.isnan(place[0]) or space.holds(place) for place in self.usual_places(shapes)])
+
+    def usual_places(self, shapes: np.ndarray) -> np.ndarray:
+        """Going by the nearest neighbours that were found."""
+        places = columns(shapes, *PLACE)[self.neighbours] + self.pair_centre[..., :3]
+        guesses = (own[~np.isnan(own[:, 0])][:3] for own in places)
+        return np.array([np.median(own, axis=0) if len(own) else np.full(3, np.nan) for own in guesses])
+
+    def objections(self, shapes: np.ndarray, found: Deviations, structures: Structures, is_metric: bool) -> list[str]:
+        """For each structure, what is impossible about it. A lesion has no usual place or size."""
+        is_odd = found.displacement > LIMIT
+        is_odd &= ~np.array([member.is_lesion for member in structures.members])[self.neighbours]
+        # Of two that lie wrongly to one another, the one that is at odds with more of its neighbours has moved.
+        oddness = is_odd.sum(1) / found.has_neighbour.sum(1).clip(1)
+        is_blamed = is_odd & (oddness[:, None] >= oddness[self.neighbours])
+        texts = []
+        for index, member in enumerate(structures.members):
+            words = _trait_words(shapes[index], self.centre[index], found.traits[index], is_metric)
+            if is_blamed[index].any():
+                place = int(np.where(is_blamed[index], found.displacement[index], 0).argmax())
+                words.insert(0, self._place_words(shapes, index, place, structures, is_metric))
+            texts.append(f"{member.name} {', and '.join(words[:2])}." if words and not member.is_lesion else "")
+        return texts
+
+    def _place_words(self, shapes: np.ndarray, index: int, place: int, structures: Structures, is_metric: bool) -> str:
+        other, usual = self.neighbours[index][place], self.pair_centre[index, place, :3]
+        offset, name = np.subtract(*columns(shapes[[index, other]], *PLACE)), structures[other].name
+        axis = int(np.abs(offset - usual).argmax())
+        if not is_metric:
+            return f"lies elsewhere than usual against {name}"
+        if offset[axis] * usual[axis] < 0 and abs(usual[axis]) > 3 * self.pair_spread[index, place, axis]:
+            return f"lies {_SIDES[axis][int(offset[axis] > 0)]} {name}, and usually {_SIDES[axis][int(usual[axis] > 0)]} it"
+        moved = offset[axis] - usual[axis]
+        return f"lies {abs(moved):.0f} mm further {_DIRECTIONS[axis][int(moved > 0)]} than usual, seen from {name}"
+
+
+def _trait_words(shape: np.ndarray, centre: np.ndarray, deviations: np.ndarray, is_metric: bool) -> list[str]:
+    values, z = dict(zip(TRAITS, columns(shape, *TRAITS), strict=True)), dict(zip(TRAITS, deviations, strict=True))
+    times = {name: f"{np.exp(values[name] - usual):.2g} times" for name, usual in zip(TRAITS, centre, strict=True)}
+    axis = int(np.abs([z[name] for name in SPREAD]).argmax())
+    findings = [
+        (z["pieces"], f"is in pieces, with {values['pieces']:.0%} of it apart from the largest"),
+        (abs(z["volume"]), f"is {times['volume']} its usual volume"),
+        (z["steps"], "ends abruptly at one plane"),
+        (abs(z[SPREAD[axis]]), f"has {times[SPREAD[axis]]} its usual extent{f' {_EXTENTS[axis]}' * is_metric}"),
+        (abs(z["intensity"]), f"covers {'brighter' if z['intensity'] > 0 else 'darker'} tissue than usual"),
+        (abs(z["contrast"]), "has an unusual contrast across its outline"),
+        (abs(z["exposure"]), f"touches other structures far {'less' if z['exposure'] > 0 else 'more'} than usual"),
+        (max(abs(z[name]) for name in ("compactness", *SKEW)), "has an unusual form"),
+    ]
+    return [words for deviation, words in findings if deviation > LIMIT]
+
+
+def _is_found(shapes: np.ndarray) -> np.ndarray:
+    return ~np.isnan(shapes[..., 0])
+
+
+def _pairs(shapes: np.ndarray, others: np.ndarray) -> np.ndarray:
+    known = columns(shapes, *PLACE, "volume")
+    differences = known[..., None, :] - known[..., others, :]
+    return np.insert(differences, 3, np.linalg.norm(differences[..., :3], axis=-1), axis=-1)
+
+
+def _robust(values: np.ndarray, floors: np.ndarray | float) -> tuple[np.ndarray, np.ndarray]:
+    """The median along the first axis, and a deviation in which no outlier counts for more than three."""
+    with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of what no sample has
+        centre = np.nanmedian(values, axis=0)
+        distances = np.abs(values - centre)
+        reach = 3 * np.maximum(1.4826 * np.nanmedian(distances, axis=0), floors)
+        spread = np.sqrt(np.nanmean(np.minimum(distances, reach) ** 2, axis=0))
+    return np.nan_to_num(centre), np.nan_to_num(np.hypot(spread, floors), nan=1e6)

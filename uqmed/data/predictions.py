@@ -1,0 +1,111 @@
+"""Pairing a folder of another program's outputs with a data set's cases, by name."""
+
+import re
+from collections import defaultdict
+from dataclasses import replace
+from pathlib import Path
+
+from uqmed.data.case import Case, Cohort
+from uqmed.data.naming import find_naming
+from uqmed.data.search import Search
+from uqmed.errors import InputError, counted, listed
+from uqmed.io.formats import is_plain, stem
+from uqmed.io.masks import mask_files
+from uqmed.io.outputs import is_array_file
+from uqmed.io.scan import first_file
+
+_FOLD = re.compile(r"(fold|model)[_-]?(\d+|all)", re.IGNORECASE)
+
+
+def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
+    """Cases without a prediction are left out. A split that only set the predicted ones apart is forgotten."""
+    if not folder.is_dir():
+        raise InputError(f"--prediction_dir {folder} is no folder. Give the one that holds the outputs.")
+    folder = _results_folder(folder, search)
+    folds = _folds(folder, search)
+    deployed, validations = _outputs(folder, search), [_outputs(fold / "validation", search) for fold in folds]
+    members = [outputs for fold in folds if (outputs := _outputs(fold, search))]
+    if is_cross_validation := not deployed and any(validations):
+        deployed, members = _each_once(validations, folder), []
+    if not deployed and members:
+        raise InputError(
+            f"{folder} holds only each fold's outputs. Put the deployed ones, such as their ensemble's, in it."
+        )
+    naming = find_naming([folder], search)
+    apart = [case for case in cohort.cases if not first_file(case.images[0]).is_relative_to(folder)]
+    if not apart and not search.labelled:  # the outputs are all that there is
+        cohort = replace(
+            cohort, cases=tuple(Case(name, name, (path,), has_image=False) for name, path in deployed.items())
+        )
+    cases, without = [], []
+    for case in apart or cohort.cases:
+        if (name := next((name for name in _names(case) if name in deployed), None)) is None:
+            without.append(case)
+            continue
+        lacks = any(name not in outputs for outputs in members) and "A fold has no output for this case. Add it."
+        own = tuple(outputs[name] for outputs in members if name in outputs)
+        cases.append(
+            replace(
+                case,
+                prediction=deployed[name],
+                folds=own,
+                prediction_naming=naming,
+                problem=case.problem or lacks or None,
+            )
+        )
+    if not cases:
+        raise InputError(
+            f"No output in {folder} ({listed(deployed, most=3) or 'it has none'}) is named after a case "
+            f"({listed((case.case_id for case in cohort.cases), most=3)}). Check the folder, or add a dataset.csv."
+        )
+    if len({case.prediction for case in cases}) < len(cases):
+        raise InputError(f"An output in {folder} fits several cases. Name each after its case_id.")
+    notes = [f"Left out for want of a prediction: {counted(len(without), 'case')}."] if without else []
+    if is_cross_validation:
+        notes.append(
+            "Each prediction is of one fold, so the guarantees are for single folds, and not for their ensemble."
+        )
+    if len({case.split for case in cases}) == 1:
+        cases = [replace(case, split=None) for case in cases]
+    return replace(cohort, cases=tuple(cases), notes=(*cohort.notes, *notes), is_cross_validation=is_cross_validation)
+
+
+def _folds(folder: Path, search: Search) -> list[Path]:
+    """nnU-Net's ``fold_all`` has learnt from the cases that it validates on."""
+    return [one for one in search.subfolders(folder) if (fold := _FOLD.fullmatch(one.name)) and fold[2] != "all"]
+
+
+def _results_folder(folder: Path, search: Search) -> Path:
+    """nnU-Net keeps one below a data set's for each configuration."""
+    configurations = [one for one in search.subfolders(folder) if "__" in one.name and _folds(one, search)]
+    if len(configurations) > 1:
+        raise InputError(f"{folder} holds several models ({listed(one.name for one in configurations)}). Name one.")
+    return configurations[0] if configurations else folder
+
+
+def _outputs(folder: Path, search: Search) -> dict[str, Path]:
+    """By name: probabilities where there are any, else a label map, else a folder of masks."""
+    found = defaultdict(list)
+    for path in search.files(folder):
+        if is_plain(path) or path.suffix.lower() == ".dcm":
+            found[stem(path)].append(path)
+    for path in search.subfolders(folder):
+        if not _FOLD.fullmatch(path.name) and path.name != "validation" and path.name not in found:
+            found[path.name] = [one for one in (path / "segmentations", path) if mask_files(one)][:1]
+    chosen = {name: [*filter(is_array_file, paths)] or paths for name, paths in found.items() if paths}
+    if several := [name for name, paths in chosen.items() if len(paths) > 1]:
+        raise InputError(f"{folder} holds several outputs named {several[0]!r}. Keep one.")
+    return {name: paths[0] for name, paths in chosen.items()}
+
+
+def _each_once(validations: list[dict[str, Path]], folder: Path) -> dict[str, Path]:
+    outputs = {name: path for fold in validations for name, path in fold.items()}
+    if len(outputs) < sum(map(len, validations)):
+        raise InputError(f"A case stands in the validation of several folds in {folder}. Name one fold's validation.")
+    return outputs
+
+
+def _names(case: Case) -> list[str]:
+    image = first_file(case.images[0])
+    stems = [re.sub(r"_0000$", "", stem(image)), *(stem(first_file(label)) for label in case.labels[:1])]
+    return [case.case_id, *stems, image.parent.name, image.parent.parent.name * (not is_plain(image))]
