@@ -23,7 +23,7 @@ from uqmed.summary import Findings, measure, summarise
 
 def model_digest(model: UncertaintyModel) -> str:
     """Of the weights and the calibration. The letter keeps a spreadsheet from taking it for a number."""
-    return "m" + digest_of(model.stored().digest, model.calibration.model_dump_json(exclude_defaults=True))[:11]
+    return "m" + digest_of(model.stored().digest, model.calibration.model_dump_json(exclude_none=True))[:11]
 
 
 @dataclass
