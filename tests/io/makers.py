@@ -8,7 +8,9 @@ from pydicom import Dataset, FileMetaDataset, dcmread, uid
 from pydicom.valuerep import format_number_as_ds
 from scipy.spatial.transform import Rotation
 
-from uqmed.io import read_mask_scan
+from uqmed.io import Limits, open_labels, read_masks
+from uqmed.structures import Structures
+from uqmed.structures.masks import label_map
 
 FLIP_XY = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
 PATIENT = {"PatientName": "Secret^Sabine", "PatientID": "SECRET-4711", "PatientBirthDate": "19570304"}
@@ -27,9 +29,12 @@ def make_volume(shape=(7, 6, 5), seed=0):
     return np.random.default_rng(seed).integers(0, 120, shape).astype(np.int16)
 
 
-def read_mask(*arguments):
-    (values,) = read_mask_scan(*arguments).array
-    return values
+def read_mask(source, like, classes, limits=Limits()):
+    """A label file as one map. ``classes`` is their number, with the background, or the structures' names."""
+    wanted = (
+        Structures.numbered(classes - 1) if isinstance(classes, int) else Structures.numbered(len(classes), classes)
+    )
+    return label_map(read_masks(open_labels(source, limits), like, wanted).masks, wanted.values, like.shape)
 
 
 def reorient(array, affine, order, flips):
