@@ -21,9 +21,9 @@ from torch.nn import functional as F
 from uqmed.inferers import CategoricalPrediction
 from uqmed.inferers.blocks import blocks
 from uqmed.metrics.categorical import CategoricalMetrics
-from uqmed.metrics.voxels import by_confidence
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
+from uqmed.metrics.voxels import by_confidence
 from uqmed.tasks import Segmentation
 
 Metric = tuple[Callable[..., object], Callable[[], Any]]  # adds a case; gives the ECE

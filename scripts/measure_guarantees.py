@@ -17,6 +17,7 @@ from train_shipped import DATA_SETS
 from uqmed.calibration.records import CaseRecord, patient_losses, patient_means, signals_of
 from uqmed.calibration.shift import is_shifted
 from uqmed.data import assign_splits, find_cases
+from uqmed.data.structures import spread
 from uqmed.errors import InputError
 from uqmed.inferers.crops import stacked
 from uqmed.metrics import regions
@@ -26,7 +27,6 @@ from uqmed.model.assessment import assess, shift_columns
 from uqmed.progress import tracked
 from uqmed.workflow import Job
 from uqmed.workflow.opening import open_job
-from uqmed.data.structures import spread
 
 Run = Sequence[tuple[CaseRecord, Observation]]
 RECALIBRATION_PATIENTS = 25

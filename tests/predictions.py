@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 import torch
 
+from uqmed.categorical import reference_masks
 from uqmed.inferers import CategoricalPrediction, ContinuousPrediction
+from uqmed.inferers.segmentation import whole_masks
 from uqmed.metrics.observation import Observation
+from uqmed.metrics.overlap import annotation_of
 from uqmed.regrid import Grid, Regrid
 from uqmed.tasks import Segmentation
 
@@ -20,7 +23,10 @@ def dense(logits, exclusive=None, **fields):
 def categorical(logits, exclusive=None, labels=None, **fields):
     """``labels`` stand for a postprocessing's."""
     prediction = Segmentation().reduced(dense(logits, exclusive, **fields), {}, {})
-    return prediction if labels is None else replace(prediction, labels=labels, is_postprocessed=True)
+    if labels is None:
+        return prediction
+    masks = reference_masks(labels, logits.shape, prediction.exclusive)
+    return prediction.with_masks(whole_masks(masks), is_postprocessed=True)
 
 
 def regrid(source, target, last_step=1, last_start=0):
@@ -30,7 +36,12 @@ def regrid(source, target, last_step=1, last_start=0):
 
 
 def segmented(logits, label, exclusive=None, raters=None, **fields):
-    return Observation(categorical(logits, exclusive, **fields), torch.ones_like(logits[:, :1]), label, raters)
+    prediction = categorical(logits, exclusive, **fields)
+    annotation = annotation_of(label, logits.shape, prediction.exclusive)
+    if raters is not None:
+        each = [annotation_of(rater, logits.shape, prediction.exclusive).masks for rater in raters.split(1, dim=1)]
+        annotation = replace(annotation, raters=each)
+    return Observation(prediction, torch.ones_like(logits[:, :1]), annotation)
 
 
 def regressed(mean, label, std=1.0, beta=2.0, image=None, covered=None):

@@ -49,12 +49,6 @@ def test_masks_give_back_the_argmax(classes):
     assert torch.equal(categorical.to_label_map(categorical.masks(logits, True)).long(), logits.argmax(1, keepdim=True))
 
 
-@pytest.mark.parametrize("classes", [2, 4])
-def test_log_odds_are_those_of_each_class(classes):
-    logits = random_logits(classes).double()
-    torch.testing.assert_close(categorical.log_odds(logits), logits.softmax(1)[:, 1:].logit())
-
-
 def test_nll_of_classes_is_the_cross_entropy():
     logits, label = random_logits(3), random_logits(4)[:, :3].argmax(1)
     nll = categorical.negative_log_likelihood(logits, categorical.reference_masks(label, logits.shape, True), True)
@@ -87,8 +81,3 @@ def test_a_label_value_without_a_class_is_refused_by_name(value, channels):
 def test_a_mask_of_another_size_is_refused():
     with pytest.raises(InputError, match=r"\(1, 1, 4, 5\)"):
         categorical.reference_masks(torch.zeros(1, 1, 4, 5), torch.Size((1, 2, 4, 4)), True)
-
-
-def test_the_consensus_holds_what_two_of_four_raters_mark():
-    raters = torch.tensor([[0, 1, 1, 1, 1, 1], [0, 0, 1, 1, 2, 2], [0, 0, 0, 1, 2, 0], [0, 0, 0, 1, 2, 0]])
-    assert categorical.consensus(raters).tolist() == [[0, 0, 1, 1, 2, 0]]

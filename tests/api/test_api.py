@@ -15,6 +15,7 @@ from torch.utils.data import DataLoader
 import uqmed
 from tests.cohorts import blob_batches
 from uqmed.inferers import Windows
+from uqmed.inferers.crops import stacked
 
 
 def small_network(channels=1, dims=2):
@@ -85,7 +86,7 @@ def test_the_prediction_is_the_networks_own_between_its_bounds_at_any_size(fitte
     if model.task.name == "segmentation":
         output = output.argmax(1, keepdim=True) if output.shape[1] == 3 else output > 0
     assert torch.equal(result.prediction, output.to(result.prediction.dtype))
-    inside = result.prediction if result.distribution.masks is None else result.distribution.masks
+    inside = result.prediction if model.task.name == "regression" else stacked(result.distribution.inside)
     assert (result.lower <= inside).all() and (inside <= result.upper).all()
     assert result.uncertainty.shape[2:] == images.shape[2:] and (result.uncertainty >= 0).all()
     assert len(result.decision) == len(result.reason) == len(result.shift_p) == len(result.expected_quality) == 4

@@ -6,6 +6,7 @@ from PIL import Image
 
 from uqmed.data import Case
 from uqmed.datasets import CaseReader
+from uqmed.structures.masks import whole
 from uqmed.transforms import Brightnessd, Elasticd, GaussianNoised
 
 
@@ -20,7 +21,7 @@ def test_a_case_is_corrupted_alike_in_any_order_and_keeps_its_hash(tmp_path):
     first, other, again = (reader.corrupted(outlined(tmp_path, name), noise) for name in "aba")
     assert torch.equal(first.inputs, again.inputs) and not torch.equal(first.inputs, other.inputs)
     clean = reader.sample(outlined(tmp_path, "a"), labelled=True)
-    assert first.content == clean.content and torch.equal(first.label, clean.label)
+    assert first.content == clean.content and first.label.masks[0].dice(clean.label.masks[0]) == 1
 
 
 def test_corruption_comes_before_preprocessing(tmp_path):
@@ -32,9 +33,10 @@ def test_corruption_comes_before_preprocessing(tmp_path):
 def test_masks_follow_a_deformed_image(tmp_path):
     reader, case = CaseReader(dict, labels="mask"), outlined(tmp_path, "a")
     sample = reader.corrupted(case, Elasticd(5))
-    assert (sample.label != reader.sample(case, labelled=True).label).sum() > 60
-    assert (sample.label != (sample.image > 127)).sum() < 10
-    assert (sample.raters == sample.label).all()
+    (mask,), (clean,) = sample.label.masks, reader.sample(case, labelled=True).label.masks
+    assert (mask - clean).count + (clean - mask).count > 60
+    assert (mask.within(whole(sample.label.shape)) != (sample.image[0, 0] > 127).numpy()).sum() < 10
+    assert [rater[0].dice(mask) for rater in sample.label.raters] == [1, 1]
 
 
 def test_a_deformed_label_image_is_covered_only_where_it_has_data(tmp_path):

@@ -41,6 +41,11 @@ def balls(structures, exclusive, shift=0.0):
     return torch.stack([places[..., 0] * 0] * exclusive + logits)[None] + 0.05 * places[..., 1] * exclusive
 
 
+def log_odds_of(logits):
+    others = (logits.index_fill(1, torch.tensor(own), -torch.inf).logsumexp(1) for own in range(1, logits.shape[1]))
+    return logits[:, 1:] - torch.stack(list(others), dim=1)
+
+
 def label_of(logits, exclusive):
     masks = categorical.masks(logits, exclusive)
     return categorical.to_label_map(masks) if exclusive else masks.byte()
@@ -59,8 +64,8 @@ def test_maps_and_bounds_are_those_of_all_logits_resampled(structures, exclusive
     assert stacked(found.logits).numel() > 1.5 * sum(crop.values.numel() for crop in found.logits)
 
     moved, masks = regrid(logits), categorical.masks(regrid(plain), exclusive)
-    log_odds, bounds = categorical.log_odds(moved) if exclusive else moved, TASK.bounds(found, thresholds)
-    assert torch.equal(found.masks, masks)
+    log_odds, bounds = log_odds_of(moved) if exclusive else moved, TASK.bounds(found, thresholds)
+    assert torch.equal(stacked(found.inside), masks)
     assert torch.equal(bounds.upper.bool(), masks | (log_odds >= -margin))
     assert torch.equal(bounds.lower.bool(), masks & (log_odds > 2.1))
     torch.testing.assert_close(found.uncertainty, categorical.entropy(moved, exclusive), atol=2e-5, rtol=0)
@@ -71,9 +76,10 @@ def test_maps_and_bounds_are_those_of_all_logits_resampled(structures, exclusive
 def test_a_truth_far_from_the_prediction_has_the_losses_of_the_bounds_as_written(exclusive, monkeypatch):
     regrid = Regrid(Grid(SIZE, np.eye(4)), TARGETS["finer"])
     prediction, label = dense(balls(2, exclusive), exclusive), label_of(regrid(balls(2, exclusive, 9.0)), exclusive)
+    image, label = label, TASK.as_label(label, prediction, regrid.target.shape)
 
     def observed(thresholds, known):
-        return Observation(TASK.reduced(prediction, thresholds, SCALES, known, regrid).resampled(regrid), label, label)
+        return Observation(TASK.reduced(prediction, thresholds, SCALES, known, regrid).resampled(regrid), image, label)
 
     case, metrics = observed({}, label), TASK.metrics(SCALES)
     losses, measured = TASK.losses(case), metrics.summarise(metrics.measure(case))

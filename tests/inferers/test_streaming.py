@@ -123,4 +123,4 @@ def test_a_pruned_prediction_has_the_same_maps(classes, labelled):
 def test_the_masks_stay_the_networks_under_a_postprocessing_that_names_none():
     logits, plain = torch.randn(2, 1, 2, 5, 4)
     prediction = predicted(logits, plain_logits=plain).pruned(labelled=False, postprocessed=True)
-    assert torch.equal(prediction.resampled(regrid((5, 4), (5, 4)), plain).masks, plain[:, 1:] > plain[:, :1])
+    assert torch.equal(prediction.resampled(regrid((5, 4), (5, 4)), plain).labels.bool(), plain[:, 1:] > plain[:, :1])

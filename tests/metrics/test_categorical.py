@@ -45,7 +45,7 @@ def test_metrics_of_labels_match_scikit_learn_and_monai(labels):
     scores = [sk.f1_score(label[0, c].flatten(), logits[0, c].flatten() > 0) for c in range(labels)]
     expected = {
         "dice": np.mean(scores),
-        "dice_3" if labels == 3 else "predictive_dice": scores[-1],
+        "predictive_dice": np.mean(scores),
         "accuracy": sk.accuracy_score(truth, probability > 0.5),
         "nll": sk.log_loss(truth, probability.numpy()),
         "brier": sk.brier_score_loss(truth, probability),

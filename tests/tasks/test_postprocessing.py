@@ -12,4 +12,4 @@ def test_specks_and_objects_off_the_centre_leave_the_masks_and_not_the_probabili
     expected[..., 3:6, 3:6, 1:3] = True
     assert torch.equal(prediction.output.bool(), expected) and torch.equal(prediction.probability, logits.sigmoid())
     flipped = prediction.resampled(regrid((9, 9, 5), (9, 9, 5), -1, 4))
-    assert torch.equal(flipped.masks, expected.flip(-1))
+    assert torch.equal(flipped.labels.bool(), expected.flip(-1))

@@ -5,6 +5,7 @@ from torch.nn import functional as F
 
 from tests.predictions import categorical, segmented
 from uqmed.categorical import masks, to_label_map
+from uqmed.inferers.crops import stacked
 from uqmed.tasks import Segmentation
 
 TASK = Segmentation()
@@ -48,7 +49,7 @@ def test_the_loss_at_a_threshold_is_that_of_the_bounds_as_written(case):
 
 
 def test_the_bounds_enclose_the_prediction_at_every_threshold(case):
-    masks = case.prediction.masks
+    masks = stacked(case.prediction.inside)
     for index in range(0, 1201, 100):
         bounds = bounds_at(case.prediction, index)
         assert ((bounds.lower <= masks) & (masks <= bounds.upper)).all()
@@ -66,9 +67,9 @@ def test_a_structure_in_neither_mask_enters_no_loss_and_no_quality():
     logits, label = torch.full((1, 4, 4), -9.0), torch.zeros(1, 4, 4)
     logits[0, 0, :2], label[0, 0, 1:3] = 9, 1  # half right
     logits[0, 1, 0] = 9  # invented
-    label[0, 2, 0] = 1  # missed
+    label[0, 2, 0] = 1  # missed, so it has no bounds and counts against its case
     case = segmented(logits, label, exclusive=False)
-    expected = {"outer_1", "outer_3", *(f"{kind}_{number}" for kind in ("inner", "volume") for number in (1, 2, 3))}
+    expected = {"outer_1", *(f"{kind}_{number}" for kind in ("inner", "volume") for number in (1, 2))}
     assert set(TASK.losses(case)) == expected
     bounds = TASK.bounds(case.prediction, dict.fromkeys(TASK.bound_names(case.prediction), 1.0))
     assert {name[5:] for name in TASK.achieved(case, bounds) if name.startswith("loss_")} == expected
@@ -87,9 +88,9 @@ def test_a_case_that_rightly_has_nothing_is_no_failure_and_has_a_dice_only_by_co
     )
 
 
-def test_a_class_without_a_threshold_gets_bounds_that_claim_nothing():
+def test_a_class_without_a_threshold_gets_no_bounds():
     bounds = TASK.bounds(categorical(torch.randn(2, 3, 5, 5)), {"outer_1": 0.0, "inner_1": 0.0})
-    assert bounds.upper[:, 1].all()
+    assert bounds.upper[:, 0].any() and not bounds.upper[:, 1].any()
     assert not bounds.lower[:, 1].any()
     assert set(bounds.volumes) == {"volume_1", "volume_2"}
 

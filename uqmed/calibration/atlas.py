@@ -19,10 +19,10 @@ LIMIT = 5.0  # standard deviations
 
 # Under each trait's deviation, as a dozen patients can agree by chance.
 _FLOORS = {
-    **{"volume": 0.08, "compactness": 0.03, "pieces": 0.02, "exposure": 0.04, "steps": 0.06},
+    **{"volume": 0.08, "compactness": 0.03, "pieces": 0.03, "exposure": 0.04, "steps": 0.07},
     **{"intensity": 0.08, "texture": 0.15, "contrast": 0.08, "likeness": 0.06},
     **dict.fromkeys(SPREAD, 0.05),
-    **dict.fromkeys(SKEW, 0.1),
+    **dict.fromkeys(SKEW, 0.08),
 }
 _LEAST_OFFSET, _LEAST_SHARE_OF_DISTANCE = 1.5, 0.015
 _NEIGHBOURS = 6
@@ -161,7 +161,8 @@ class Atlas(Record):
         if not is_metric:
             return f"lies elsewhere than usual against {name}"
         if offset[axis] * usual[axis] < 0 and abs(usual[axis]) > 3 * self.pair_spread[index, place, axis]:
-            return f"lies {_SIDES[axis][int(offset[axis] > 0)]} {name}, and usually {_SIDES[axis][int(usual[axis] > 0)]} it"
+            side, other_side = _SIDES[axis][:: 1 if usual[axis] > 0 else -1]
+            return f"lies {side} {name}, and usually {other_side} it"
         moved = offset[axis] - usual[axis]
         return f"lies {abs(moved):.0f} mm further {_DIRECTIONS[axis][int(moved > 0)]} than usual, seen from {name}"
 

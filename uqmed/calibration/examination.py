@@ -50,12 +50,12 @@ class Examination:
     @cached_property
     def scores(self) -> dict[str, np.ndarray]:
         """For each bound, the least threshold at which it holds for each of its units in this case."""
-        truths, verdicts, scores = self.units.truths, self.verdicts, {}
+        truths, verdicts, scores = self.units.truths, self.verdicts, dict[str, np.ndarray]()
         if truths is None or verdicts is None:
             return {}
         dice = np.where(truths.dice >= 0.99, -np.inf, (verdicts.logit - dice_logit(truths.dice)) / verdicts.logit_scale)
         margin = np.nan_to_num((truths.distances[:, 2:] / verdicts.margin_scales).max(1), nan=np.inf)
-        for index in np.flatnonzero(~np.isnan(verdicts.logit + truths.dice)):
+        for index in np.flatnonzero(~np.isnan(verdicts.logit + truths.dice)).tolist():
             scores |= {"dice" + self.suffixes[index]: dice[[index]], "margin" + self.suffixes[index]: margin[[index]]}
         for index, logits in verdicts.lesion_logits.items():
             if (covers := self.units.lesions[index].covers) is not None and covers.shape[1]:

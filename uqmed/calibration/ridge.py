@@ -51,9 +51,8 @@ class PooledRidge(Record):
             by_structure, own = members.T @ (x - means), members.T @ (y - mean)
             gram = (x - means).T @ (x - means) - by_structure.T @ (shrink[:, None] * by_structure) + np.diag(ridges)
             factor = linalg.cholesky(gram)
-            aim = linalg.solve_triangular(
-                factor, (x - means).T @ (y - mean) - by_structure.T @ (shrink * own), trans="T"
-            )
+            moments = (x - means).T @ (y - mean) - by_structure.T @ (shrink * own)
+            aim = linalg.solve_triangular(factor, moments, trans="T")
             limits = np.where(signs > 0, 0, -np.inf), np.where(signs < 0, 0, np.inf)
             slopes = optimize.lsq_linear(factor, aim, limits, method="bvls").x
             return slopes, mean - means @ slopes + shrink * (own - by_structure @ slopes)
@@ -66,8 +65,8 @@ class PooledRidge(Record):
             return estimates
 
         choices = [
-            np.where(is_strong, *pair)
-            for pair in product(np.divide(_RIDGES, 30)[: len(_RIDGES) if is_strong.any() else 1], _RIDGES)
+            np.where(is_strong, strong, other)
+            for strong, other in product(np.divide(_RIDGES, 30)[: len(_RIDGES) if is_strong.any() else 1], _RIDGES)
         ]
         trials = [held_out(ridges) for ridges in choices]
         best = int(np.argmin([np.square(estimates - targets).mean() for estimates in trials]))

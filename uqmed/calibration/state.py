@@ -11,13 +11,9 @@ from uqmed.calibration.bounds import Bound, fit_bounds, warnings_about
 from uqmed.calibration.estimates import FEWEST_TO_ESTIMATE, Estimates, expected_quality
 from uqmed.calibration.guarantees import Guarantee
 from uqmed.calibration.lesions import LesionRule
-from uqmed.calibration.records import (
-    CaseRecord,
-    patient_means,
-    patient_numbers,
-    signals_of,
-)
+from uqmed.calibration.records import CaseRecord, patient_means, patient_numbers, signals_of
 from uqmed.calibration.shift import PATIENTS_TO_FLAG, ShiftReference
+from uqmed.calibration.structure_model import StructureModel
 from uqmed.calibration.triage import Outcomes, Triage, TriageRule
 from uqmed.errors import InputError
 from uqmed.stored import LARGEST, Record, StoredFile
@@ -117,6 +113,10 @@ class Calibration(StoredFile):
     scales: dict[str, Annotated[float, Field(gt=0, le=LARGEST)]] = {}  # noqa: RUF012 (pydantic copies it)
     estimates: Estimates | None = None
     thresholds: Thresholds | None = None
+
+    @property
+    def structure_model(self) -> StructureModel | None:
+        return self.estimates.structures if self.estimates else None
 
     @classmethod
     def upgraded(cls, content: dict[str, Any]) -> dict[str, Any]:

@@ -127,7 +127,7 @@ class StructureModel(Record):
         objections = self.atlas.objections(units.shapes, found, structures, self.is_metric)
         is_missing = ~units.is_found & self.atlas.is_expected(units.shapes, units.space)
         is_missing &= [not member.is_lesion for member in structures.members]
-        for index in np.flatnonzero(is_missing):
+        for index in np.flatnonzero(is_missing).tolist():
             usual = f"{self.atlas.presence[index]:.0%} of such scans have it"
             objections[index] = f"{structures[index].name} is missing, although {usual}."
         kept = np.where(units.is_found & np.equal(objections, ""), 1, np.nan)

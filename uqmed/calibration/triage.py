@@ -120,12 +120,12 @@ class Triage(Record):
         rule, failure = self.rule, self.failure_words(quality_name)
         if rule.failure_rate is None:
             return (
-                f"On average over new patients, at most {percent(rule.escape_rate)} of {self.units} are accepted although "
-                f"they have {failure}."
+                f"On average over new patients, at most {percent(rule.escape_rate)} of {self.units} are accepted "
+                f"although they have {failure}."
             )
         return (
-            f"With {percent(1 - rule.delta)} confidence, at most {percent(rule.failure_rate)} of the {self.units} that reach "
-            f"the threshold have {failure}."
+            f"With {percent(1 - rule.delta)} confidence, at most {percent(rule.failure_rate)} of the {self.units} "
+            f"that reach the threshold have {failure}."
         )
 
     def meets(self, expected: Any) -> Any:

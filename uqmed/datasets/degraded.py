@@ -91,7 +91,7 @@ class DegradedReader(CaseReader):
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
         sample = self._sample(case, labelled=True)
-        assert sample.network_grid is not None and sample.label is not None
+        assert sample.network_grid is not None and isinstance(sample.label, Tensor)
         label = sample.label if sample.covered is None else sample.label.where(sample.covered, sample.image)
         return sample.inputs[0], Regrid(sample.own_grid, sample.network_grid)(label)[0], sample.content
 

@@ -10,7 +10,7 @@ from uqmed.summary import Findings
 
 
 class TableWriter(Writer):
-    """Writes ``cases.csv`` and any ``structures.csv`` and ``lesions.csv``, and where there were labels ``metrics.json``.
+    """Writes ``cases.csv``, any ``structures.csv`` and ``lesions.csv``, and with labels ``metrics.json``.
 
     Example:
         >>> TableWriter(model, "results").attach(evaluator)

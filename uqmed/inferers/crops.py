@@ -111,10 +111,10 @@ def crop_logits(logits: Tensor, exclusive: bool, depth: float, margin: int, need
 
 
 def crop_labels(label_map: Tensor, margin: int, needed: Sequence[Box | None]) -> list[Crop]:
-    """The same of a label map's ``hard_logits``."""
+    """The same of a label map's ``hard_logits``. A lone structure's is whole, as it is not sure anywhere."""
     crops, outside = [], torch.tensor(-HARD_LOGIT, device="cpu")
     for value, also in enumerate(needed, start=1):
-        box = _around(label_map == value, margin, also)
+        box = _around(label_map == value, margin, also) if len(needed) > 1 else whole(label_map.shape[2:])
         labels = label_map[:, :, *box]
         values = HARD_LOGIT * ((labels == value).float() - (labels == 0).float())
         crops.append(Crop(values, box, label_map.shape[2:], outside))

@@ -45,7 +45,8 @@ class SegmentationPrediction(Categorical):
             [crop.in_box(box) for crop, box in zip(crops, boxes, strict=True)] for crops in (logits, masks)
         )
         plain = grown if fields["plain_logits"] is logits else fields["plain_logits"]
-        return cls(**fields | {"logits": grown, "plain_logits": plain, "inside": inside})
+        fields |= {"logits": grown, "plain_logits": plain, "inside": inside}
+        return cls(**fields)
 
     def with_masks(self, masks: Sequence[Crop], **changes: Any) -> Self:
         return self.around(masks, **{name: self[name] for name in self} | changes)
@@ -146,11 +147,9 @@ class SegmentationPrediction(Categorical):
         return {"size": size, "mass": mass, "mass_in_mask": mass_in_mask, "wrong": wrong, "peak": peak}
 
     def scaled(self, scale: float, power: float = 1.0) -> Self:
-        return (
-            self
-            if scale == 1
-            else replace(self, logits=[replace(crop, values=crop.values / scale) for crop in self.logits])
-        )
+        if scale == 1:
+            return self
+        return replace(self, logits=[replace(crop, values=crop.values / scale) for crop in self.logits])
 
     def pruned(self, *, labelled: bool, postprocessed: bool) -> Self:
         if labelled:
@@ -210,7 +209,7 @@ def _masks_in(labels: Tensor, structures: int) -> list[Mask]:
 def _surprise(log_probability: Tensor) -> Tensor:
     # Bounded, since arithmetic near underflow is slow.
     bounded = log_probability.clamp_min(-60)
-    return -bounded.exp() * bounded
+    return bounded.exp().mul_(bounded).neg_().masked_fill_(bounded == -60, 0)
 
 
 def _sums(log_odds: Tensor, mask: Tensor) -> Tensor:

@@ -103,7 +103,7 @@ def _near(observation: Case) -> Tensor:
     masks = [mask for pair in pairs_of(observation) if pair for mask in (pair.mask, pair.truth)]
     near = _as_map(anything := union([Mask.empty(len(prediction.size)), *masks]), prediction)
     if anything.count:
-        box = (..., *padded(anything.box, regions.NEAR, prediction.size))
+        box = (slice(None), slice(None), *padded(anything.box, regions.NEAR, prediction.size))
         near[box] = regions.near(near[box])
     return near
 

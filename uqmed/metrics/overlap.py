@@ -32,7 +32,7 @@ def paired(masks: Sequence[Mask], annotation: Annotation) -> list[Pair | None]:
     ignored, pairs = annotation.ignored, list[Pair | None]()
     for mask, truth in zip(masks, annotation.masks, strict=True):
         near = truth and ignored and ignored.within(padded(hull(mask.box, truth.box), 1, annotation.shape)).any()
-        pairs.append(truth and Pair(mask - ignored, truth - ignored, not near))
+        pairs.append(Pair(mask - ignored, truth - ignored, not near) if truth else None)
     return pairs
 
 
@@ -49,7 +49,7 @@ def mean_of_known(scores: np.ndarray, default: float = np.nan) -> float:
 
 
 def annotation_of(label: Tensor, logits_shape: torch.Size, exclusive: bool) -> Annotation:
-    """From one case's label map, or its mask for each channel. A channel that is ``IGNORED`` throughout is unannotated."""
+    """From one case's label map, or mask for each channel. A channel that is all ``IGNORED`` is unannotated."""
     label = label[:, None] if label.ndim == len(logits_shape) - 1 else label
     is_ignored = (label.float() == categorical.IGNORED).cpu()
     masks = categorical.reference_masks(label.cpu().masked_fill(is_ignored, 0), logits_shape, exclusive)[0].numpy()

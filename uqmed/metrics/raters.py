@@ -33,7 +33,7 @@ def against_raters(prediction: SegmentationPrediction, annotation: Annotation) -
     near = regions.near(torch.from_numpy(anything.within(box).copy())[None, None])[0, 0]
     variances = (np.var([mask.within(box) for mask in opinions], axis=0) for opinions in zip(*truths, strict=True))
     disagreement = torch.from_numpy(sum(variances, np.zeros(sides(box))) / len(shared))
-    entropy = prediction.uncertainty[0, :, *box].mean(0).cpu()
+    entropy = prediction.uncertainty[0][(slice(None), *box)].mean(0).cpu()
     return {
         "ged": counted(2 * distance(samples, truths) - distance(samples, samples) - distance(truths, truths)),
         "rater_dice": counted(float(np.mean([mean_of_known(_dice(*pair), 1) for pair in combinations(truths, 2)]))),

@@ -30,7 +30,10 @@ def of_classes(logits: Sequence[Crop], truth: Tensor, regions: Regions) -> Stati
             log_true, squares = torch.where(true == 0, background, -MAX_NLL), (2 * background).clamp_min(-60).exp()
             likeliest = torch.zeros_like(true)
             for index, crop in reversed(softmax.present):
-                log_probability, box = softmax.log_probability(crop).clamp_min(-30), (..., *crop.box)
+                log_probability, box = (
+                    softmax.log_probability(crop).clamp_min(-30),
+                    (slice(None), slice(None), *crop.box),
+                )
                 log_true[box] = torch.where(true[box] == index + 1, log_probability, log_true[box])
                 squares[box] += (2 * log_probability).exp()
                 likeliest[box].masked_fill_(softmax.is_likeliest(crop) & (crop.values > 0), index + 1)

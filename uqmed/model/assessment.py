@@ -31,6 +31,7 @@ _OUTDATED = (
     "An earlier uqmed calibrated this model, with a triage that had no guarantee. Recalibrate it to accept cases."
 )
 _UNJUDGED = "The structures cannot be judged, as the validation cases had another number of dimensions."
+_ALL_IS_WELL = "Every structure is plausible and meets the threshold, and no shift was found."
 _FINDINGS_SHOWN = 3
 
 
@@ -62,11 +63,8 @@ def shift_columns(calibration: Calibration, signals: Signals) -> dict[str, np.nd
 
 
 def _result(model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals) -> Result:
-    estimates, thresholds, prediction = (
-        model.calibration.estimates,
-        model.calibration.thresholds,
-        observation.prediction,
-    )
+    estimates, thresholds = model.calibration.estimates, model.calibration.thresholds
+    prediction = observation.prediction
     examined, shift = examine(model, observation, signals), shift_columns(model.calibration, signals)
     expected = None if estimates is None else expected_quality(estimates, signals, examined)
     doubts = [doubt for doubt in sample.doubts if not isinstance(doubt, Note)]
@@ -88,22 +86,17 @@ def _result(model: UncertaintyModel, sample: Sample, observation: Observation, s
             result.achieved.update(case.achieved(thresholds.for_site(sample.site)))  # type: ignore[union-attr]
     for index in range(len(signals.uncertainty)):
         units = _unit_rows(model, sample, result, examined[index], index) if examined else {}
-        result.decided.append(
-            _decided(model, result, index, units, is_judged=bool(examined and examined[index].verdicts))
-        )
+        is_judged = bool(examined and examined[index].verdicts)
+        result.decided.append(_decided(model, result, index, units, is_judged))
     return result
 
 
 def _unit_rows(model: UncertaintyModel, sample: Sample, result: Result, case: Examination, index: int) -> Row:
-    thresholds, voxel = (
-        model.calibration.thresholds,
-        float(np.broadcast_to(result.voxel_volume, len(result.case_uncertainty))[index]),
-    )
+    thresholds = model.calibration.thresholds
+    voxel = float(np.broadcast_to(result.voxel_volume, len(result.case_uncertainty))[index])
     numbers = {name: float(voxels[index]) * voxel for name, voxels in result.bounds.volumes.items()} | result.achieved
-    bounds, takes_empty = (
-        thresholds.bounds_at(sample.site) if thresholds else {},
-        bounds_the_absent(result.distribution),
-    )  # type: ignore[arg-type]
+    bounds = thresholds.bounds_at(sample.site) if thresholds else {}
+    takes_empty = bounds_the_absent(result.distribution)  # type: ignore[arg-type]
     rows = UnitRows(case, model.calibration, bounds, numbers, voxel, sample.affines[index], takes_empty)
     return {STRUCTURES: rows.structures()} | ({LESIONS: rows.lesions()} if case.units.lesions else {})
 
@@ -111,10 +104,8 @@ def _unit_rows(model: UncertaintyModel, sample: Sample, result: Result, case: Ex
 def _decided(model: UncertaintyModel, result: Result, index: int, units: Row, is_judged: bool) -> Row:
     """A case is accepted if nothing objects to it as a whole, and none of its structures needs review."""
     thresholds, name, structures = model.calibration.thresholds, model.task.quality_name, units.get(STRUCTURES, [])
-    triage, expected = (
-        thresholds and thresholds.triage,
-        np.nan if result.expected_quality is None else result.expected_quality[index],
-    )
+    triage = thresholds and thresholds.triage
+    expected = np.nan if result.expected_quality is None else result.expected_quality[index]
     objections, is_several = [result.caveat], len(model.task.structures or ()) > 1
     if result.shift and is_shifted(p_value := result.shift["shift_p"][index]):
         objections.append(f"The scan is unlike the calibration data (shift p = {p_value:.3f}).")
@@ -129,10 +120,7 @@ def _decided(model: UncertaintyModel, result: Result, index: int, units: Row, is
     if doubted:
         row = units | {"decision": "review", "reason": _findings(doubted) if is_several else doubted[0]["reason"]}
     elif is_several or not triage or triage.accept_from is None:
-        row = units | {
-            "decision": "accept",
-            "reason": "Every structure is plausible and meets the threshold, and no shift was found.",
-        }
+        row = units | {"decision": "accept", "reason": _ALL_IS_WELL}
     else:
         row = units | {"decision": "accept", "reason": triage.approval(expected, name)}
         for unit in (unit for unit in structures if unit["decision"]):

@@ -34,13 +34,12 @@ def observe(
     else:
         inputs = model.placed(inputs)
         prediction = model.inferer(inputs, model.network) if prediction is None else prediction
-    label, covered, stored = (
-        maps.to(model.device) if isinstance(maps, Tensor) else maps
-        for maps in (sample.label, sample.covered, sample.stored)
-    )
+    label = sample.label.to(model.device) if isinstance(sample.label, Tensor) else sample.label
+    covered, stored = (None if maps is None else maps.to(model.device) for maps in (sample.covered, sample.stored))
     regrid = None if sample.network_grid is None else _to_scan(sample, sample.network_grid, prediction.raw)
     raw = prediction.raw if sample.postprocessing else None
-    label = None if label is None else model.task.as_label(label, prediction, regrid and regrid.target.shape)
+    if label is not None:
+        label = model.task.as_label(label, prediction, regrid.target.shape if regrid else None)
     thresholds = calibration.thresholds.for_site(sample.site) if calibration.thresholds else {}
     prediction = model.task.reduced(prediction, thresholds, calibration.scales, label, regrid)
     # On the network's grid, signals do not depend on the size of the file's voxels.
@@ -59,9 +58,8 @@ def observe(
     if sample.outputs is not None and isinstance(prediction, SegmentationPrediction) and regrid is not None:
         masks = [Crop.of(mask, prediction.size) for mask in sample.outputs.masks]
         prediction = prediction.with_masks(masks, is_postprocessed=True, folds=sample.outputs.folds)
-    return Observation(
-        prediction, sample.image, label, covered, is_networks_own, sample.affines, sample.has_image
-    ), signals
+    seen = Observation(prediction, sample.image, label, covered, is_networks_own, sample.affines, sample.has_image)
+    return seen, signals
 
 
 def examine(model: UncertaintyModel, observation: Observation, signals: Signals) -> list[Examination]:
@@ -69,7 +67,7 @@ def examine(model: UncertaintyModel, observation: Observation, signals: Signals)
     if (structures := model.task.structures) is None:
         return []
     estimates, prediction = model.calibration.estimates, observation.prediction
-    judge = estimates.structures if estimates else None
+    judge = model.calibration.structure_model
     if judge and len(judge.usual_dice) != len(structures):
         raise InputError("The calibration is of another number of structures than the model has. Calibrate again.")
     expected, examined = estimates and estimates.quality.expect(signals.scores).tolist(), []

@@ -48,14 +48,12 @@ class UnitRows:
     def _structure(self, index: int, thresholds: Mapping[str, float], lesions: list[Row]) -> Row:
         case, name, suffix = self.case, self.case.structures[index].name, self.case.suffixes[index]
         is_found, truths = case.units.is_found[index], case.units.truths
-        row: Row = {
-            "structure": name,
-            "status": "found" if is_found else "missing" if case.is_unit[index] else "not_found",
-        }
+        status = "found" if is_found else "missing" if case.is_unit[index] else "not_found"
+        row: Row = {"structure": name, "status": status}
         doubts = sum(lesion["structure"] == name and lesion["decision"] == "doubt" for lesion in lesions)
         row |= self._decided(index, doubts)
         has_range, (inward, outward) = is_found or self.bounds_the_absent, self._in_mm(case.margins(index, thresholds))
-        model = self.calibration.estimates and self.calibration.estimates.structures
+        model = self.calibration.structure_model
         numbers = {
             "expected_dice": expit(case.verdicts.logit[index]) if case.verdicts else math.nan,
             "dice_lower": case.dice_lower(index, thresholds),
@@ -90,7 +88,7 @@ class UnitRows:
         objections = [case.verdicts.objections[index] if case.verdicts else ""]
         triage = thresholds.triage if thresholds and case.verdicts and len(case.structures) > 1 else None
         if triage and triage.accept_from is not None and case.is_unit[index] and not objections[0]:
-            model = self.calibration.estimates and self.calibration.estimates.structures
+            model = self.calibration.structure_model
             if model and not model.share[index]:
                 objections.append(f"No validation patient had {name} annotated. Leave it out with --structures.")
             else:
@@ -100,21 +98,16 @@ class UnitRows:
             return {"decision": "review", "reason": reason}
         if not case.is_unit[index]:
             return {"decision": "", "reason": ""}
-        return {
-            "decision": "accept",
-            "reason": triage.approval(case.expected[index], "Dice") if triage and triage.accept_from else "",
-        }
+        reason = triage.approval(case.expected[index], "Dice") if triage and triage.accept_from else ""
+        return {"decision": "accept", "reason": reason}
 
     def _promise(self, suffix: str) -> str:
         given = {words: self.bounds.get(kind + suffix) for kind, words in _KINDS.items()}
         if not any(given.values()):
             return "none"
         lacking = ", ".join(words for words, bound in given.items() if bound is None)
-        whose = (
-            "shared with other rare structures"
-            if any(bound and bound.is_shared for bound in given.values())
-            else "its own"
-        )
+        is_shared = any(bound and bound.is_shared for bound in given.values())
+        whose = "shared with other rare structures" if is_shared else "its own"
         return whose + (f"; none for {lacking}" if lacking else "")
 
     def _in_mm(self, lengths: np.ndarray) -> np.ndarray:
@@ -138,15 +131,10 @@ class UnitRows:
         is_shown = found.is_predicted | ~(logits < -self.thresholds.get("missed" + self.case.suffixes[index], math.inf))
         name, number = self.case.structures[index].name, 0
         for number, place in enumerate(np.flatnonzero(is_shown), start=1):
-            row = {
-                "structure": name,
-                "lesion": number,
-                "status": "predicted" if found.is_predicted[place] else "proposed",
-            }
-            row |= {"decision": "keep" if logits[place] >= keep_from else "doubt"} | _known(
-                {"chance": expit(logits[place])}
-            )
-            row |= self._placed(found.voxels[place], found.places[place])
+            status = "predicted" if found.is_predicted[place] else "proposed"
+            row = {"structure": name, "lesion": number, "status": status}
+            row["decision"] = "keep" if logits[place] >= keep_from else "doubt"
+            row |= _known({"chance": expit(logits[place])}) | self._placed(found.voxels[place], found.places[place])
             yield row | ({} if found.is_true is None else {"is_true": int(found.is_true[place])})
         if found.true_voxels is not None and found.true_places is not None:
             missed = np.flatnonzero(found_at(found, np.where(is_shown, 0, -np.inf)) < 0)
@@ -155,14 +143,12 @@ class UnitRows:
                 yield row | self._placed(found.true_voxels[place], found.true_places[place]) | {"is_true": 1}
 
     def _placed(self, voxels: float, index: np.ndarray) -> Row:
-        row = {"volume": voxels * self.voxel_volume} | dict(
-            zip("ijk", index.round().astype(int).tolist(), strict=False)
-        )
-        if self.affine is None:
-            return row
-        return row | dict(
-            zip(("x_mm", "y_mm", "z_mm"), apply_affine(LPS_TO_RAS @ self.affine, index).tolist(), strict=True)
-        )
+        row = {"volume": voxels * self.voxel_volume}
+        row.update(zip("ijk", index.round().astype(int).tolist(), strict=False))
+        if self.affine is not None:
+            place = apply_affine(LPS_TO_RAS @ self.affine, index)
+            row.update(zip(("x_mm", "y_mm", "z_mm"), place.tolist(), strict=True))
+        return row
 
 
 def _known(numbers: Mapping[str, float | np.ndarray | None]) -> Row:

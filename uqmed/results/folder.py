@@ -152,7 +152,7 @@ class Results:
             self._next_publication = started + (time.monotonic() - started) * _WAIT_PER_SECOND_OF_WRITING
 
     def settle(self, rows: Sequence[Row], conclude: Callable[[Row, Path, Path], None] | None = None) -> None:
-        """End a run with its final rows. ``conclude`` may write some of a case's files anew: from its folder to another."""
+        """End a run with its final rows. ``conclude`` may write a case's files anew, from its folder to another."""
         self.publish()
         for row in rows:
             case_id = row["case_id"]

@@ -100,7 +100,6 @@ def _size_and_place(mask: Mask, space: Space) -> dict[str, float]:
     )
     for (first, second), plane in planes.items():
         covariance[first, second] = covariance[second, first] = offsets[first] @ plane @ offsets[second] / count
-    skew = [profiles[axis] @ offsets[axis] ** 3 / count / covariance[axis, axis] ** 1.5 for axis in range(dims)]
     is_cut = [
         side > 1 and (span.start == 0 or span.stop == side) for span, side in zip(mask.box, space.shape, strict=True)
     ]
@@ -109,10 +108,17 @@ def _size_and_place(mask: Mask, space: Space) -> dict[str, float]:
         space.axes @ (centre + [span.start for span in mask.box]) + space.affine[:3, 3],
         np.abs(directions) @ is_cut > 0.5,
         np.log(np.diag(space.axes @ covariance @ space.axes.T) + 1e-6) / 2,
-        directions @ skew,
+        directions @ [_skew(profile) for profile in profiles],
     )
     named = dict(zip((*PLACE, *CUT, *SPREAD, *SKEW), np.concatenate(found).tolist(), strict=True))
     return named | {"volume": float(np.log(count * space.voxel))}
+
+
+def _skew(profile: np.ndarray) -> float:
+    """From quantiles, as one far speck would decide a third moment."""
+    sums = np.append(0, profile.cumsum())
+    low, middle, high = np.interp(np.array([0.05, 0.5, 0.95]) * sums[-1], sums, np.arange(len(sums)))
+    return float((high + low - 2 * middle) / (high - low))
 
 
 def _faces(inside: np.ndarray, space: Space) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

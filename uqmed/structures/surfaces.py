@@ -63,7 +63,8 @@ def _surface(mask: Mask, shape: tuple[int, ...], ignored: Mask | None) -> tuple[
 
 def _nearest(points: np.ndarray, others: np.ndarray, shape: tuple[int, ...], spacing: np.ndarray) -> np.ndarray:
     """Most points of a good mask lie on the other surface, and need no search."""
-    is_apart = ~np.isin(*(np.ravel_multi_index(tuple(each.T), shape) for each in (points, others)), assume_unique=True)
+    own, other = (np.ravel_multi_index(tuple(each.T), shape) for each in (points, others))
+    is_apart = ~np.isin(own, other, assume_unique=True)
     distances = np.zeros(len(points))
     if is_apart.any():
         tree = KDTree(others * spacing, leafsize=32, compact_nodes=False, balanced_tree=False)

@@ -59,18 +59,18 @@ def promises(model: UncertaintyModel, table: pd.DataFrame | None = None) -> list
 
 def lesion_notes(model: UncertaintyModel) -> list[str]:
     """What is promised of the lesions that are kept, and how many can never be shown."""
-    thresholds, structures, notes = model.calibration.thresholds, model.task.structures, []
-    for index, rule in thresholds.lesions.items() if thresholds and thresholds.triage and structures else ():
-        assert thresholds and thresholds.triage and structures
-        kept = f"on average, at most {percent(thresholds.triage.rule.escape_rate)} of a patient's candidates are false and yet kept"
-        note = f"{structures[index].name}: {'too few patients had candidates to keep any' if rule.keep_from is None else kept}."
-        if rule.never_proposed is not None:
-            note += f" In calibration, {rule.never_proposed:.0%} of a patient's lesions were never proposed, so no review of candidates finds them."
+    thresholds, structures, notes = model.calibration.thresholds, model.task.structures, list[str]()
+    if not (thresholds and thresholds.triage and structures):
+        return notes
+    rate, alpha = percent(thresholds.triage.rule.escape_rate), percent(thresholds.guarantee.alpha)
+    for index, rule in thresholds.lesions.items():
+        kept = f"on average, at most {rate} of a patient's candidates are false and yet kept."
+        parts = [f"{structures[index].name}:", "too few patients had candidates." if rule.keep_from is None else kept]
+        if (lost := rule.never_proposed) is not None:
+            parts.append(f"In calibration, {lost:.0%} of a patient's lesions were never proposed, so are in no list.")
         if "missed" + suffixes(len(structures))[index] not in thresholds.bounds:
-            note += (
-                f" To miss at most {percent(thresholds.guarantee.alpha)} is out of reach, so all candidates are listed."
-            )
-        notes.append(note)
+            parts.append(f"To miss at most {alpha} is out of reach, so all candidates are listed.")
+        notes.append(" ".join(parts))
     return notes
 
 

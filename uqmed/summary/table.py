@@ -69,13 +69,10 @@ def summarise(
     units, is_several = structures.table_of(good), len(task.structures or ()) > 1
     if len(units):
         parts.append(structures.overall(units, is_several=is_several))
-    judge, triage = (
-        model.calibration.estimates and model.calibration.estimates.structures,
-        thresholds and thresholds.triage,
-    )
+    judge, triage = model.calibration.structure_model, thresholds and thresholds.triage
     if skill := structures.skill(units, judge, triage.rule.failure_threshold if triage else task.failure_level):
-        own = {"structure_auroc": skill.auroc, "structure_auroc_usual": skill.usual_auroc} if "dice" in units else {}
-        parts.append(estimates.Estimate({name: value for name, value in own.items() if value is not None}, dict))
+        both = {"structure_auroc": skill.auroc, "structure_auroc_usual": skill.usual_auroc} if "dice" in units else {}
+        parts.append(estimates.Estimate({name: value for name, value in both.items() if value is not None}, dict))
     metrics = {name: value for part in parts for name, value in part.values.items()}
     curves = {name: curve for part in parts for name, curve in part.curves.items()}
 
@@ -84,9 +81,8 @@ def summarise(
         own = metric_set.summarise(total(cases["_sums"].dropna())) if "_sums" in table else {}
         sites[str(site)] = own | estimates.patient_means(cases).values
         if len(units):
-            sites[str(site)] |= structures.overall(
-                units[units["case_id"].isin(cases["case_id"])], is_several=is_several
-            ).values
+            local = units[units["case_id"].isin(cases["case_id"])]
+            sites[str(site)] |= structures.overall(local, is_several=is_several).values
 
     valid = [row for row in good if row["guarantee"] == "valid"]
     covered = structures.table_of(valid) if is_several else pd.DataFrame(valid)

@@ -69,7 +69,7 @@ def losses(observation: Case) -> dict[str, np.ndarray]:
 
 
 def achieved(observation: Case, bounds: MaskBounds) -> dict[str, float]:
-    found, ignored = {}, observation.annotation.ignored
+    found, ignored = dict[str, float](), observation.annotation.ignored
     for index, suffix, pair in _bounded(observation):
         if bounds.outer and "outer" + suffix in bounds.given and (true := pair.truth.count):
             outer = bounds.outer[index].mask - ignored

@@ -48,7 +48,8 @@ def _structure_lines(findings: Findings) -> list[str]:
         return []
     counts = Counter(unit["decision"] for row in findings.rows for unit in row.get(STRUCTURES, ()))
     return [
-        f"{counted(counts['accept'] + counts['review'], 'structure')}: {counts['accept']:,} accepted, {counts['review']:,} to review."
+        f"{counted(counts['accept'] + counts['review'], 'structure')}: {counts['accept']:,} accepted, "
+        f"{counts['review']:,} to review."
     ]
 
 
