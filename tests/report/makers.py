@@ -1,16 +1,46 @@
 """Small cases and findings."""
 
+import base64
+import io
+
 import numpy as np
 import torch
+from PIL import Image
 
 from tests.predictions import categorical
 from uqmed.calibration.shift import BatchShift
 from uqmed.calibration.triage import Triage, TriageRule
+from uqmed.inferers.as_stored import AsStoredInferer, StoredOutputs
 from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.metrics.observation import Observation
+from uqmed.metrics.overlap import annotation_of
+from uqmed.report import Previews
+from uqmed.structures import Annotation, Mask, Structures
+from uqmed.structures.rows import STRUCTURES
+from uqmed.structures.shapes import Space
 from uqmed.summary import Findings, Promise
+from uqmed.tasks.base import Bounds
 
 LINE = {"x": [0.1, 0.5, 0.9], "y": [0.1, 0.45, 0.8]}
+
+
+_PIXEL = """(canvas, [down, across]) =>
+    [...canvas.getContext("2d").getImageData(across * canvas.width, down * canvas.height, 1, 1).data].slice(0, 3)"""
+
+
+def previews_of(observation, affine=None, bounds=None, case_id="a", units=()):
+    previews = Previews()
+    previews.add(case_id, observation, bounds or Bounds(), affine, review=True, expected_quality=0.1, units=units)
+    return previews
+
+
+def pixels(uri):
+    return np.array(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))))
+
+
+def colour(page, panel, down, across):
+    page.wait_for_selector("#panels[aria-busy=false]")
+    return page.get_by_role("img", name=panel).evaluate(_PIXEL, [down, across])
 
 
 def regression(image, label=None, std=None):
@@ -21,7 +51,46 @@ def regression(image, label=None, std=None):
 
 
 def segmentation(image, logits, label=None):
-    return Observation(categorical(logits), image, label)
+    prediction = categorical(logits)
+    annotation = None if label is None else annotation_of(label, logits.shape, prediction.exclusive)
+    return Observation(prediction, image, annotation)
+
+
+def stored(size, *masks, labels=None, folds=(), image=None):
+    """Hard masks in a volume, each as from ``block``. A label may be ``None``."""
+
+    def tight(each):
+        return [None if mask is None else Mask.of(mask[0, 0].bool().numpy()) for mask in each]
+
+    outputs = StoredOutputs(tight(masks), Space.of(size, np.eye(4)), range(len(masks)), folds=list(map(tight, folds)))
+    shown = torch.zeros(1, 1, *size) if image is None else image
+    annotation = None if labels is None else Annotation(tight(labels), size)
+    return Observation(AsStoredInferer().of_stored(outputs), shown, annotation, has_image=image is not None)
+
+
+def unit(index, expected=0.9, finding="", **cells):
+    """A row of structures.csv."""
+    decision = "review" if finding or expected < 0.7 else "accept"
+    return {
+        "structure": f"s{index}",
+        "_index": index,
+        "_finding": finding,
+        "decision": decision,
+        "reason": finding or f"The reason to {decision} s{index}.",
+        "expected_dice": None if finding else expected,
+        "volume": 100.0,
+    } | cells
+
+
+def case_of(case_id, *units, **cells):
+    decision = "review" if any(one["decision"] == "review" for one in units) else "accept"
+    expected = np.mean([one["expected_dice"] or 0 for one in units])
+    return row(case_id, expected, decision=decision, volume_unit="mm3", **{STRUCTURES: list(units)}, **cells)
+
+
+def of_structures(rows, names, **changes):
+    fields = {"structures": Structures.numbered(len(names), names), "triage": triage(of_structures=True)}
+    return inferred(rows, **fields | changes)
 
 
 def noise(*shape):

@@ -1,26 +1,21 @@
 import numpy as np
 import pytest
-import torch
 
-from tests.report.makers import LINE, block, evaluated, inferred, noise, regression, row, segmentation
-from uqmed.report import Previews
-from uqmed.tasks.base import Bounds
+from tests.report.makers import (
+    LINE,
+    block,
+    colour,
+    evaluated,
+    inferred,
+    noise,
+    previews_of,
+    regression,
+    row,
+    segmentation,
+)
+from uqmed.tasks.mask_bounds import MaskBounds
 
 pytestmark = pytest.mark.slow
-
-_PIXEL = """(canvas, [down, across]) =>
-    [...canvas.getContext("2d").getImageData(across * canvas.width, down * canvas.height, 1, 1).data].slice(0, 3)"""
-
-
-def previews_of(observation, affine=None, bounds=None, case_id="a"):
-    previews = Previews()
-    previews.add(case_id, observation, bounds or Bounds(), affine, review=True, expected_quality=0.1)
-    return previews
-
-
-def colour(page, panel, down, across):
-    page.wait_for_selector("#panels[aria-busy=false]")
-    return page.get_by_role("img", name=panel).evaluate(_PIXEL, [down, across])
 
 
 def listed(page):
@@ -107,9 +102,9 @@ def test_the_patients_right_is_on_the_left_and_the_slider_moves_through_slices(o
 def test_errors_and_outlines_lie_on_their_voxels(open_report):
     size, rows = (10, 10), (2, 8)
     predicted, label, outer = (block(size, rows, columns) for columns in ((2, 6), (4, 8), (1, 9)))
-    logits = torch.cat([0 * predicted, 20 * predicted - 10, 0 * predicted - 10], dim=1)
-    bounds = Bounds(upper=torch.cat([outer, 0 * outer], dim=1).byte())
-    page = open_report(inferred([row("a", 0.1)]), previews_of(segmentation(0 * label, logits, label), bounds=bounds))
+    observation = segmentation(0 * label, 10 * predicted + 9 * outer - 10, label)
+    bounds = MaskBounds(observation.prediction, {"outer": 2})
+    page = open_report(inferred([row("a", 0.1)]), previews_of(observation, bounds=bounds))
     red, green, blue = range(3)
     assert [np.argmax(colour(page, "Errors", 0.5, across)) for across in (0.3, 0.5, 0.7)] == [blue, green, red]
     outlines = [colour(page, "Outlines", 0.55, across) for across in (0.1, 0.2, 0.3, 0.4)]
@@ -118,5 +113,3 @@ def test_errors_and_outlines_lie_on_their_voxels(open_report):
 
     page.get_by_label("Outer mask").uncheck()
     assert colour(page, "Outlines", 0.55, 0.1) == [0, 0, 0]
-    page.select_option("#structure", label="2")
-    assert colour(page, "Errors", 0.5, 0.5) == [0, 0, 0]

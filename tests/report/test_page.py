@@ -4,13 +4,14 @@ import re
 import pytest
 from PIL import Image
 
-from tests.report.makers import LINE, evaluated, inferred, row, triage
+from tests.report.makers import LINE, case_of, evaluated, inferred, of_structures, row, triage, unit
 from uqmed.calibration import TriageRule
 from uqmed.calibration.shift import BatchShift
 from uqmed.files import WriteError
 from uqmed.report import Previews, names, render_report, write_figures
 from uqmed.results import INFER, REPORT_FILE, Results
 from uqmed.summary import Findings, Promise
+from uqmed.summary.findings import Skill
 
 ROWS = [row("a", 0.9)]
 
@@ -47,6 +48,29 @@ def test_triage_states_its_promise_and_its_data_and_counts_as_the_table_does(wor
     assert "4 cases had a Dice below 0.5, and 1 of them stand among the 7 accepted" in text
 
 
+def test_triage_counts_structures_and_owns_up_to_those_that_it_cannot_see(words):
+    unseen = unit(2, decision="", expected_dice=None, failed=1)
+    rows = [case_of("a", unit(0, failed=1), unit(1, 0.2, failed=1), unseen, failed=1)]
+    text = words(of_structures(rows, list("xyz"), metrics={"triage_escape_rate": 0.5}))
+    assert "1 of 2 structures accepted" in text
+    assert "2 structures had a Dice below 0.5, and 1 of them stand among the 1 accepted" in text
+    assert "The labels also hold 1 structure that the model neither found nor expected" in text
+
+
+@pytest.mark.parametrize("adds_something", [True, False])
+def test_the_estimate_stands_beside_the_baseline(words, adds_something):
+    skill = Skill("these cases", 80, 0.05, 0.08, 0.9, 0.6, adds_something)
+    text = words(of_structures([case_of("a", unit(0), unit(1))], list("xy"), skill=skill))
+    assert "Expected Dice 0.0500 90% Usual Dice 0.0800 60%" in text
+    assert ("adds nothing" in text.partition("Triage")[0]) is not adds_something
+
+
+def test_the_worklist_comes_first_and_statistics_last(words):
+    text = words(evaluated(ROWS))
+    parts = ("0 of 1 case to review", "Previous case", "Calibrated on", "Headline metrics", "All metrics")
+    assert sorted(parts, key=text.index) == list(parts)
+
+
 def test_a_certified_threshold_states_its_confidence(words):
     text = words(evaluated(ROWS, triage=triage(rule=TriageRule(failure_threshold=0.5, failure_rate=0.1))))
     assert "With 90% confidence, at most 10% of the cases that reach the threshold have a Dice below 0.5" in text
@@ -73,7 +97,7 @@ def test_a_p_value_that_chance_often_gives_raises_no_alarm(words):
 
 def test_a_flood_of_warnings_is_folded_and_none_is_lost(words):
     text = words(inferred(ROWS, warnings=[f"Number {number}." for number in range(100)]))
-    assert "Number 4. 95 more warnings Number 5." in text
+    assert "Number 2. 97 more warnings Number 3." in text
     assert "Number 99." in text
 
 
@@ -137,6 +161,12 @@ def test_metric_names_read_as_words(name, expected):
                 curves=dict.fromkeys(("reliability", "plain_reliability", "bound_outer_1", "risk_coverage_best"), LINE),
             ),
             ["reliability", "guarantees", "risk_coverage", "quality"],
+        ),
+        (
+            of_structures(
+                [case_of("a", unit(0, true_volume=90, dice=0.8), unit(1, true_volume=0, dice=0))], ["x", "y"]
+            ),
+            ["volumes", "quality"],
         ),
         (inferred([row("a", 0.9), row("b", 0.9)]), ["expected_quality"]),
         (evaluated(ROWS, curves={"reliability": {"x": [], "y": []}}), []),

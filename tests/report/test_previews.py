@@ -1,16 +1,14 @@
-import base64
-import io
 import json
 
 import numpy as np
 import pytest
 import torch
 from monai.data import MetaTensor
-from PIL import Image
 
-from tests.report.makers import block, noise, regression, segmentation
+from tests.report.makers import block, noise, pixels, regression, segmentation, stored, unit
 from uqmed.report import Previews
 from uqmed.tasks.base import Bounds
+from uqmed.tasks.mask_bounds import MaskBounds
 
 SMALL = regression(noise(1, 8, 8))
 
@@ -19,10 +17,6 @@ def preview_of(observation, bounds=None, affine=None):
     previews = Previews()
     previews.add("case", observation, bounds or Bounds(), affine, review=True, expected_quality=None)
     return previews.export("case")
-
-
-def pixels(uri):
-    return np.array(Image.open(io.BytesIO(base64.b64decode(uri.partition(",")[2]))))
 
 
 def kept(previews, ids):
@@ -52,6 +46,26 @@ def test_the_bytes_stay_within_the_budget_and_no_estimate_counts_as_the_worst():
     for case_id, expected in {"a": 0.3, "b": 0.1, "c": None, "d": 0.2}.items():
         previews.add(case_id, SMALL, Bounds(), None, review=True, expected_quality=expected)
     assert kept(previews, "abcd") == ["b", "c"]
+
+
+def test_planes_give_way_before_cases_do_and_those_of_accepted_structures_first():
+    size = (8, 8, 8)
+    observation = stored(size, *(block(size, (at, at + 1), (2, 6), (2, 6)) for at in range(8)))
+    units = [unit(at, expected) for at, expected in enumerate([0.9, 0.5, 0.4, 0.3, 0.2, 0.1, 0.8, 0.95])]
+
+    def filled(budget):
+        previews = Previews(max_bytes=int(budget))
+        for case_id in "ab":
+            previews.add(case_id, observation, Bounds(), np.eye(4), review=True, expected_quality=0.1, units=units)
+        pictures = [previews.export(case_id) for case_id in kept(previews, "ab")]
+        assert sum(len(json.dumps(one)) for one in pictures) <= budget
+        return pictures
+
+    whole = filled(1e9)[0]
+    total, one = 2 * len(json.dumps(whole)), 2 * len(json.dumps(whole["planes"]["7"]))
+    for fewer, left in ((0.5, "5432160"), (3.5, "5432"), (4.5, "543")):
+        assert ["".join(picture["planes"]) for picture in filled(total - fewer * one)] == [left, left]
+    assert ["".join(picture["planes"]) for picture in filled(total - 6 * one)] == ["543"]
 
 
 def test_a_case_that_would_not_be_kept_is_not_drawn(monkeypatch):
@@ -101,7 +115,8 @@ def test_slices_of_air_are_left_out():
 
 def test_empty_masks_and_a_flat_image_are_ordinary():
     nothing = torch.zeros(1, 1, 6, 6, 3)
-    preview = preview_of(segmentation(nothing, nothing - 5, nothing), Bounds(upper=nothing.byte()), np.eye(4))
+    observation = segmentation(nothing, nothing - 5, nothing)
+    preview = preview_of(observation, MaskBounds(observation.prediction, {"outer": 1}), np.eye(4))
     assert (preview["bits"], preview["slices"]) == (["prediction", "reference", "outer"], [0, 1, 2])
     assert not pixels(preview["layers"]["masks"][0]).any()
 

@@ -6,6 +6,7 @@ import torch
 
 from tests.report.makers import block, noise
 from uqmed.report.views import View
+from uqmed.structures import Mask
 
 
 def stored_as(volume, order, flips, spacing=(1, 1, 1)):
@@ -74,7 +75,7 @@ def test_a_coarser_input_covers_the_same_field():
 def test_a_close_up_holds_the_object_and_is_framed_where_the_screen_shows_it():
     mask = block((200, 200, 3), (195, 200), (0, 4), (1, 2)).bool()  # right and posterior
     view = View.of(mask.shape[2:], np.eye(4))
-    slices, rows, columns = view.occupied(mask)
-    box = view.around(rows, columns)
-    assert view.sample(mask, slices, box).sum() == 20
+    slices, *tight = view.spans(Mask.of(mask[0, 0].numpy()).box)
+    box = view.around(tight)
+    assert view.sample(mask, np.array(slices), box).sum() == 20
     assert view.place(box) == pytest.approx([0.76, 0, 0.24, 0.24])

@@ -11,9 +11,10 @@ from uqmed.handlers.recorder import Writer
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment, Row
 from uqmed.report import Previews, render_report
+from uqmed.report.cases import worst_expected
+from uqmed.report.places import with_worst_lesions
 from uqmed.results import CASES_FILE, REPORT_FILE
 from uqmed.stored import StoredFile
-from uqmed.structures.rows import STRUCTURES
 from uqmed.summary import Findings
 
 
@@ -47,7 +48,7 @@ class ReportWriter(Writer):
     def add(self, case: Assessment) -> None:
         case_id, scan = case.sample.case_id, case.sample.scan
         affine = scan.affine if scan and case.sample.image.ndim == 5 else None
-        units = case.row.get(STRUCTURES, ())
+        units = with_worst_lesions(case.row)
         self._drawn.add(case_id, case.observation, case.result.bounds, affine, units=units, **_urgency(case.row))
         if preview := self._drawn.export(case_id):
             _Pictures(preview=preview).write(self.recorder.results.attachment(case_id))
@@ -70,4 +71,4 @@ class ReportWriter(Writer):
 
 
 def _urgency(row: Row) -> Row:
-    return {"review": row["decision"] == "review", "expected_quality": row["expected_quality"]}
+    return {"review": row["decision"] == "review", "expected_quality": worst_expected(row)}

@@ -25,24 +25,41 @@ def reason(row: Row) -> str:
     return _text(row.get("message" if decision(row) == "error" else "reason")) or ""
 
 
+def is_several(findings: Findings) -> bool:
+    return len(findings.structures or ()) > 1
+
+
+def worst_expected(row: Row) -> float:
+    """The case's expected quality, or that of the worst of its structures. The lower, the more urgent."""
+    expected, units = names.finite(row.get("expected_quality")), row.get(STRUCTURES, ())
+    if len(units) < 2:
+        return -math.inf if expected is None else expected
+    findings = sum(bool(unit.get("_finding")) for unit in units)
+    return -findings if findings else min(map(urgency, units))[1]
+
+
 def by_urgency(findings: Findings) -> list[Row]:
     """The cases to review, then those that could not be run, then the accepted; the worst first in each."""
 
-    def place(row: Row) -> tuple[int, tuple[bool, float], float]:
+    def place(row: Row) -> tuple[int, float, float]:
         expected = names.finite(row.get("expected_quality"))
-        worst = (
-            min(map(urgency, row.get(STRUCTURES, ())), default=(False, 0.0))
-            if len(findings.structures or ()) > 1
-            else (False, 0.0)
-        )
-        return {"review": 0, "error": 1}.get(decision(row), 2), worst, -math.inf if expected is None else expected
+        return {"review": 0, "error": 1}.get(decision(row), 2), worst_expected(row), expected or 0.0
 
     return sorted(findings.rows, key=place)
 
 
+def _with_counts(row: Row) -> Row:
+    """For a case of several structures, which does not fail as a whole."""
+    units = row.get(STRUCTURES, ())
+    counts = {"to_review": sum(unit["decision"] == "review" for unit in units)} if units else {}
+    return row | counts | ({"failures": sum(unit.get("failed", 0) for unit in units)} if "failed" in row else {})
+
+
 def columns(findings: Findings) -> list[Column]:
     """The useful columns that any case has a value in."""
-    rows, quality = findings.rows, findings.quality_name
+    several, rows, quality = is_several(findings), findings.rows, findings.quality_name
+    if several:
+        rows, quality = [_with_counts(row) for row in rows], f"{quality}, mean"
     filled = dict.fromkeys(key for row in rows for key, cell in row.items() if cell is not None)
     wanted = [Column("case_id", "Case", "text")]
     if any(row.get("patient_id") != row["case_id"] for row in rows):
@@ -51,15 +68,17 @@ def columns(findings: Findings) -> list[Column]:
         wanted.append(Column("site", "Site", "text"))
     wanted += [
         Column("decision", "Decision", "decision"),
+        Column("to_review", "Structures to review", "number"),
+        Column("failures", "Failed", "number"),
         Column("predicted_class", "Answer", "classes"),
         Column("class_set", "Set", "classes"),
         Column("true_class", "Truth", "classes"),
         Column("expected_quality", f"Expected {quality}", "number"),
         *([] if findings.class_names else [Column("quality", f"True {quality}", "number")]),
         Column("shift_p", "Shift p", "number"),
-        Column("uncertainty", "Uncertainty", "number"),
+        *([] if several else [Column("uncertainty", "Uncertainty", "number")]),
+        Column("volume", "Volume", "number"),
     ]
-    wanted.append(Column("volume", "Volume", "number"))
     wanted += [
         Column(f"loss_{kind}", f"Outside {names.bound_name(kind).lower()}", "share") for kind in ("interval", "outer")
     ]
@@ -68,7 +87,7 @@ def columns(findings: Findings) -> list[Column]:
 
 def table(findings: Findings) -> dict[str, Any]:
     """As JSON's types, the most urgent case first."""
-    shown = columns(findings)
+    shown, rows = columns(findings), by_urgency(findings)
     return {
         "columns": [column._asdict() for column in shown],
         "rows": [
@@ -80,7 +99,7 @@ def table(findings: Findings) -> dict[str, Any]:
                 "reason": reason(row),
                 "unit": str(row.get("volume_unit") or "").replace("mm3", "mm³"),
             }
-            for row in by_urgency(findings)
+            for row in (map(_with_counts, rows) if is_several(findings) else rows)
         ],
     }
 

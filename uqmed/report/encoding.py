@@ -29,10 +29,21 @@ def exact(pixels: np.ndarray) -> str:
 
 def shaded(values: np.ndarray, low: float, high: float) -> str:
     """Of (channel, row, column) values with one or three channels: black at ``low`` and white at ``high``."""
-    levels = ((values.astype(np.float32) - low) * (255 / (high - low or 1))).clip(0, 255).round().astype(np.uint8)
+    levels = _levels(values, low, high)
     pixels = levels[0] if len(levels) == 1 else np.moveaxis(levels, 0, -1)
     if levels[0].size <= _LOSSLESS_PIXELS:
         return exact(pixels)
     buffer = io.BytesIO()
     Image.fromarray(pixels).save(buffer, "jpeg", quality=88)
     return data_uri(buffer.getvalue(), "jpeg")
+
+
+def compact(values: np.ndarray, low: float, high: float) -> str:
+    """Of (row, column) values, for the pictures that come by the thousand. JPEG's header would outweigh them."""
+    buffer = io.BytesIO()
+    Image.fromarray(_levels(values, low, high)).save(buffer, "webp", quality=70, method=2)
+    return data_uri(buffer.getvalue(), "webp")
+
+
+def _levels(values: np.ndarray, low: float, high: float) -> np.ndarray:
+    return ((values.astype(np.float32) - low) * (255 / (high - low or 1))).clip(0, 255).round().astype(np.uint8)

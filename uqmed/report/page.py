@@ -19,7 +19,16 @@ from uqmed.report.plots import plots
 from uqmed.report.previews import Previews
 from uqmed.summary import Findings
 
-_SCRIPTS = ("common.js", "drawing.js", "segmentation.js", "viewer.js", "table.js", "worklist.js", "start.js")
+_SCRIPTS = (
+    "common.js",
+    "drawing.js",
+    "segmentation.js",
+    "structure.js",
+    "viewer.js",
+    "table.js",
+    "worklist.js",
+    "start.js",
+)
 
 _TEMPLATES = Environment(
     loader=PackageLoader(__package__, "assets"),

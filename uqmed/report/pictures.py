@@ -30,10 +30,12 @@ from uqmed.tasks.base import Bounds
 _CLASSES = 8  # the likeliest, beside those that matter to the case
 
 
-def render(observation: Observation, bounds: Bounds, affine: np.ndarray | None, units: Sequence[Row] = ()) -> Preview:
-    """``units`` are the rows of a segmentation's structures, each with its ``_index`` among them."""
+def render(
+    observation: Observation, bounds: Bounds, affine: np.ndarray | None, units: Sequence[Row], ranks: int
+) -> Preview:
+    """``units`` are the rows of a segmentation's structures, of which a volume shows those below ``ranks`` singly."""
     if isinstance(prediction := observation.prediction, SegmentationPrediction):
-        return segmentation_preview(observation, bounds, affine, units)
+        return segmentation_preview(observation, bounds, affine, units, ranks)
     if isinstance(prediction, ClassPrediction):
         return _classes(prediction, observation, bounds, affine)
     return _continuous(prediction, observation, affine)

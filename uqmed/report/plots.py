@@ -35,6 +35,8 @@ def plots(findings: Findings) -> Iterator[Plot]:
     """Those that the findings have the data for."""
     curves, quality = findings.curves, findings.quality_name
     continuous = "coverage" in curves
+    if _units(findings, "volume", "true_volume").any():
+        yield _plot("volumes", "Predicted and true volumes", _bland_altman, findings)
     if curves.get("reliability", {}).get("x"):
         yield _plot("reliability", "Reliability", _error_reliability if continuous else _class_reliability, findings)
     if continuous:
@@ -43,8 +45,6 @@ def plots(findings: Findings) -> Iterator[Plot]:
         yield _plot("guarantees", "Guarantees at other levels", _guarantees, findings)
     if any(name.startswith("risk_coverage_") for name in curves):
         yield _plot("risk_coverage", "Risk and coverage", _risk_coverage, findings)
-    if _units(findings, "volume", "true_volume").size:
-        yield _plot("volumes", "Predicted and true volumes", _bland_altman, findings)
     if _cases(findings, "expected_quality", "quality").size:
         draw = _share_right if findings.class_names else _quality
         yield _plot("quality", f"Expected and true {quality}", draw, findings)
@@ -207,13 +207,13 @@ def _bland_altman(axes: Axes, findings: Findings) -> str:
             axes.scatter(
                 volumes.mean(1), differences[-1], s=9, color=colour, marker=marker, alpha=0.6, linewidths=0, label=label
             )
-    mean, spread = (statistic(np.concatenate(differences or [[0]])) for statistic in (np.mean, np.std))
+    mean, spread = (statistic(np.concatenate(differences)) for statistic in (np.mean, np.std))
     axes.axhline(mean, color="black", linewidth=1, label=f"Mean, {mean:+.0%}")
-    for sign, label in ((-1, f"± 1.96 SD, {1.96 * spread:.0%}"), (1, None)):
+    for sign, label in ((-1, f"± 1.96 SD, {1.96 * spread:.0%}"), (1, "")):
         axes.axhline(mean + sign * 1.96 * spread, color=_GREY, linewidth=1, linestyle=(0, (4, 3)), label=label)
     unit = next((row["volume_unit"] for row in findings.rows if "volume_unit" in row), "").replace("mm3", "mm³")
-    axes.set(xscale="log", xlabel=f"Mean of the two ({unit})", ylabel="Predicted − true, over their mean")
-    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
+    axes.set(xscale="log", xlabel=f"Mean of the two ({unit})", ylabel="Predicted − true (% of the mean)")
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0, symbol=None))
     return "A Bland-Altman plot. Above zero the prediction is too large; ±200% is a structure that one side lacks."
 
 
@@ -238,4 +238,4 @@ def _expected_quality(axes: Axes, findings: Findings) -> str:
         xlabel=f"Expected {findings.quality_name}",
         ylabel=findings.triage.units.capitalize() if findings.triage else "Cases",
     )
-    return "Estimated without labels. A case that meets the threshold still goes to review if it is flagged for shift."
+    return "Estimated without labels. What meets the threshold still goes to review if anything else objects to it."

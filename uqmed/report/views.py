@@ -69,12 +69,22 @@ class View:
         corner = [1 - span.stop / count if flip else span.start / count for span, count, flip in sides]
         return corner + [len(span) / count for span, count, _ in sides]
 
-    def spans(self, mask: Mask) -> list[range]:
-        """The slices, the rows and the columns that a mask reaches."""
-        box = (slice(0, 1),) * (3 - len(mask.box)) + mask.box
-        return [range(box[axis].start, box[axis].stop) for axis in self.axes]
+    def point(self, voxel: Sequence[int], box: Box) -> list[float]:
+        """How far down and across a box a voxel's centre is on the screen, as shares."""
+        shares = ((voxel[axis] + 0.5 - span.start) / len(span) for axis, span in zip(self.axes[1:], box, strict=True))
+        return [round(1 - share if flip else share, 4) for share, flip in zip(shares, self.flipped, strict=True)]
 
-    def around(self, tight: Box, context: float = _CONTEXT, least_gain: float = 0.4) -> Box:
+    def spans(self, extent: Sequence[slice]) -> list[range]:
+        """The slices, the rows and the columns of a box of the grid."""
+        extent = (*[slice(0, 1)] * (3 - len(extent)), *extent)
+        return [range(extent[axis].start, extent[axis].stop) for axis in self.axes]
+
+    def shows(self, mask: Mask, at: int, box: Box) -> bool:
+        """Whether a mask's box reaches into this part of a slice."""
+        slices, *spans = self.spans(mask.box)
+        return at in slices and all(a.start < b.stop and b.start < a.stop for a, b in zip(spans, box, strict=True))
+
+    def around(self, tight: Sequence[range], context: float = _CONTEXT, least_gain: float = 0.4) -> Box:
         """A close-up of these rows and columns, or the whole slice if that would gain little."""
         if not len(tight[0]):
             return self.whole
@@ -89,7 +99,8 @@ class View:
 
     def sample_mask(self, mask: Mask, at: int, box: Box, *, side: int | None = None) -> np.ndarray:
         """(row, column) of one slice, as on the screen."""
-        spans, indices = self.spans(mask), [along.astype(int) for along in self._centres(box, self._size(box, side), 1)]
+        spans = self.spans(mask.box)
+        indices = [along.astype(int) for along in self._centres(box, self._size(box, side), 1)]
         plane = np.zeros([len(along) for along in indices], bool)
         if at in spans[0]:
             rows, columns = (
@@ -140,7 +151,7 @@ class View:
         channels = maps.as_subclass(Tensor).detach()[0]
         return _permuted(channels[(slice(None),) + (None,) * (4 - channels.ndim)], self.axes)
 
-    def _extents(self, box: Box) -> tuple[float, float]:
+    def _extents(self, box: Sequence[range]) -> tuple[float, float]:
         return len(box[0]) * self.spacing[0], len(box[1]) * self.spacing[1]
 
 

@@ -1,7 +1,7 @@
 // The page's data, and making elements of it. The scripts are joined into one module, this one first.
 
 const byId = (id) => document.getElementById(id);
-const { columns, rows, pictures, colours, structures, judged, units, reasons, numbers } = JSON.parse(byId("data").textContent);
+const { columns, rows, pictures, colours, structures, judged, units, lesions, texts, numbers } = JSON.parse(byId("data").textContent);
 
 // Strings among the children become text, never markup: case names come from the user's files.
 function element(tag, properties = {}, ...children) {
@@ -24,8 +24,13 @@ function formatNumber(value) {
 function unitOf(index, structure) {
   const cell = units[index]?.[structure];
   if (!cell) return null;
-  const [state, reason, failed, ...values] = cell;
-  return { state, failed, reason: reasons[reason], ...Object.fromEntries(numbers.map((name, at) => [name, values[at]])) };
+  const [state, reason, promise, failed, ...values] = cell;
+  const named = Object.fromEntries(numbers.map((name, at) => [name, values[at]]));
+  return { state, failed, reason: texts[reason], promise: texts[promise], ...named };
+}
+
+function facts(pairs) {
+  return pairs.map(([name, ...content]) => element("div", {}, element("dt", {}, name), element("dd", {}, ...content)));
 }
 
 function decisionTag(decision) {
@@ -43,6 +48,6 @@ function cellContent(row, index) {
   }
   if (kind === "decision") return [decisionTag(value)];
   if (kind === "share") return [`${(100 * value).toFixed(1)}%`];
-  if (key === "quality" && row.failed) return [element("strong", { className: "bad" }, "failed "), formatNumber(value)];
+  if (key === "quality" && row.failed && structures.length < 2) return [element("strong", { className: "bad" }, "failed "), formatNumber(value)];
   return index in row.ranges ? [formatNumber(value), " ", element("small", {}, row.ranges[index])] : [formatNumber(value)];
 }

@@ -61,7 +61,7 @@ function colourBar() {
 // The masks' image holds a plane for each structure in the slice, and in each pixel a bit for each mask.
 function maskPlanes(image, present, structure) {
   const { data, width } = pixelsOf(image);
-  const height = image.height / present.length;
+  const height = image.height / Math.max(present.length, 1);
   const planes = present.map((_, plane) =>
     Uint8Array.from({ length: width * height }, (_, at) => data[4 * (plane * width * height + at)]),
   );
@@ -85,23 +85,57 @@ function drawOutline(canvas, { width, height, planes }, bit, style) {
     }
   }
   const context = canvas.getContext("2d");
+  const lineWidth = style.width ?? 3.5;
   // A rim keeps the line visible on pale skin and on bright tissue.
-  Object.assign(context, { lineCap: "square", strokeStyle: style.rim, lineWidth: (style.width ?? 3.5) + 2.5 }).stroke(path);
-  Object.assign(context, { strokeStyle: style.colour, lineWidth: style.width ?? 3.5 }).stroke(path);
+  if (style.rim) Object.assign(context, { lineCap: "square", strokeStyle: style.rim, lineWidth: lineWidth + 2.5 }).stroke(path);
+  Object.assign(context, { lineCap: "square", strokeStyle: style.dash ? stripes(context, style) : style.colour, lineWidth }).stroke(path);
 }
 
-// Each structure in its own colour.
-function drawStructures(canvas, { width, height, planes, present }, bit, except = null, lineWidth = 3) {
+// An outline is made of single edges, on each of which a dash would start anew. Diagonal stripes break it evenly.
+function stripes(context, { colour, dash }) {
+  const tile = element("canvas", { width: 2 * dash, height: 1 });
+  Object.assign(tile.getContext("2d"), { fillStyle: colour }).fillRect(0, 0, dash, 1);
+  const pattern = context.createPattern(tile, "repeat");
+  pattern.setTransform(new DOMMatrix().rotate(45));
+  return pattern;
+}
+
+// One of several structures keeps its colour, so its bounds differ by their dashes.
+function outlineStyle(name, structure) {
+  if (structures.length < 2 || name === "reference") return OUTLINES[name];
+  const own = { outer: { dash: 7, line: "dashed", width: 2.5 }, inner: { dash: 3, line: "dotted", width: 2.5 } }[name];
+  return { ...OUTLINES[name], colour: structures[structure].colour, rim: "#00000090", width: 4.5, ...own };
+}
+
+// Each structure is tinted in its own colour. Lines would be mistaken for those of a structure that is singled out.
+function drawStructures(canvas, { width, height, planes, present }, bit, except = null) {
+  const context = canvas.getContext("2d");
+  const [across, down] = [canvas.width / width, canvas.height / height];
   planes.forEach((plane, at) => {
-    const style = { colour: structures[present[at]]?.colour ?? "#ffc400", rim: "#00000070", width: lineWidth };
-    if (present[at] !== except) drawOutline(canvas, { width, height, planes: [plane] }, bit, style);
+    if (present[at] === except) return;
+    const [colour, area] = [structures[present[at]]?.colour ?? OUTLINES.prediction.colour, new Path2D()];
+    plane.forEach((flags, pixel) => flags & bit && area.rect((pixel % width) * across, Math.floor(pixel / width) * down, across, down));
+    Object.assign(context, { fillStyle: `${colour}48` }).fill(area);
+    if (except === null) drawOutline(canvas, { width, height, planes: [plane] }, bit, { colour, width: 4 });
   });
 }
 
-function errorMap({ width, height, planes }, predicted, reference) {
+// Four strokes that point at a place and leave it free.
+function drawMark(canvas, [down, across]) {
+  const [x, y, path] = [across * canvas.width, down * canvas.height, new Path2D()];
+  for (const [dx, dy] of [[1, 1], [1, -1], [-1, 1], [-1, -1]]) {
+    path.moveTo(x + 14 * dx, y + 14 * dy);
+    path.lineTo(x + 28 * dx, y + 28 * dy);
+  }
+  const context = canvas.getContext("2d");
+  Object.assign(context, { lineCap: "round", strokeStyle: "black", lineWidth: 7 }).stroke(path);
+  Object.assign(context, { strokeStyle: "#ff3b3b", lineWidth: 4 }).stroke(path);
+}
+
+function errorMap({ width, height, planes }, predicted, reference, unknown) {
   const pixels = new ImageData(width, height);
   for (let at = 0; at < width * height; at++) {
-    const has = (flags) => planes.some((plane) => (plane[at] & (predicted | reference)) === flags);
+    const has = (flags) => planes.some((plane) => (plane[at] & (predicted | reference | unknown)) === flags);
     const [extra, missed] = [has(predicted), has(reference)];
     let fill = has(predicted | reference) ? FILLS.right : null;
     if (extra || missed) fill = extra && missed ? FILLS.confused : extra ? FILLS.extra : FILLS.missed;

@@ -1,4 +1,18 @@
-// What the viewer shows of a segmentation: all structures in their colours, or one with its bounds, also in three planes.
+// A segmentation's slices: all structures in their colours, or one with its bounds.
+
+const bitOf = (picture, name) => (picture.bits.includes(name) ? 1 << picture.bits.indexOf(name) : 0);
+const outlinesOf = (picture) => Object.keys(OUTLINES).filter((name) => picture.bits.includes(name));
+
+// Pictures that an earlier version stored hold every structure in every slice.
+function presentIn(picture, slice) {
+  return picture?.present?.[slice] ?? [...Array(picture?.structures ?? 0).keys()];
+}
+
+// Where none of the slices holds the chosen structure, they show all the others.
+function singledOut(picture) {
+  const isSeen = picture.structures < 2 || picture.slices.some((_, slice) => presentIn(picture, slice).includes(viewer.structure));
+  return isSeen ? viewer.structure : null;
+}
 
 function outlineSwitch(name) {
   const box = element("input", { type: "checkbox", checked: !viewer.hidden.has(name) });
@@ -6,102 +20,80 @@ function outlineSwitch(name) {
     viewer.hidden[box.checked ? "delete" : "add"](name);
     drawSlice();
   };
-  return element("label", {}, box, swatch(OUTLINES[name].colour), OUTLINES[name].label);
+  const { colour, line = "solid", label } = outlineStyle(name, viewer.structure);
+  const sample = element("i", { className: "line" }, element("b"));
+  sample.firstChild.style.borderTop = `3px ${line} ${colour}`;
+  return element("label", {}, box, sample, label);
+}
+
+function drawOutlines(canvas, picture, planes) {
+  for (const name of outlinesOf(picture).filter((name) => !viewer.hidden.has(name))) {
+    drawOutline(canvas, planes, bitOf(picture, name), outlineStyle(name, viewer.structure));
+  }
 }
 
 function categoricalPanels(picture) {
-  const bit = (name) => 1 << picture.bits.indexOf(name);
   const legend = (entries) => [element("div", { className: "legend" }, ...entries)];
-  const masks = (images, slice) => maskPlanes(images.masks, picture.present[slice], viewer.structure);
+  const isOne = singledOut(picture) !== null;
+  const masks = (images, slice) => maskPlanes(images.masks, presentIn(picture, slice), singledOut(picture));
+  const given = outlinesOf(picture);
   const coloured = (name) => ({
     title: OUTLINES[name].label,
     draw(canvas, images, slice) {
       paint(canvas, images.close_up ?? images.input);
-      drawStructures(canvas, masks(images, slice), bit(name));
+      drawStructures(canvas, masks(images, slice), bitOf(picture, name));
     },
   });
-  const given = Object.keys(OUTLINES).filter((name) => picture.bits.includes(name));
-  const fills = Object.values(FILLS).filter((fill) => fill !== FILLS.confused || picture.structures > 1);
-  const outlines = {
+  const outlines = () => ({
     title: "Outlines",
-    below: legend(given.map(outlineSwitch).reverse()),
+    below: planesOf(picture) ? [] : legend(given.map(outlineSwitch).reverse()),
     draw(canvas, images, slice) {
       paint(canvas, images.close_up ?? images.input);
-      const planes = masks(images, slice);
-      for (const name of given) if (!viewer.hidden.has(name)) drawOutline(canvas, planes, bit(name), OUTLINES[name]);
+      drawOutlines(canvas, picture, masks(images, slice));
     },
-  };
+  });
+  const fills = Object.values(FILLS).filter((fill) => fill !== FILLS.confused || !isOne);
   const errors = {
     title: "Errors",
     below: legend(fills.map((fill) => element("span", {}, swatch(`rgb(${fill.rgb})`), fill.label))),
     draw(canvas, images, slice) {
       paint(canvas, images.close_up ?? images.input, "grayscale(1)");
-      paint(canvas, errorMap(masks(images, slice), bit("prediction"), bit("reference")));
+      paint(canvas, errorMap(masks(images, slice), ...["prediction", "reference", "unknown"].map((name) => bitOf(picture, name))));
     },
   };
-  const entropy = {
-    title: "Uncertainty (entropy)",
+  const entropy = () => ({
+    title: isOne && picture.structures > 1 ? "Uncertainty of all structures" : "Uncertainty (entropy)",
     below: scaleLegend(formatNumber(picture.top), "nats"),
     draw: (canvas, images) => paint(canvas, heatMap(images.uncertainty)),
-  };
-  const shapes = viewer.structure === null ? ["prediction", "reference"].filter((name) => given.includes(name)).map(coloured) : [outlines];
-  const close = [...shapes, ...(given.includes("reference") ? [errors] : []), entropy];
-  return [inputPanel(picture), ...close.map((panel) => ({ ...panel, aspect: picture.close_up?.aspect }))];
+  });
+  const close = isOne ? [outlines()] : ["prediction", "reference"].filter((name) => given.includes(name)).map(coloured);
+  if (given.includes("reference")) close.push(errors);
+  if (picture.layers.uncertainty) close.push(entropy());
+  const panels = close.map((panel) => ({ ...panel, aspect: picture.close_up?.aspect, hasEdges: picture.blank }));
+  return picture.blank ? panels : [inputPanel(picture), ...panels];
 }
 
+// Of the slices that show a structure, the nearest to its three planes.
 function firstSlice(picture, structure) {
-  const showing = [...picture.slices.keys()].filter((slice) => picture.present?.[slice].includes(structure));
-  return showing.length && !showing.includes(picture.start) ? showing[Math.floor(showing.length / 2)] : picture.start;
+  const showing = [...picture.slices.keys()].filter((slice) => presentIn(picture, slice).includes(structure));
+  if (!showing.length) return picture.start;
+  const wanted = planesOf(picture)?.views.find(({ plane }) => plane && plane === picture.plane)?.slice ?? picture.slices[picture.start];
+  const distance = (slice) => Math.abs(picture.slices[slice] - wanted);
+  return showing.reduce((best, slice) => (distance(slice) < distance(best) ? slice : best));
 }
 
-function showNames(present) {
-  const links = present.filter((at) => structures.length > 1 && structures[at]).map((at) => {
+function structureLinks(present) {
+  return present.filter((at) => structures.length > 1 && structures[at]).map((at) => {
     const link = element("a", { href: "#viewer" }, swatch(structures[at].colour), element("bdi", {}, structures[at].name));
     Object.assign(link.dataset, { case: viewer.index, structure: at });
     return link;
   });
-  byId("names").replaceChildren(...links);
 }
 
-function describeStructure(index, structure) {
-  const unit = unitOf(index, structure);
-  const state = { finding: "review", none: "not found" }[unit?.state] ?? unit?.state;
-  const title = [element("bdi", {}, structures[structure]?.name ?? structure + 1), " in ", element("bdi", {}, rows[index].cells[0]), " "];
-  byId("case-title").replaceChildren(...title, ...(state ? [decisionTag(state)] : []));
-  byId("case-reason").textContent = unit?.reason ?? "";
-  const known = (...values) => values.every((value) => value !== null);
-  const facts = !unit ? [] : [
-    ["Expected Dice", known(unit.expected_dice) && formatNumber(unit.expected_dice)],
-    ["At least", known(unit.dice_lower) && formatNumber(unit.dice_lower)],
-    ["True Dice", known(unit.dice) && `${unit.failed ? "failed, " : ""}${formatNumber(unit.dice)}`],
-    ["Volume", `${formatNumber(unit.volume)} ${rows[index].unit}`],
-    ["Its range", known(unit.volume_lower) && `${formatNumber(unit.volume_lower)} to ${formatNumber(unit.volume_upper)}`],
-    ["Margins", known(unit.margin_in_mm) && `${formatNumber(unit.margin_in_mm)} inward, ${formatNumber(unit.margin_out_mm)} outward`],
-  ];
-  const items = facts.filter(([, words]) => words).map(([name, words]) => element("div", {}, element("dt", {}, name), element("dd", {}, words)));
-  byId("case-facts").replaceChildren(...items);
-}
-
-function showPlanes(picture, structure) {
-  const figures = (picture?.planes?.[structure] ?? []).map(({ plane, slice, aspect }) => {
-    const title = `${plane ? plane[0].toUpperCase() + plane.slice(1) + " slice" : "Slice"} ${slice + 1}`;
-    return element("figure", {}, element("figcaption", {}, title), Object.assign(blankCanvas(aspect), { ariaLabel: title }));
-  });
-  const lacks = picture?.planes && structure !== null && !figures.length && structures.length > 1;
-  const note = element("p", { className: "aside" }, "This file holds three planes only of each case's worst structures.");
-  byId("planes").replaceChildren(...(lacks ? [note] : figures));
-}
-
-async function drawPlanes(picture, structure) {
-  const canvases = [...byId("planes").querySelectorAll("canvas")];
-  for (const [at, plane] of (picture.planes?.[structure] ?? []).entries()) {
-    const [input, masks] = await Promise.all([plane.input, plane.masks].map(loadImage));
-    paint(canvases[at], input);
-    drawStructures(canvases[at], maskPlanes(masks, plane.present, null), 1, structure, 1.5);
-    const own = maskPlanes(masks, plane.present, structure);
-    for (const name of Object.keys(OUTLINES).filter((name) => picture.bits.includes(name) && !viewer.hidden.has(name))) {
-      drawOutline(canvases[at], own, 1 << picture.bits.indexOf(name), OUTLINES[name]);
-    }
-    drawEdges(canvases[at], plane.edges);
-  }
+function showNames(picture, slice) {
+  if (!picture || structures.length < 2) return byId("names").replaceChildren();
+  const [present, chosen] = [presentIn(picture, slice), viewer.structure];
+  const note = (words) => element("strong", {}, element("bdi", {}, structures[chosen].name), words);
+  if (singledOut(picture) !== null) byId("names").replaceChildren(present.includes(chosen) ? "" : note(" is not in this slice."));
+  else byId("names").replaceChildren(...(chosen === null ? [] : [note(" is in none of these slices.")]), ...structureLinks(present));
 }

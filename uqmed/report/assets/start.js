@@ -3,6 +3,7 @@
 function openCase(index, structure = null) {
   if (index === undefined) return;
   showCase(index, structure);
+  if (byId("worklist")) setAvailable("next-structure", nextToReview().length > 0);
   const place = table.listed.indexOf(index);
   showPage(place < 0 ? table.page : Math.floor(place / PAGE));
 }
@@ -25,7 +26,7 @@ document.addEventListener("click", (event) => {
 });
 byId("search").oninput = byId("filter").onchange = listRows;
 byId("slice").oninput = drawSlice;
-byId("structure").onchange = ({ target }) => showCase(viewer.index, target.value === "all" ? null : Number(target.value));
+byId("structure").onchange = ({ target }) => openCase(viewer.index, target.value === "all" ? null : Number(target.value));
 byId("previous-page").onclick = () => showPage(table.page - 1);
 byId("next-page").onclick = () => showPage(table.page + 1);
 byId("previous-case").onclick = () => openCase(neighbour(-1));
@@ -34,4 +35,5 @@ byId("next-case").onclick = () => openCase(neighbour(1));
 if (byId("worklist")) startWorklist();
 showHeadings();
 listRows();
-if (rows.length) openCase(Number(Object.keys(pictures)[0] ?? 0));
+const first = Number(Object.keys(pictures)[0] ?? 0);
+if (rows.length) openCase(first, byId("worklist") ? toReview(first)[0] : null);

@@ -18,9 +18,8 @@ function inputPanel(picture) {
   const draw = (canvas, images) => {
     paint(canvas, images.input);
     if (picture.close_up) drawFrame(canvas, picture.close_up.place);
-    drawEdges(canvas, picture.edges);
   };
-  return { title: "Input", draw };
+  return { title: "Input", draw, hasEdges: true };
 }
 
 function continuousPanels(picture) {
@@ -61,15 +60,16 @@ const PANELS = { continuous: continuousPanels, categorical: categoricalPanels, c
 function notesOn(row, picture) {
   if (!picture) return row.decision === "error" ? [] : ["This file holds no pictures of this case."];
   const { plane, slices, depth, layers } = picture;
-  const opening = layers.uncertainty ? "; it opens at an uncertain one" : "";
+  const opening = layers.uncertainty && !picture.planes ? "; it opens at an uncertain one" : "";
   return [
-    plane && `The slices are ${plane}, in radiological convention.`,
+    plane && `${picture.planes ? "The slider's" : "The"} slices are ${plane}, in radiological convention.`,
     slices.length < depth && `Of ${depth} slices, this file holds ${slices.length}${opening}.`,
-    picture.close_up && "The frame on the input marks the close-up.",
+    picture.close_up && !picture.blank && "The frame on the input marks the close-up.",
     layers.error && "Error and uncertainty share one colour scale.",
     picture.kind === "continuous" && "The scale is in the prediction's units, and differs between cases.",
     ...picture.notes,
-    layers.uncertainty && "These are previews: measure on the written maps.",
+    picture.bits?.includes("unknown") && "What nobody annotated is left out of the errors.",
+    picture.kind !== "classes" && "These are previews: measure on the written maps.",
   ].filter(Boolean);
 }
 
@@ -79,12 +79,10 @@ function showCase(index, structure = null) {
   byId("case-title").replaceChildren(element("bdi", {}, row.cells[0]), " ", decisionTag(row.decision));
   byId("case-reason").textContent = row.reason;
   byId("case-notes").textContent = notesOn(row, picture).join(" ");
-  const facts = columns.flatMap(({ title, kind }, at) =>
-    at === 0 || kind === "decision" || row.cells[at] === null
-      ? []
-      : element("div", {}, element("dt", {}, title), element("dd", {}, ...cellContent(row, at))),
+  const pairs = columns.flatMap(({ title, kind }, at) =>
+    at === 0 || kind === "decision" || row.cells[at] === null ? [] : [[title, ...cellContent(row, at)]],
   );
-  byId("case-facts").replaceChildren(...facts);
+  byId("case-facts").replaceChildren(...facts(pairs));
 
   const names = Array.from({ length: picture?.structures ?? structures.length }, (_, at) => structures[at]?.name ?? at + 1);
   byId("structure").replaceChildren(new Option("all", "all"), ...names.map((name, at) => new Option(name, at)));
@@ -92,10 +90,15 @@ function showCase(index, structure = null) {
   byId("structure-control").hidden = names.length < 2;
   viewer.structure = names.length === 1 ? 0 : structure;
   if (structure !== null) describeStructure(index, structure);
-  showPlanes(picture, viewer.structure);
+  else if (names.length === 1 && unitOf(index, 0)) {
+    const more = structureFacts(unitOf(index, 0), row.unit).filter(([name]) => ["Lower bound", "Margins"].includes(name));
+    byId("case-facts").append(...facts(more));
+  }
+  showPlanes(picture);
+  showLesions(index, viewer.structure);
   byId("enlarge-control").hidden = !picture;
   byId("slice-control").hidden = !picture || picture.depth === 1;
-  if (picture) Object.assign(byId("slice"), { max: picture.slices.length - 1, value: firstSlice(picture, structure) });
+  if (picture) Object.assign(byId("slice"), { max: picture.slices.length - 1, value: firstSlice(picture, viewer.structure) });
 
   viewer.panels = picture ? PANELS[picture.kind](picture) : [];
   const figures = viewer.panels.map((panel) => {
@@ -111,7 +114,7 @@ function showCase(index, structure = null) {
 async function drawSlice() {
   const [picture, slice, turn] = [pictures[viewer.index], byId("slice").valueAsNumber, ++viewer.drawing];
   byId("panels").ariaBusy = String(Boolean(picture));
-  showNames(picture?.present?.[slice] ?? []);
+  showNames(picture, slice);
   if (!picture) return;
   const name = `${picture.slices[slice] + 1} of ${picture.depth}`;
   byId("slice-name").value = byId("slice").ariaValueText = name;
@@ -119,7 +122,10 @@ async function drawSlice() {
   const images = Object.fromEntries(await Promise.all(loading));
   // The reader may have moved on while the images were decoded.
   if (turn !== viewer.drawing) return;
-  for (const panel of viewer.panels) panel.draw?.(panel.canvas, images, slice);
-  await drawPlanes(picture, viewer.structure);
+  for (const { draw, canvas, hasEdges } of viewer.panels) {
+    draw?.(canvas, images, slice);
+    if (hasEdges) drawEdges(canvas, picture.edges);
+  }
+  await drawPlanes(picture, turn);
   if (turn === viewer.drawing) byId("panels").ariaBusy = "false";
 }
