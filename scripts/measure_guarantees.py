@@ -21,6 +21,7 @@ from uqmed.data.structures import spread
 from uqmed.errors import InputError
 from uqmed.inferers.crops import stacked
 from uqmed.metrics import regions
+from uqmed.metrics.categorical import true_classes
 from uqmed.metrics.observation import Observation
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import assess, shift_columns
@@ -57,7 +58,7 @@ def against_dilation(test: Run, margin: float) -> dict[str, object]:
     """Dilating an empty prediction adds nothing, so there the dilation is given the image's centre to start from."""
     radii, patients, ours, theirs = np.arange(0, 40, 0.25), [], [], []
     for record, case in test:
-        truth, mask = case.reference[0, 0].numpy() > 0, case.prediction.masks[0, 0].numpy()
+        truth, mask = true_classes(case)[0, 0].numpy() > 0, case.prediction.labels[0, 0].numpy() > 0
         if truth.any():
             outer, start = mask | (stacked(case.prediction.log_odds)[0, 0].numpy() >= -margin), mask.copy()
             start[tuple(side // 2 for side in mask.shape)] |= not mask.any()

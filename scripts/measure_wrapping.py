@@ -17,9 +17,11 @@ from scipy import ndimage, stats
 from sklearn.metrics import roc_auc_score
 from train_shipped import run_measured
 
+from uqmed.calibration.estimates import expected_quality
 from uqmed.calibration.records import signals_of
 from uqmed.data import assign_splits, find_cases
 from uqmed.metrics import regions
+from uqmed.metrics.categorical import true_classes
 from uqmed.workflow.opening import open_job
 
 UQMED = [sys.executable, "-m", "uqmed"]
@@ -54,17 +56,17 @@ def measure(folder: Path, bundle: str, run: Path) -> None:
     remaining = find_cases(folder / "remaining", labelled=True).cases
     records, ratios, voxels, differing = [], [], [], 0
     for case, (record, found) in zip(remaining, run_cases(job, remaining), strict=True):
-        output, truth = (maps[0, 0].numpy() for maps in (found.prediction.output, found.reference))
+        output, truth = (maps[0, 0].numpy() for maps in (found.prediction.output, true_classes(found)))
         differing += int((np.asarray(nibabel.load(str(case.prediction)).dataobj) != output).sum())  # type: ignore[attr-defined]
         achieved = model.task.achieved(found, model.task.bounds(found.prediction, thresholds.for_site(None)))
         ratios += [value for name, value in achieved.items() if name.startswith("outer_ratio")]
-        near = regions.near((found.prediction.output > 0) | (found.reference > 0))[0, 0].numpy()
+        near = regions.near((found.prediction.output > 0) | (true_classes(found) > 0))[0, 0].numpy()
         to_outline = sum(ndimage.distance_transform_edt(output == value) for value in np.unique(output))
         voxels.append(np.stack([output != truth, found.prediction.uncertainty[0, 0].numpy(), -to_outline])[:, near])
         records.append(record)
     wrong, entropy, closeness = np.concatenate(voxels, axis=1)
     dice = [record.quality for record in records]
-    expected = estimates.quality.expect(signals_of(records).scores).numpy()
+    expected = expected_quality(estimates, signals_of(records), [r.examination for r in records if r.examination])
     show(
         f"{Path(bundle).name} with {model.inferer.name}, on {len({r.patient_id for r in records})} remaining patients",
         {

@@ -129,8 +129,10 @@ class Atlas(Record):
         return (self.presence >= _USUAL) & (self.patients >= 3) & self._in_view(shapes, space)
 
     def _in_view(self, shapes: np.ndarray, space: Space) -> np.ndarray:
-        """Where its place cannot be told, it may be."""
-        return np.array([np.isnan(place[0]) or space.holds(place) for place in self.usual_places(shapes)])
+        """Whether a good part of each should be. Where its place cannot be told, it may be."""
+        reaches = np.exp(self.centre[:, [TRAITS.index(name) for name in SPREAD]])
+        each = zip(self.usual_places(shapes), reaches, strict=True)
+        return np.array([np.isnan(place[0]) or space.holds(place, reach) for place, reach in each])
 
     def usual_places(self, shapes: np.ndarray) -> np.ndarray:
         """Going by the nearest neighbours that were found."""

@@ -9,7 +9,7 @@ from scipy import linalg, optimize
 
 from uqmed.stored import Array, Record, require_shapes
 
-_RIDGES = (1e4, 300.0, 100.0, 30.0, 10.0)  # the strongest wins a tie
+_RIDGES = (300.0, 100.0, 30.0)  # the strongest wins a tie
 _INTERCEPT_RIDGE = 1.0
 _FOLDS = 5
 

@@ -18,6 +18,7 @@ OF_CASE = "expected_quality"  # as evidence: a model of one structure takes its 
 
 _FAIR = 0.5  # the Dice from which a prediction shows what its structure is like
 _ATLAS_FOLDS = 8
+_FULLNESS = {"volume": 1, "compactness": -1, "likeness": -1}  # a mask that is large, smooth and ends at an edge
 _ODD = 2.0  # standard deviations, beyond which a trait counts towards the sum of all
 
 
@@ -173,9 +174,10 @@ def _features(found: Deviations, evidence: np.ndarray, is_found: np.ndarray, str
         return (known.sum(0) - known) / max(is_found.sum() - 1, 1)
 
     summed = np.column_stack([4 * oddness, (sizes - _ODD).clip(0).sum(1), 4 * of_others(oddness[:, None])])
-    return np.column_stack([traits, sizes, summed, evidence, (evidence + 1).clip(max=0), of_others(evidence)])
+    fullness = traits @ [_FULLNESS.get(name, 0) for name in TRAITS]
+    return np.column_stack([traits, sizes, summed, fullness, evidence, (evidence + 1).clip(max=0), of_others(evidence)])
 
 
 def _signs(evidence: int) -> np.ndarray:
     """Nothing gets better for being unusual, or for being doubted."""
-    return np.repeat([0, -1, 1], [len(TRAITS), len(TRAITS) + 5, 3 * evidence])
+    return np.repeat([0, -1, 1], [len(TRAITS), len(TRAITS) + 5, 1 + 3 * evidence])

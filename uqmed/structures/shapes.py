@@ -18,6 +18,7 @@ LOOKS = ("intensity", "texture", "contrast", "likeness")
 COLUMNS = (*PLACE, *CUT, *FORM, *LOOKS, "area")
 
 _CT_AIR = -500
+_SPECK = 0.05  # of the largest piece
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,9 +53,10 @@ class Space:
     def index_of(self, point: np.ndarray) -> np.ndarray:
         return np.linalg.pinv(self.axes) @ (point - self.affine[:3, 3])
 
-    def holds(self, point: np.ndarray) -> bool:
-        index = self.index_of(point)
-        return all(0 <= index[axis] <= self.shape[axis] - 1 for axis in self.long_axes)
+    def holds(self, point: np.ndarray, reach: np.ndarray) -> bool:
+        """Whether the grid comes within ``reach`` of the point, along each of the patient's axes."""
+        index, slack = self.index_of(point), np.abs(np.linalg.pinv(self.axes)) @ reach
+        return all(-slack[axis] <= index[axis] <= self.shape[axis] - 1 + slack[axis] for axis in self.long_axes)
 
 
 def describe(masks: Sequence[Mask | None], space: Space, image: np.ndarray | None = None) -> np.ndarray:
@@ -67,7 +69,8 @@ def describe(masks: Sequence[Mask | None], space: Space, image: np.ndarray | Non
         box = padded(mask.box, 1, space.shape)
         inside = mask.within(box)
         inner, outer, weights = _faces(inside, space)
-        found = _size_and_place(mask, space) | {"pieces": _outside_largest(mask), "steps": _steps(mask, space)}
+        body, apart = _without_specks(mask)
+        found = _size_and_place(body, space) | {"pieces": apart, "steps": _steps(mask, space)}
         area = max(weights.sum(), 1e-6)
         found |= {"area": np.log(area), "compactness": np.log(area) - found["volume"] * (1 - 1 / len(space.long_axes))}
         found["exposure"] = 1 - weights @ everything.within(box).ravel()[outer] / area
@@ -134,9 +137,13 @@ def _faces(inside: np.ndarray, space: Space) -> tuple[np.ndarray, np.ndarray, np
     return inner, outer, weights
 
 
-def _outside_largest(mask: Mask) -> float:
+def _without_specks(mask: Mask) -> tuple[Mask, float]:
+    """A far speck would decide the extent. Also gives the share of the mask that is apart from its largest piece."""
     pieces, count = ndimage.label(mask.values, np.ones((3,) * mask.values.ndim))
-    return 0.0 if count == 1 else 1 - np.bincount(pieces[mask.values]).max() / mask.count
+    if count == 1:
+        return mask, 0.0
+    sizes = np.bincount(pieces[mask.values])
+    return Mask.of((sizes >= _SPECK * sizes.max())[pieces], mask.box), 1 - sizes.max() / mask.count
 
 
 def _steps(mask: Mask, space: Space) -> float:
