@@ -28,7 +28,7 @@ def structures(folder):
 
 
 def write_nnunet(folder, labels, count, reference=VALUES.take, prediction=VALUES.take):
-    rng = np.random.default_rng(0)
+    rng = np.random.default_rng(count)
     for number in range(count):
         image, label = blob(SHAPE, rng, classes=3)
         save(folder / f"raw/imagesTs/c{number}_0000.nii", image)

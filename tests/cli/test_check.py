@@ -34,7 +34,7 @@ def test_a_sound_folder_is_described(tmp_path, run):
         "train: 2 cases of 1 patient test: 1 case of 1 patient",
         "Sizes 7×6×5 (3 cases)",
         "0.8×1.1×2 (3 cases)",
-        "Label values 0 (3 cases), 2 (3 cases)",
+        "Structure Values Has it Unannotated Each patient 2 2 2 0 ##",
         "No problems found.",
     ):
         assert fact in text
@@ -58,7 +58,7 @@ def test_labels_that_are_images_have_no_values(tmp_path, run):
     folders.volume(tmp_path / "t1.nii")
     write_nifti(tmp_path / "t2.nii", make_volume() / 7, AFFINE)
     status, text = run(table(tmp_path, "image,label\nt1.nii,t2.nii\n"))
-    assert status == 0 and "images, for regression" in text and "Label values" not in text
+    assert status == 0 and "images, for regression" in text and "Structure" not in text
 
 
 def test_a_label_that_is_not_declared_is_a_problem(tmp_path, run):
@@ -66,7 +66,7 @@ def test_a_label_that_is_not_declared_is_a_problem(tmp_path, run):
     folders.mask(tmp_path / "labelsTr/a.nii", 3)
     (tmp_path / "dataset.json").write_text(json.dumps({"channel_names": {"0": "CT"}, "labels": {"liver": 1}}))
     status, text = run(tmp_path)
-    assert status == 1 and "label 3, but the data set declares only 0, 1" in text
+    assert status == 1 and "label value 3, which is no structure" in text
 
 
 def test_unlabelled_images_with_strays_and_a_duplicate(tmp_path, run):
@@ -106,9 +106,9 @@ def test_dicom_appears_only_under_pseudonyms(tmp_path, run):
 
 
 def test_lidc_outlines_are_masks(tmp_path, run):
-    folders.lidc_series(tmp_path, [[[box(1, 60, 70), box(2, 60, 70)]]])
+    folders.lidc_series(tmp_path, [[[box(1, 60, 70), box(2, 60, 70)]]] * 2)
     status, text = run(tmp_path)
-    assert status == 0 and "128×128×1 (2 cases)" in text and "Label values 0 (2 cases), 1 (2 cases)" in text
+    assert status == 0 and "128×128×1 (2 cases)" in text and "Labels masks" in text and "Each patient 1 1 1 0 #" in text
 
 
 def test_medmnist_files_are_read(tmp_path, run):

@@ -7,7 +7,10 @@ from PIL import Image
 from pydicom import dcmread
 
 from tests.io.makers import make_affine, make_volume, write_dicom_series, write_nifti
+from uqmed.structures import Structures
+from uqmed.structures.masks import whole
 
+ONE = Structures.numbered(1)
 AFFINE = make_affine()
 CT_AFFINE = make_affine((-0.7, -0.7, 2.5), (0, 0, 0), (60, 50, -100))  # axial, as scanners store it
 
@@ -34,6 +37,12 @@ def picture_mask(path):
 
 def series(folder, **tags):
     return write_dicom_series(folder, make_volume(seed=_seed(folder, None)), AFFINE, **tags)
+
+
+def by_rater(loaded):
+    """Each rater's mask of the first structure, as (rater, ...)."""
+    annotation = loaded.annotation
+    return np.stack([masks[0].within(whole(annotation.shape)) for masks in annotation.raters or [annotation.masks]])
 
 
 def table(folder, text, encoding="utf-8"):

@@ -36,7 +36,7 @@ def test_decathlon_test_images_serve_inference_only(tmp_path):
     described(tmp_path, labels={"0": "none", "2": "tumour"}, training=[entry("a")], test=["./imagesTs/b.nii.gz"])
     assert summary(tmp_path) == [("a", "a.nii.gz", "a.nii.gz", None)]
     assert [row[0] for row in summary(tmp_path, labelled=False)] == ["a", "b"]
-    assert find_cases(tmp_path, labelled=True).cases[0].label_values == (0, 2)
+    assert find_cases(tmp_path, labelled=True).cases[0].naming.values == [2]
 
 
 @pytest.mark.parametrize(
@@ -52,7 +52,7 @@ def test_nnunet_channels_are_modalities(tmp_path, content):
     (tmp_path / "imagesTr/a_0001.nii.gz").unlink()
     (case,) = find_cases(tmp_path, labelled=True).cases
     assert "a_0001.nii.gz does not exist" in case.problem
-    assert case.label_values == (0, 1)
+    assert case.naming.names == ["a"]
 
 
 def test_labelled_nnunet_test_images_are_the_test_split(tmp_path):
@@ -75,7 +75,7 @@ def test_both_sides_of_a_hippocampus_scan_are_one_patient(tmp_path):
         ("[]", "one JSON object"),
         ('{"training": [{"label": "a"}]}', "unusable entry 'training.0'"),
         ('{"training": [{"image": ""}]}', "empty or unprintable"),
-        ('{"training": [], "labels": {"a": "b"}}', "has no value"),
+        ('{"training": [], "labels": {"a": "b"}}', "needs a whole number"),
     ],
 )
 def test_a_faulty_description_is_refused(tmp_path, text, cause):
@@ -176,5 +176,6 @@ def test_real_data_sets(real_data, name, labels, splits):
     cases = find_cases(real_data / name, labelled=True).cases
     assert Counter(case.split for case in cases) == splits
     assert not any(case.problem for case in cases)
-    loaded = load_case(cases[0], labels=labels, classes=len(cases[0].label_values or (0, 1)))
-    assert loaded.label.shape[1:] == loaded.image.shape and loaded.label.any()
+    loaded = load_case(cases[0], labels=labels if labels == "image" else cases[0].naming or folders.ONE)
+    label = loaded.label if labels == "image" else folders.by_rater(loaded)
+    assert label.shape[1:] == loaded.image.shape and label.any()

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from tests.data import folders
-from tests.data.folders import CT_AFFINE, box, lidc_series
+from tests.data.folders import CT_AFFINE, ONE, box, by_rater, lidc_series
 from tests.io.makers import FLIP_XY, PATIENT
 from uqmed import io
 from uqmed.data import find_cases, load_case
@@ -24,9 +24,9 @@ READERS = [
 
 
 def on_ct(case):
-    loaded = load_case(case, labels="mask")
-    assert loaded.label.shape == (4, 128, 128, 1) and loaded.image.shape == (128, 128, 1)
-    return io.paste(loaded.label, loaded.image, io.read_image(case.images[0].whole))
+    loaded = load_case(case, labels=ONE)
+    assert by_rater(loaded).shape == (4, 128, 128, 1) and loaded.image.shape == (128, 128, 1)
+    return io.paste(by_rater(loaded), loaded.image, io.read_image(case.images[0].whole))
 
 
 @pytest.mark.parametrize("renewed_uids", [False, True])
@@ -66,18 +66,18 @@ def test_a_series_is_read_once_for_all_its_slices(tmp_path, monkeypatch):
     )
     cases = find_cases(tmp_path, labelled=True).cases
     for case in cases:
-        load_case(case, labels="mask").label[:] = 0
+        load_case(case, labels=ONE).annotation.raters[0][0].values[:] = False
     assert len(reads) == 1
-    assert load_case(cases[0], labels="mask").label.any()
+    assert by_rater(load_case(cases[0], labels=ONE))[0].any()
 
 
 def test_an_xml_file_that_changed_is_not_served_from_memory(tmp_path):
     xml = lidc_series(tmp_path, READERS)
     case = find_cases(tmp_path, labelled=True).cases[0]
-    load_case(case, labels="mask")
+    load_case(case, labels=ONE)
     xml.write_text(xml.read_text().replace("unblindedReadNodule", "nonNodule"))
     with pytest.raises(InputError, match="changed since"):
-        load_case(case, labels="mask")
+        load_case(case, labels=ONE)
 
 
 def test_without_labels_each_nodule_is_a_volume_with_its_position(tmp_path):
@@ -141,9 +141,9 @@ def test_real_series_gives_the_published_patches(real_data):
     published = find_cases(real_data / "lidc" / "LIDC-IDRI-0001", labelled=True).cases
     assert len(ours) == 9
     for case, reference in zip(ours, published, strict=True):
-        made, expected = load_case(case, labels="mask"), load_case(reference, labels="mask")
+        made, expected = load_case(case, labels=ONE), load_case(reference, labels=ONE)
         # The published patches are centred one row higher.
-        assert np.array_equal(made.label[:, :, :-1, 0].transpose(0, 2, 1), expected.label[:, 1:])
+        assert np.array_equal(by_rater(made)[:, :, :-1, 0].transpose(0, 2, 1), by_rater(expected)[:, 1:])
         row = made.image.affine[:3, 1] * (-1, -1, 1)
         (patch,) = case.images
         moved = replace(case, images=(patch.whole,), position=tuple(patch.index[1] - row))

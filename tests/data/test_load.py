@@ -5,11 +5,12 @@ import numpy as np
 import pytest
 
 from tests.data import folders
-from tests.data.folders import AFFINE, CT_AFFINE
+from tests.data.folders import AFFINE, CT_AFFINE, ONE, by_rater
 from tests.io.makers import FLIP_XY, make_affine, make_volume, reorient, write_dicom_series, write_nifti
 from uqmed.data import Case, content_hash, load_case
 from uqmed.errors import InputError
 from uqmed.io import Scan, paste, read_image
+from uqmed.structures import Structures
 
 CT = make_volume((140, 135, 24)) * 10 - 1000
 
@@ -44,26 +45,34 @@ def test_a_label_image_is_resampled_and_says_where_it_has_data(tmp_path):
 
 def test_raters_are_stacked(tmp_path):
     labels = folders.mask(tmp_path / "1.nii", 255), folders.mask(tmp_path / "2.nii", 0)
-    loaded = load_case(case_of(folders.volume(tmp_path / "a.nii"), labels=labels), labels="mask")
-    assert np.array_equal(loaded.label, [make_volume() > 60, np.zeros((7, 6, 5))])
+    loaded = load_case(case_of(folders.volume(tmp_path / "a.nii"), labels=labels), labels=ONE)
+    assert np.array_equal(by_rater(loaded), [make_volume() > 60, np.zeros((7, 6, 5))])
 
 
 def test_a_label_that_the_data_set_does_not_declare_is_refused(tmp_path):
     case = case_of(folders.volume(tmp_path / "a.nii"), labels=(folders.mask(tmp_path / "m.nii", 2),))
-    assert load_case(replace(case, label_values=(0, 1, 2)), labels="mask", classes=4).label.max() == 2
-    with pytest.raises(InputError, match=r"m\.nii holds the label 2, but the data set declares only 0, 1, 3"):
-        load_case(replace(case, label_values=(0, 1, 3)), labels="mask", classes=4)
+    declared, other = Structures.parse({"a": 1, "b": 2}), Structures.parse({"a": 1, "b": 3})
+    masks = load_case(replace(case, naming=declared), labels=other).annotation.masks
+    assert [mask.count for mask in masks] == [0, (make_volume() > 60).sum()]
+    with pytest.raises(InputError, match=r"m\.nii holds the label value 2, .* the data set has 1, 3"):
+        load_case(replace(case, naming=other), labels=declared)
+
+
+def test_a_declared_value_that_a_nameless_model_lacks_is_refused(tmp_path):
+    case = case_of(folders.volume(tmp_path / "a.nii"), labels=(folders.mask(tmp_path / "m.nii", 7),))
+    with pytest.raises(InputError, match="label value 7, which is no structure: the model has 1, 2"):
+        load_case(replace(case, naming=Structures.parse({"a": 5, "b": 7})), labels=Structures.numbered(2))
 
 
 def test_white_may_be_the_declared_foreground(tmp_path):
     case = case_of(folders.volume(tmp_path / "a.nii"), labels=(folders.mask(tmp_path / "m.nii", 255),))
-    assert load_case(replace(case, label_values=(0, 255)), labels="mask").label.max() == 1
+    assert by_rater(load_case(replace(case, naming=Structures.parse({"a": 255})), labels=ONE)).any()
 
 
 @pytest.mark.parametrize(("fields", "cause"), [({"problem": "Broken."}, "Broken"), ({}, "case-7 has no label")])
 def test_known_faults_are_raised_on_loading(tmp_path, fields, cause):
     with pytest.raises(InputError, match=cause):
-        load_case(case_of(folders.volume(tmp_path / "a.nii"), **fields), labels="mask")
+        load_case(case_of(folders.volume(tmp_path / "a.nii"), **fields), labels=ONE)
 
 
 def test_the_hash_depends_on_the_voxels_only(tmp_path):
@@ -81,15 +90,15 @@ def test_a_position_gives_the_same_axial_patches_in_any_orientation(tmp_path, or
         write_nifti(tmp_path / name, *reorient(array, affine, order, flips))
         for name, array in (("ct.nii", CT), ("mask.nii", marks))
     )
-    loaded = load_case(case_of(ct, labels=(label,), position=at((69.5, 66.2, 10), affine)), labels="mask")
+    loaded = load_case(case_of(ct, labels=(label,), position=at((69.5, 66.2, 10), affine)), labels=ONE)
     window = np.s_[6:134, 2:130, 2:19]
     assert np.array_equal(loaded.image.array[0], scaled(CT[window]))
-    assert np.array_equal(loaded.label[0], marks[window])
+    assert np.array_equal(by_rater(loaded)[0], marks[window])
     assert np.allclose(loaded.image.affine @ (64, 64, 8, 1), affine @ (70, 66, 10, 1), atol=0.01)
     expected = np.zeros_like(marks)
     expected[window] = marks[window]
     assert np.array_equal(
-        paste(loaded.label, loaded.image, loaded.grid)[0], reorient(expected, affine, order, flips)[0]
+        paste(by_rater(loaded), loaded.image, loaded.grid)[0], reorient(expected, affine, order, flips)[0]
     )
 
 

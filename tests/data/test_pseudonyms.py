@@ -36,7 +36,7 @@ def test_messages_lose_paths_patient_ids_and_uids():
     pseudonyms = Pseudonyms()
     pseudonyms.series(series())
     text = f"{series().files[0]} of MRN-4711 in {UID} and 1.2.3.4.5.6."
-    assert pseudonyms.scrub(text) == "a file of series-0001 of patient-0001 in series-0001 and <UID>."
+    assert pseudonyms.scrub(text) == "file 1 (by name) of series-0001 of patient-0001 in series-0001 and <UID>."
 
 
 def test_numbers_and_the_standards_uids_stay():

@@ -12,9 +12,9 @@ from pydicom.dataelem import RawDataElement
 
 from tests.fuzz.mutations import damaged_bytes, damaged_text, fuzz
 from tests.io import makers
-from tests.io.test_structures import box
+from tests.io.makers import box, masks_of
 from uqmed.errors import InputError
-from uqmed.io import Limits, Scan, find_images, mask_values, read_image, read_mask_scan
+from uqmed.io import Limits, Scan, find_images, open_labels, read_image
 from uqmed.io.dicom_out import write_parametric_map, write_segmentation
 
 pytestmark = pytest.mark.slow
@@ -26,8 +26,12 @@ TAG_VALUES = (b"", b"0 ", b"-1", b"9 ", b"x ", b"nan ", b"1.5 ", b"1\\2 ", b"\0\
 
 
 def read_all(path, like=Scan(VOLUME[None], AFFINE)):  # noqa: B008
+    def draw(*_):
+        segments = open_labels(path, LIMITS).segments
+        return makers.read_mask(path, like, ["a"] if any(segment.names for segment in segments) else 256, LIMITS)
+
     find_images(path.parent)
-    for read in (read_image, mask_values, lambda *_: read_mask_scan(path, like, 256, LIMITS)):
+    for read in (read_image, lambda *_: open_labels(path, LIMITS).grid, draw):
         with suppress(InputError):
             read(path, LIMITS)
 
@@ -75,8 +79,8 @@ def test_dicom_tags(tmp_path, kind):
         ),
         "frames": lambda: makers.write_multi_frame(own, VOLUME, AFFINE),
         "picture": lambda: makers.write_dicom_picture(own, VOLUME[..., 0], PhotometricInterpretation="MONOCHROME1"),
-        "seg": lambda: write_segmentation(own, scan.array > 60, ["a"], scan, "Mask"),
-        "rtstruct": lambda: makers.write_rtstruct(own, [[box((1, 1), (3, 3), 1)]], AFFINE),
+        "seg": lambda: write_segmentation(own, masks_of(scan.array > 60), ["a"], scan, "Mask"),
+        "rtstruct": lambda: makers.write_rtstruct(own, {"a": [box((1, 1), (3, 3), 1)]}, AFFINE),
     }[kind]()
     content = path.read_bytes()
 

@@ -1,15 +1,19 @@
 """Test files in every format. Arrays are (i, j, k) and affines map to RAS millimetres, as in ``Scan``."""
 
+from itertools import zip_longest
+
 import gdcm
+import highdicom
 import nibabel
 import numpy as np
 import SimpleITK as sitk
 from pydicom import Dataset, FileMetaDataset, dcmread, uid
+from pydicom.sr.coding import Code
 from pydicom.valuerep import format_number_as_ds
 from scipy.spatial.transform import Rotation
 
 from uqmed.io import Limits, open_labels, read_masks
-from uqmed.structures import Structures
+from uqmed.structures import Mask, Structures
 from uqmed.structures.masks import label_map
 
 FLIP_XY = np.diag([-1.0, -1.0, 1.0, 1.0])  # between RAS and LPS
@@ -35,6 +39,14 @@ def read_mask(source, like, classes, limits=Limits()):
         Structures.numbered(classes - 1) if isinstance(classes, int) else Structures.numbered(len(classes), classes)
     )
     return label_map(read_masks(open_labels(source, limits), like, wanted).masks, wanted.values, like.shape)
+
+
+def mask_values(source, limits=Limits()):
+    return [segment.value for segment in open_labels(source, limits).segments]
+
+
+def masks_of(channels):
+    return [Mask.of(channel) for channel in channels]
 
 
 def reorient(array, affine, order, flips):
@@ -117,7 +129,9 @@ def write_dicom_picture(path, picture, **tags):
 
 
 def write_rtstruct(path, structures, affine, frame_of_reference=None):
-    """``structures`` holds for each structure a list of closed contours, as points (i, j, k)."""
+    """``structures`` holds for each a list of closed contours, as points (i, j, k). A dict names them too."""
+    names = [*structures] if isinstance(structures, dict) else []
+    structures = structures.values() if names else structures
     frame_of_reference = frame_of_reference or uid.generate_uid()
     rois = []
     for number, contours in enumerate(structures, start=1):
@@ -136,9 +150,29 @@ def write_rtstruct(path, structures, affine, frame_of_reference=None):
         Modality="RTSTRUCT",
         SeriesInstanceUID=uid.generate_uid(),
         ReferencedFrameOfReferenceSequence=[item(FrameOfReferenceUID=frame_of_reference)],
+        StructureSetROISequence=[item(ROINumber=n, ROIName=name) for n, name in enumerate(names, start=1)] or None,
         ROIContourSequence=rois,
+        SpecificCharacterSet="ISO_IR 192",
         **PATIENT,
     )
+    return save(dataset, path)
+
+
+def box(low, high, k):
+    return [(low[0], low[1], k), (high[0], low[1], k), (high[0], high[1], k), (low[0], high[1], k)]
+
+
+def write_seg(path, scan, pixels, kind="BINARY", names=("a", "b"), codes=()):
+    """As other programs do it: without the empty frames. ``pixels`` is (slice, row, column[, segment])."""
+    tissue = Code("85756007", "SCT", "Tissue")
+    segments = [
+        highdicom.seg.SegmentDescription(number, name, tissue, code or tissue, "MANUAL")
+        for number, name, code in zip_longest(range(1, len(names) + 1), names, codes)
+    ]
+    sources = [dcmread(file) for file in scan.dicom.files]
+    identity = (uid.generate_uid(), 1, uid.generate_uid(), 1, "a", "b", "c", "d")
+    dataset = highdicom.seg.Segmentation(sources, pixels, kind, segments, *identity)
+    dataset.SpecificCharacterSet = "ISO_IR 192"
     return save(dataset, path)
 
 

@@ -18,20 +18,22 @@ from pydicom import dcmread, uid
 from pydicom.encaps import encapsulate
 
 from tests.io.makers import (
+    box,
     change_tags,
     item,
     make_affine,
     make_volume,
+    mask_values,
+    masks_of,
     read_mask,
     write_dicom_picture,
     write_dicom_series,
     write_multi_frame,
     write_rtstruct,
 )
-from tests.io.test_structures import box
 from tests.io.test_volumes import write_nrrd_text
 from uqmed.errors import InputError
-from uqmed.io import Scan, find_images, mask_values, read_image, write_map
+from uqmed.io import Scan, find_images, read_image, write_map
 from uqmed.io.dicom.datasets import silenced
 from uqmed.io.dicom_out import write_segmentation
 
@@ -146,7 +148,7 @@ def test_twelve_bit_jpeg_is_not_called_damaged(tmp_path):
 def test_seg_frames_that_are_each_padded_to_a_byte_are_refused(tmp_path):
     write_dicom_series(tmp_path / "scan", make_volume((7, 5, 9)), AFFINE)
     scan = read_image(tmp_path / "scan")
-    path = write_segmentation(tmp_path / "seg.dcm", scan.array > 60, ["a"], scan, "Mask")
+    path = write_segmentation(tmp_path / "seg.dcm", masks_of(scan.array > 60), ["a"], scan, "Mask")
     padded = np.packbits(dcmread(path).pixel_array.reshape(9, -1), axis=1, bitorder="little")
     with pytest.raises(InputError, match="more pixels"):
         read_mask(change_tags(path, PixelData=padded.tobytes() + b"\0"), scan, 2)
@@ -186,7 +188,7 @@ def test_a_structure_that_was_never_drawn_keeps_its_rank(tmp_path):
     dataset.StructureSetROISequence = [item(ROINumber=number) for number in (1, 2)]
     del dataset.ROIContourSequence[0]
     dataset.save_as(path)
-    assert mask_values(path) == np.unique(read_mask(path, GRID, 3)).tolist() == [0, 2]
+    assert mask_values(path) == [1, 2] and np.unique(read_mask(path, GRID, 3)).tolist() == [0, 2]
 
 
 def test_silence_lasts_until_the_last_thread_is_done():

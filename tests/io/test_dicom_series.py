@@ -86,14 +86,14 @@ def test_files_without_a_preamble(tmp_path):
 
 def test_a_gap_is_named(tmp_path):
     write_dicom_series(tmp_path, VOLUME, AXIAL, ImagePositionPatient=lambda k: [0, 0, (0, 2, 6, 8, 10)[k]])
-    with pytest.raises(InputError, match=r"gap of 4 mm between slices 2 and 3 \(001.dcm and 002.dcm\).* 2 mm apart"):
+    with pytest.raises(InputError, match=r"gap of 4 mm between slices 2 and 3 \(numbered 2 at 2.0 mm .* 2 mm apart"):
         read_image(tmp_path)
 
 
 @pytest.mark.parametrize(
     ("tags", "cause"),
     [
-        ({"ImagePositionPatient": [0, 0, 2]}, "several images at one position"),
+        ({"ImagePositionPatient": [0, 0, 2]}, "different images at the position of slice 2"),
         ({"ImagePositionPatient": [3, 0, 4]}, "shifted against each other"),
         ({"ImagePositionPatient": None}, "no valid ImagePositionPatient"),
         ({"ImageOrientationPatient": [0, 1, 0, 1, 0, 0]}, "different orientations"),

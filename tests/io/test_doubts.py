@@ -9,12 +9,12 @@ from PIL import Image
 
 import uqmed
 from tests.cohorts import blob, table, write_table
-from tests.io.makers import change_tags, make_affine, write_dicom_series, write_itk, write_rtstruct
-from tests.io.test_structures import box
+from tests.io.makers import box, change_tags, make_affine, write_dicom_series, write_itk, write_rtstruct
 from uqmed.cli import main
 from uqmed.data import Case, load_case
 from uqmed.datasets import DegradedReader
 from uqmed.io import read_image
+from uqmed.structures import Structures
 
 IMAGE, LABEL = blob((12, 10, 8), np.random.default_rng(0))
 AFFINE = np.diag([-1.0, -1, 1, 1])  # what ITK takes where a file states nothing
@@ -22,6 +22,7 @@ MIRRORED = AFFINE @ np.diag([-1, 1, 1, 1])
 TURNED = AFFINE[:, [1, 0, 2, 3]] @ np.diag([-1, 1, 1, 1])
 MOVED = nib.affines.from_matvec(AFFINE[:3, :3], (30, 0, 0))
 SHEARED = AFFINE + np.eye(4, k=1) * [0, 0, 0.4, 0]
+ROUNDED = AFFINE @ np.diag([1.001, 1, 1, 1])  # a spacing of exactly 1 counts as a placeholder
 SPACING, MATRIX = "ElementSpacing = 1 1 1", "TransformMatrix = 1 0 0 0 1 0 0 0 1"
 
 
@@ -68,7 +69,9 @@ def test_a_doubt_about_any_file_stands_in_the_row(run, tmp_path):
             "label": nifti(tmp_path / "c.nii", LABEL, qform=TURNED)
         },
         "prediction's file has a qform that puts it": {"prediction": nifti(tmp_path / "d.nii", LABEL, qform=MOVED)},
-        "another in its pixdim": {"image": nifti(tmp_path / "e.nii", codes=(2, 0), pixdim=(1.5, 1.5, 10))},
+        "another in its pixdim": {
+            "image": nifti(tmp_path / "e.nii", sform=ROUNDED, codes=(2, 0), pixdim=(1.5, 1.5, 10))
+        },
         "file states no orientation": {"image": nrrd(tmp_path / "a.nrrd", "spacings: 1 1 1")},
         "states no orientation": {"image": nrrd(tmp_path / "b.nrrd", "space: scanner-xyz", directions)},
         "unknown unit": {"image": nrrd(tmp_path / "c.nrrd", "space: LPS", directions, 'space units: "in" "in" "in"')},
@@ -135,10 +138,10 @@ def test_doubts_about_dicom(tmp_path):
     assert "no thickness" in doubts_of(change_tags(path, SliceThickness="", SpacingBetweenSlices=""))
 
 
-def test_a_mask_that_loses_voxels_to_an_overlap_is_doubted(tmp_path):
+def test_an_overlap_loses_no_voxel_and_raises_no_doubt(tmp_path):
     rois = write_rtstruct(tmp_path / "rt", [[box((0.5, 0.5), (5.5, 5.5), 2)], [box((0.5, 0.5), (2.5, 2.5), 2)]], AFFINE)
-    (doubt,) = load_case(Case("a", "a", (nifti(tmp_path / "a.nii"),), (rois,)), labels="mask", classes=3).grid.doubts
-    assert doubt.startswith("The label's file has overlapping segments") and "4 voxels" in doubt
+    loaded = load_case(Case("a", "a", (nifti(tmp_path / "a.nii"),), (rois,)), labels=Structures.numbered(2))
+    assert [mask.count for mask in loaded.annotation.masks] == [25, 4] and not loaded.grid.doubts
 
 
 @pytest.mark.parametrize(("hidden", "is_doubted"), [(0, False), (200, True)])

@@ -2,9 +2,20 @@ import numpy as np
 import pytest
 from PIL import Image
 
-from tests.io.makers import make_affine, make_volume, read_mask, reorient, write_dicom_series, write_itk, write_nifti
+from tests.io.makers import (
+    make_affine,
+    make_volume,
+    mask_values,
+    read_mask,
+    reorient,
+    write_dicom_series,
+    write_itk,
+    write_nifti,
+)
 from uqmed.errors import InputError
-from uqmed.io import Scan, mask_values
+from uqmed.io import Scan, open_labels, read_masks
+from uqmed.structures import Structures
+from uqmed.structures.masks import whole
 
 DISC = np.hypot(*np.ogrid[-14:18, -25:23]) < 9
 PICTURE = Scan(np.zeros((1, *DISC.shape)), np.eye(4))
@@ -43,11 +54,11 @@ SAME_MASK = {
     "colour.jpg": painted((0, 0, 0), (255, 255, 255)),
 }
 AMBIGUOUS = {
-    "half.png": (painted(0, 128), "values 0, 128"),
-    "one_two.png": (painted(1, 2), "values 1, 2"),
-    "one_white.png": (painted(1, 255), "values 1, 255"),
+    "half.png": (painted(0, 128), "label value 128"),
+    "one_two.png": (painted(1, 2), "label value 2,"),
+    "one_white.png": (painted(1, 255), "label value 255"),
     "negative.tif": (painted(-1, 1, np.float32), "values -1, 1"),
-    "soft.png": (painted(0, 255).resize((24, 16)).resize((48, 32)), "values 0, .*…, 255"),
+    "soft.png": (painted(0, 255).resize((24, 16)).resize((48, 32)), r"label value 2, 3.* and \d+ more"),
     "probability.tif": (painted(0, 0.7, np.float32), r"fractions \(0, 0.7\)"),
     "red_on_white.png": (painted((255, 255, 255), (255, 0, 0)), "several colours"),
     "faint.jpg": (painted(0, 1), "JPEG with values other than black and white"),
@@ -75,26 +86,26 @@ def test_ambiguous_values_are_refused_by_name(tmp_path, name):
 def test_empty_masks_are_ordinary(tmp_path, name, mode):
     Image.new(mode, DISC.shape[::-1]).save(tmp_path / name)
     assert not read_mask(tmp_path / name, PICTURE, 2).any()
-    assert mask_values(tmp_path / name) == [0]
+    assert mask_values(tmp_path / name) == []
 
 
 def test_palette_indices_are_classes(tmp_path):
     labels = DISC + np.roll(DISC, 5, axis=1).astype(int)
     with_palette(labels, (0, 0, 0), (128, 0, 0), (0, 128, 0)).save(tmp_path / "a.png")
     assert np.array_equal(read_mask(tmp_path / "a.png", PICTURE, 3), labels)
-    assert mask_values(tmp_path / "a.png") == [0, 1, 2]
+    assert mask_values(tmp_path / "a.png") == [1, 2]
 
 
 def test_white_names_no_class_among_several(tmp_path):
     painted(0, 255).save(tmp_path / "a.png")
-    with pytest.raises(InputError, match="3 classes are 0 to 2"):
+    with pytest.raises(InputError, match="label value 255, which is no structure: the model has 1, 2"):
         read_mask(tmp_path / "a.png", PICTURE, 3)
 
 
-@pytest.mark.parametrize("value", [2, 257])
+@pytest.mark.parametrize("value", [2, 257, 500])
 def test_a_label_without_a_class_is_refused(tmp_path, value):
     path = write_nifti(tmp_path / "a.nii", (LABELS > 0) * np.int16(value), AFFINE)
-    with pytest.raises(InputError, match=f"values 0, {value}, but the network's 2 classes"):
+    with pytest.raises(InputError, match=f"label value {value}, which is no structure: the model has 1[.]"):
         read_mask(path, VOLUME, 2)
 
 
@@ -145,9 +156,9 @@ def test_slicer_segmentation_may_cover_part_of_the_grid(tmp_path):
         read_mask(write_itk(tmp_path / "b.seg.nrrd", LABELS, cropped), VOLUME, 3)
 
 
-def test_slicer_layers_are_merged_with_the_later_on_top(tmp_path, caplog):
+def test_slicer_layers_keep_their_overlap(tmp_path):
     fields = {f"Segment{n}_{key}": value for n in (0, 1) for key, value in [("ID", n), ("Layer", n), ("LabelValue", 1)]}
-    layers = np.stack([LABELS > 0, LABELS == 2], -1).astype(np.uint8)
-    path = write_itk(tmp_path / "a.seg.nrrd", layers, AFFINE, compress=True, fields=fields)
-    assert np.array_equal(read_mask(path, VOLUME, 3), LABELS)
-    assert "overlapping segments" in caplog.text
+    layers = np.stack([LABELS > 0, LABELS == 2]).astype(np.uint8)
+    path = write_itk(tmp_path / "a.seg.nrrd", np.moveaxis(layers, 0, -1), AFFINE, compress=True, fields=fields)
+    drawn = read_masks(open_labels(path), VOLUME, Structures.numbered(2))
+    assert np.array_equal([mask.within(whole(LABELS.shape)) for mask in drawn.masks], layers) and not drawn.doubts

@@ -10,7 +10,7 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 from tests.io import makers
-from tests.io.makers import FLIP_XY, make_affine, make_volume, read_mask, reorient
+from tests.io.makers import FLIP_XY, make_affine, make_volume, masks_of, read_mask, reorient
 from uqmed.io import Scan, read_image, resample_like, write_map
 from uqmed.io.dicom_out import write_parametric_map, write_segmentation, write_synthetic_mr
 
@@ -64,7 +64,7 @@ def test_a_marked_voxel_keeps_its_place(tmp_path_factory, grid):
             np.linalg.norm(FLIP_XY[:3, :3] @ image.TransformIndexToPhysicalPoint(index.tolist()) - position[:3]) < 0.01
         )
         if scan.dicom:
-            seg = write_segmentation(folder / "seg.dcm", scan.array > 0, ["mark"], scan, "Mark")
+            seg = write_segmentation(folder / "seg.dcm", masks_of(scan.array > 0), ["mark"], scan, "Mark")
             assert error(read_mask(seg, Scan(array[None], affine), 2), affine, position) < 0.01
             for write_dicom, target in ((write_parametric_map, "map.dcm"), (write_synthetic_mr, "mr")):
                 written = read_image(write_dicom(folder / target, scan.array, scan, "Mark"))

@@ -14,9 +14,9 @@ import tifffile
 from PIL import Image
 
 from tests.io import makers
-from tests.io.makers import read_mask
+from tests.io.makers import mask_values, read_mask
 from uqmed.errors import InputError
-from uqmed.io import Limits, Scan, mask_values, read_image
+from uqmed.io import Limits, Scan, read_image
 
 VOLUME, AFFINE = makers.make_volume((20, 18, 3)), makers.make_affine()
 NAMES = ["a.nii", "a.nii.gz", "a.nrrd", "a.mha", "a.dcm", "a.png", "a.jpg", "a.tif"]

@@ -1,17 +1,26 @@
 """DICOM SEG and RTSTRUCT in."""
 
-import highdicom
 import numpy as np
 import pytest
-from pydicom import dcmread, uid
-from pydicom.sr.coding import Code
+from pydicom import dcmread
 
-from tests.io.makers import make_affine, make_volume, read_mask, reorient, write_dicom_series, write_rtstruct
+from tests.io.makers import (
+    box,
+    make_affine,
+    make_volume,
+    mask_values,
+    masks_of,
+    read_mask,
+    reorient,
+    write_dicom_series,
+    write_rtstruct,
+    write_seg,
+)
 from uqmed.errors import InputError
-from uqmed.io import Scan, mask_values, read_image
+from uqmed.io import Scan, read_image
 from uqmed.io.dicom_out import write_segmentation
 
-AFFINE = make_affine()
+AFFINE, NAMES = make_affine(), ("a", "b")
 LABELS = np.zeros((12, 10, 5), np.uint8)
 LABELS[1:4, 2:7, 1] = 1
 LABELS[6:9, 3:5, 3] = 2
@@ -23,34 +32,18 @@ def scan(tmp_path):
     return read_image(tmp_path / "scan")
 
 
-def write_seg(path, scan, pixels, kind="BINARY"):
-    """As other programs do it: without the empty frames."""
-    tissue = Code("85756007", "SCT", "Tissue")
-    segments = [highdicom.seg.SegmentDescription(number, "a", tissue, tissue, "MANUAL") for number in (1, 2)]
-    sources = [dcmread(file) for file in scan.dicom.files]
-    identity = (uid.generate_uid(), 1, uid.generate_uid(), 1, "a", "b", "c", "d")
-    path.parent.mkdir(exist_ok=True)
-    highdicom.seg.Segmentation(sources, pixels, kind, segments, *identity).save_as(path)
-    return path
-
-
-def box(low, high, k):
-    return [(low[0], low[1], k), (high[0], low[1], k), (high[0], high[1], k), (low[0], high[1], k)]
-
-
 @pytest.mark.parametrize("kind", ["BINARY", "LABELMAP", "FRACTIONAL"])
 def test_seg_of_each_type_may_cover_part_of_the_grid(tmp_path, scan, kind):
     pixels = np.where(LABELS.T[..., None] == (1, 2), 0.8, 0.1) if kind == "FRACTIONAL" else LABELS.T
     path = write_seg(tmp_path / "seg" / "1", scan, pixels, kind)
-    assert np.array_equal(read_mask(path, scan, 3), LABELS)
-    assert np.array_equal(read_mask(path.parent, scan, 3), LABELS)
-    assert mask_values(path) == [0, 1, 2]
+    assert np.array_equal(read_mask(path, scan, NAMES), LABELS)
+    assert np.array_equal(read_mask(path.parent, scan, NAMES), LABELS)
 
 
 def test_seg_frames_may_start_within_a_byte(tmp_path):
     write_dicom_series(tmp_path / "odd", make_volume((7, 5, 9)), make_affine())
     scan = read_image(tmp_path / "odd")
-    path = write_segmentation(tmp_path / "seg.dcm", scan.array > 60, ["a"], scan, "Mask")
+    path = write_segmentation(tmp_path / "seg.dcm", masks_of(scan.array > 60), ["a"], scan, "Mask")
     assert np.array_equal(dcmread(path).pixel_array[::-1].T, scan.array[0] > 60)
     assert np.array_equal(read_mask(path, scan, 2), scan.array[0] > 60)
 
@@ -58,7 +51,7 @@ def test_seg_frames_may_start_within_a_byte(tmp_path):
 def test_seg_fits_a_reoriented_conversion_of_its_series(tmp_path, scan):
     expected, affine = reorient(LABELS, AFFINE, (2, 0, 1), (True, True, False))
     path = write_seg(tmp_path / "seg.dcm", scan, LABELS.T)
-    assert np.array_equal(read_mask(path, Scan(expected[None], affine), 3), expected)
+    assert np.array_equal(read_mask(path, Scan(expected[None], affine), NAMES), expected)
 
 
 @pytest.mark.parametrize(
@@ -72,29 +65,29 @@ def test_seg_fits_a_reoriented_conversion_of_its_series(tmp_path, scan):
 )
 def test_seg_on_another_grid_is_refused(tmp_path, scan, like):
     with pytest.raises(InputError, match="outside its image, or on another grid"):
-        read_mask(write_seg(tmp_path / "seg.dcm", scan, LABELS.T), like, 3)
+        read_mask(write_seg(tmp_path / "seg.dcm", scan, LABELS.T), like, NAMES)
 
 
 def test_structures_of_another_scan_are_refused(tmp_path, scan):
     write_dicom_series(tmp_path / "other", LABELS, AFFINE)
     seg = write_seg(tmp_path / "seg.dcm", read_image(tmp_path / "other"), LABELS.T)
-    for path in (seg, write_rtstruct(tmp_path / "rt.dcm", [[box((1, 1), (3, 3), 1)]], AFFINE)):
+    for path in (seg, write_rtstruct(tmp_path / "rt.dcm", {"a": [box((1, 1), (3, 3), 1)]}, AFFINE)):
         with pytest.raises(InputError, match="another frame of reference"):
-            read_mask(path, scan, 3)
+            read_mask(path, scan, NAMES)
         with pytest.raises(InputError, match="not an image"):
             read_image(path)
 
 
 @pytest.mark.parametrize("margin", [0, 0.5], ids=["through centres", "along edges"])
-def test_rtstruct_structures_become_classes(tmp_path, scan, margin):
+def test_nameless_rtstruct_structures_count_from_one(tmp_path, scan, margin):
     structures = [
         [box((1 - margin, 2 - margin), (3 + margin, 6 + margin), 1)],
         [box((6 - margin, 3 - margin), (8 + margin, 4 + margin), 3)],
     ]
     path = write_rtstruct(tmp_path / "rt.dcm", structures, AFFINE, dcmread(scan.dicom.files[0]).FrameOfReferenceUID)
     assert np.array_equal(read_mask(path, scan, 3), LABELS)
-    assert mask_values(path) == [0, 1, 2]
-    with pytest.raises(InputError, match="values 0, 1, 2"):
+    assert mask_values(path) == [1, 2]
+    with pytest.raises(InputError, match="label value 2, which is no structure"):
         read_mask(path, scan, 2)
 
 

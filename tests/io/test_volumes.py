@@ -169,10 +169,11 @@ def test_nifti_and_pictures_need_no_heavy_library(tmp_path):
 import numpy, pathlib, sys
 sys.modules.update(dict.fromkeys(["torch", "monai", "SimpleITK", "pydicom", "highdicom"]))
 from uqmed.io import *
+from uqmed.structures import Structures
 folder = pathlib.Path(sys.argv[1])
 scan = read_image(find_images(folder).sources[0])
 for like in (scan, Scan(scan.array[..., 0], numpy.eye(4))):
-    read_mask_scan(write_map(folder / "mask", like.array > 9, like), like, 2)
+    read_masks(open_labels(write_map(folder / "mask", like.array > 9, like)), like, Structures.numbered(1))
 """
     assert subprocess.run([sys.executable, "-c", code, tmp_path], check=False).returncode == 0
 

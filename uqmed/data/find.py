@@ -57,8 +57,8 @@ def survey(search: Search) -> Cohort:
     else:
         raise InputError(
             f"{search.folder} holds no labelled data set. Add a dataset.csv with the columns image and label, or give "
-            "a Decathlon, nnU-Net or TotalSegmentator folder, or IXI, ISIC, LIDC or MedMNIST as downloaded, or a folder of "
-            "pictures for each class."
+            "a Decathlon, nnU-Net or TotalSegmentator folder, or IXI, ISIC, LIDC or MedMNIST as downloaded, or a "
+            "folder of pictures for each class."
         )
     cases = [_with_person(_with_storable_ids(case)) for case in cases]
     if not cases and not search.problems:

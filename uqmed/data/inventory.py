@@ -91,6 +91,8 @@ def take_inventory(
                 by_content[case_hash(case, image) if case.has_image else case.case_id].append(case)
     finally:
         doubts.logger.disabled = False
+    if len(counts := set(inventory.channels) - {0}) > 1 and counts != {1, 3}:  # grey can stand in for colour
+        inventory.problems.append(f"The images have {listed(sorted(counts))} channels. Give all the same modalities.")
     _judge_duplicates(by_content.values(), inventory)
     inventory.notes = [search.pseudonyms.scrub(note) for note in dict.fromkeys(inventory.notes)]
     inventory.problems = [search.pseudonyms.scrub(problem) for problem in dict.fromkeys(inventory.problems)]

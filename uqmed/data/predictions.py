@@ -7,6 +7,7 @@ from pathlib import Path
 
 from uqmed.data.case import Case, Cohort
 from uqmed.data.naming import find_naming
+from uqmed.data.pseudonyms import is_pseudonym
 from uqmed.data.search import Search
 from uqmed.errors import InputError, counted, listed
 from uqmed.io.formats import is_plain, stem
@@ -15,6 +16,7 @@ from uqmed.io.outputs import is_array_file
 from uqmed.io.scan import first_file
 
 _FOLD = re.compile(r"(fold|model)[_-]?(\d+|all)", re.IGNORECASE)
+_Outputs = dict[str, Path]  # by name
 
 
 def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
@@ -22,45 +24,31 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
     if not folder.is_dir():
         raise InputError(f"--prediction_dir {folder} is no folder. Give the one that holds the outputs.")
     folder = _results_folder(folder, search)
-    folds = _folds(folder, search)
-    deployed, validations = _outputs(folder, search), [_outputs(fold / "validation", search) for fold in folds]
-    members = [outputs for fold in folds if (outputs := _outputs(fold, search))]
-    if is_cross_validation := not deployed and any(validations):
-        deployed, members = _each_once(validations, folder), []
-    if not deployed and members:
-        raise InputError(
-            f"{folder} holds only each fold's outputs. Put the deployed ones, such as their ensemble's, in it."
-        )
+    inputs = [case for case in cohort.cases if case.labels or not first_file(case.images[0]).is_relative_to(folder)]
+    deployed, members, is_cross_validation = _sorted_outputs(folder, inputs, search)
+    if not inputs:  # the outputs are all that there is
+        ids = {path: name for name, path in deployed.items()}
+        ids |= search.ids(ids) if search.holds_dicom(folder) else {}
+        deployed |= {name: path for path, name in ids.items()}
+        inputs = [Case(name, name, (path,), has_image=False) for path, name in ids.items()]
     naming = find_naming([folder], search)
-    apart = [case for case in cohort.cases if not first_file(case.images[0]).is_relative_to(folder)]
-    if not apart and not search.labelled:  # the outputs are all that there is
-        cohort = replace(
-            cohort, cases=tuple(Case(name, name, (path,), has_image=False) for name, path in deployed.items())
-        )
-    cases, without = [], []
-    for case in apart or cohort.cases:
-        if (name := next((name for name in _names(case) if name in deployed), None)) is None:
-            without.append(case)
-            continue
-        lacks = any(name not in outputs for outputs in members) and "A fold has no output for this case. Add it."
-        own = tuple(outputs[name] for outputs in members if name in outputs)
-        cases.append(
-            replace(
-                case,
-                prediction=deployed[name],
-                folds=own,
-                prediction_naming=naming,
-                problem=case.problem or lacks or None,
-            )
-        )
+    cases = [
+        replace(_paired(case, name, deployed, members, search), prediction_naming=naming)
+        for case in inputs
+        if (name := next((name for name in _names(case) if name in deployed), None))
+    ]
     if not cases:
+        found = "" if search.holds_dicom(folder) else listed(_outputs(folder, search), most=3)
         raise InputError(
-            f"No output in {folder} ({listed(deployed, most=3) or 'it has none'}) is named after a case "
+            f"No output in {folder}{f' ({found})' if found else ''} is named after a case "
             f"({listed((case.case_id for case in cohort.cases), most=3)}). Check the folder, or add a dataset.csv."
         )
     if len({case.prediction for case in cases}) < len(cases):
         raise InputError(f"An output in {folder} fits several cases. Name each after its case_id.")
-    notes = [f"Left out for want of a prediction: {counted(len(without), 'case')}."] if without else []
+    if search.labelled and any(case.prediction in case.labels for case in cases):
+        search.problems.append(f"--prediction_dir {folder} holds the references themselves. Give the model's outputs.")
+    without = len(inputs) - len(cases)
+    notes = [f"Left out for want of a prediction: {counted(without, 'case')}."] if without else []
     if is_cross_validation:
         notes.append(
             "Each prediction is of one fold, so the guarantees are for single folds, and not for their ensemble."
@@ -68,6 +56,35 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
     if len({case.split for case in cases}) == 1:
         cases = [replace(case, split=None) for case in cases]
     return replace(cohort, cases=tuple(cases), notes=(*cohort.notes, *notes), is_cross_validation=is_cross_validation)
+
+
+def _sorted_outputs(folder: Path, cases: list[Case], search: Search) -> tuple[_Outputs, list[_Outputs], bool]:
+    """The deployed ones, those of each fold, and whether the deployed ones are the folds' validations."""
+    wanted = {name for case in cases for name in _names(case)}
+
+    def outputs(place: Path) -> _Outputs:
+        """nnU-Net keeps plots and summaries among its results."""
+        return {name: path for name, path in _outputs(place, search).items() if name in wanted or not wanted}
+
+    folds, deployed = _folds(folder, search), outputs(folder)
+    if not deployed and any(validations := [outputs(fold / "validation") for fold in folds]):
+        return _each_once(validations, folder), [], True
+    members = [*filter(None, map(outputs, folds))]
+    if members and not deployed:
+        raise InputError(
+            f"{folder} holds only each fold's outputs. Put the deployed ones, such as their ensemble's, in it."
+        )
+    return deployed, members, False
+
+
+def _paired(case: Case, name: str, deployed: _Outputs, members: list[_Outputs], search: Search) -> Case:
+    path, folds = deployed[name], tuple(outputs[name] for outputs in members if name in outputs)
+    if name != case.case_id and (is_pseudonym(case.case_id) or search.is_private(path)):
+        for private in (path, *folds):
+            search.pseudonyms.hide(private, f"the prediction of {case.case_id}")
+    lacks = "A fold has no output for this case. Add it." if len(folds) < len(members) else None
+    images = case.images if case.has_image else (path,)
+    return replace(case, images=images, prediction=path, folds=folds, problem=case.problem or lacks)
 
 
 def _folds(folder: Path, search: Search) -> list[Path]:
@@ -83,7 +100,7 @@ def _results_folder(folder: Path, search: Search) -> Path:
     return configurations[0] if configurations else folder
 
 
-def _outputs(folder: Path, search: Search) -> dict[str, Path]:
+def _outputs(folder: Path, search: Search) -> _Outputs:
     """By name: probabilities where there are any, else a label map, else a folder of masks."""
     found = defaultdict(list)
     for path in search.files(folder):
@@ -98,7 +115,7 @@ def _outputs(folder: Path, search: Search) -> dict[str, Path]:
     return {name: paths[0] for name, paths in chosen.items()}
 
 
-def _each_once(validations: list[dict[str, Path]], folder: Path) -> dict[str, Path]:
+def _each_once(validations: list[_Outputs], folder: Path) -> _Outputs:
     outputs = {name: path for fold in validations for name, path in fold.items()}
     if len(outputs) < sum(map(len, validations)):
         raise InputError(f"A case stands in the validation of several folds in {folder}. Name one fold's validation.")

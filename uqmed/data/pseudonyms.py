@@ -12,6 +12,7 @@ from pydantic import Field, model_validator
 
 from uqmed.data.names import storable
 from uqmed.files import file_digest
+from uqmed.io.refusals import describe
 from uqmed.io.scan import DicomSeries
 from uqmed.stored import StoredFile
 
@@ -87,8 +88,10 @@ class Pseudonyms:
         record.locations[name] = storable(str(series.files[0].absolute()))
         self._seen.add(series.files[0])
         self.patient(series)
-        for file in series.files:
-            self.hide(file, f"a file of {name}")
+        for number, file in enumerate(sorted(series.files), start=1):
+            self.hide(file, f"file {number} (by name) of {name}")
+        if len(series.files) > 1:
+            self._hidden[describe(series)] = f"The DICOM {name}"
         for folder in {file.parent for file in series.files}:
             self.hide(folder, name)
         return name

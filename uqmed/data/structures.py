@@ -19,7 +19,7 @@ from uqmed.io.scan import Limits
 from uqmed.progress import tracked
 from uqmed.structures import Mask, Structures
 from uqmed.structures.masks import union
-from uqmed.structures.matching import WHITES, Segment
+from uqmed.structures.matching import WHITES, Segment, example_of_labels
 from uqmed.structures.names import name_key
 
 T = TypeVar("T")
@@ -114,9 +114,10 @@ def find_structures(cases: Sequence[Case], limits: Limits) -> Structures:
         return naming
     segments = [] if channels else _segments(predicted, predictions)
     if not is_named:
-        segments += [
-            one for one in _segments([case for case in cases if case.labels], labels) if not (predicted and one.names)
-        ]
+        references = _segments([case for case in cases if case.labels], labels)
+        if predicted:
+            _require_names(references, segments, channels)
+        segments += [one for one in references if not (predicted and one.names)]
     if named := [segment for segment in segments if segment.names]:
         return _by_names(named, naming)
     values = sorted({segment.value for segment in segments if segment.value})
@@ -124,6 +125,18 @@ def find_structures(cases: Sequence[Case], limits: Limits) -> Structures:
         return Structures.numbered(channels - 1)
     is_binary = not {*values} - {1, *WHITES}
     return Structures.numbered(1) if is_binary else Structures.of(None, [[value] for value in values])
+
+
+def _require_names(references: Sequence[Segment], predictions: Sequence[Segment], channels: int) -> None:
+    """Only a single name beside a single value can be paired without being told."""
+    names = [*{name_key(segment.names[0]): segment.names[0] for segment in references if segment.names}.values()]
+    values = sorted({segment.value for segment in predictions if segment.value}) or [*range(1, max(channels, 2))]
+    if len(names) > 1 or (names and len({*values} - {*WHITES}) > 1):
+        raise InputError(
+            f"The references name their structures ({listed(names)}), while the predictions hold numbers "
+            f"({listed(values)}). Say which is which in a labels.json beside the data, in this form: "
+            + example_of_labels(values, names)
+        )
 
 
 def _segments(cases: Sequence[Case], files: Callable[[Case], list[LabelFile]]) -> list[Segment]:

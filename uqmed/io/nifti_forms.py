@@ -26,7 +26,8 @@ def has_placeholder_spacing(header: nibabel.Nifti1Header) -> bool:
     """Whether the sform only flips and swaps axes, while pixdim gives them a size, as in ACDC's files."""
     axes, pixdim = np.abs(header.get_sform()[:3, :3]), np.abs(header["pixdim"][1:4])
     is_plain = np.isin(axes, (0, 1)).all() and (axes.sum(0) == 1).all() and (axes.sum(1) == 1).all()
-    is_sized = (np.isfinite(pixdim) & (pixdim > 0)).all() and (np.abs(pixdim - 1) > _ROUNDING).any()
+    long = header["dim"][1:4] > 1
+    is_sized = (np.isfinite(pixdim) & (pixdim > 0)).all() and (np.abs(pixdim - 1) > _ROUNDING)[long].any()
     return bool(header["sform_code"] and is_plain and is_sized)
 
 

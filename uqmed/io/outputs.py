@@ -112,7 +112,7 @@ def read_stored_probabilities(
         deployed,
         doubts=doubts + deployed.doubts,
         logits=[(turn(values).copy(), turn.of_box(box, like.shape)) for values, box in logits],
-        read_whole=lambda: np.stack([*map(turn, read_channels(path, like, limits))], dtype=np.float32),
+        read_whole=lambda: np.stack([turn(each) for each in read_channels(path, like, limits)], dtype=np.float32),
     )
 
 

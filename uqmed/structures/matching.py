@@ -20,7 +20,7 @@ class Segment(NamedTuple):
 class Match(NamedTuple):
     segments: list[list[int] | None]  # the places of each structure's; None where the file knows nothing of it
     ignored: list[int]
-    values: list[tuple[int, ...] | None]  # that each structure has in this file
+    values: Sequence[tuple[int, ...] | None]  # that each structure has in this file
 
 
 def match(file: str, segments: Sequence[Segment], wanted: Structures, naming: Structures | None) -> Match:
@@ -28,32 +28,40 @@ def match(file: str, segments: Sequence[Segment], wanted: Structures, naming: St
     wanted = wanted.named_by(naming)
     if any(segment.names for segment in segments):
         return _by_name(file, segments, wanted, naming)
-    known = naming if naming and naming.is_named else wanted
-    if known is not wanted and wanted.is_named:
-        entries = [Segment(member.names) for member in known.members]
-        places = _places("The data set's list of labels", entries, wanted, wanted)
-        values = [tuple(value for place in own for value in known[place].values) or None for own in places]
-    else:
-        values = [member.values for member in wanted.members]
+    known = naming if naming and naming.is_named and wanted.is_named else wanted
+    values = [member.values for member in wanted.members] if known is wanted else _values_in(known, wanted)
+    ignore = (naming or wanted).ignore
     present = [segment.value or 0 for segment in segments]
-    if len(known) == 1 and len(present) == 1 and present[0] in WHITES and present[0] != known.ignore:
+    if len(known) == 1 and len(present) == 1 and present[0] in WHITES and present[0] != ignore:
         return Match([[0] if own else None for own in values], [], values)
     if not known.has_values and len(known) > 1:
         raise InputError(
             f"{file} holds numbers, while the model's structures have names. Say which is which in a labels.json "
-            f"beside the data, in this form: {_example(present, wanted.names)}"
+            f"beside the data, in this form: {example_of_labels(present, wanted.names)}"
         )
-    if unknown := sorted({*present} - {*known.values, known.ignore or 0} - {v for own in values for v in own or ()}):
+    if unknown := sorted({*present} - {*known.values, ignore or 0}):
         raise InputError(
             f"{file} holds the label value {listed(unknown)}, which is no structure: "
             f"{'the model' if known is wanted else 'the data set'} has {listed(known.values, most=12)}. "
             "Correct the mask, or name all its values in labels.json."
         )
     found = [[place for place, value in enumerate(present) if value in own] if own else None for own in values]
-    return Match(found, [place for place, value in enumerate(present) if value == known.ignore], values)
+    return Match(found, [place for place, value in enumerate(present) if value == ignore], values)
 
 
-def _example(values: Sequence[int], names: Sequence[str]) -> str:
+def _values_in(naming: Structures, wanted: Structures) -> list[tuple[int, ...] | None]:
+    entries = [Segment(member.names[:1]) for member in naming.members]
+    places = _places("The data set's list of labels", entries, wanted, naming)
+    if not any(places):
+        raise InputError(
+            f"The data set's labels ({listed(naming.names)}) name none of the model's structures "
+            f"({listed(wanted.names)}). Give aliases in labels.json, in this form: "
+            + json.dumps({naming.values[0]: [naming.names[0], wanted.names[0]]}, ensure_ascii=False)
+        )
+    return [tuple(value for place in own for value in naming[place].values) or None for own in places]
+
+
+def example_of_labels(values: Sequence[int], names: Sequence[str]) -> str:
     return json.dumps(dict(zip(map(str, values[:3]), names, strict=False)), ensure_ascii=False)
 
 
@@ -65,7 +73,7 @@ def _by_name(file: str, segments: Sequence[Segment], wanted: Structures, naming:
         raise InputError(
             f"{file} names its structures ({listed(names)}), while the model's are the numbers "
             f"{listed(wanted.values)}. Say which is which in a labels.json beside the data, in this form: "
-            + _example(wanted.values, names)
+            + example_of_labels(wanted.values, names)
         )
     places = _places(file, segments, wanted, naming)
     values = [tuple(filter(None, (segments[place].value for place in own))) or None for own in places]

@@ -65,7 +65,8 @@ class Structures(Record):
             raise InputError(f"Expected {len(regions)} different names, one for each structure, got {listed(names)}.")
         is_plain = all(len(region) == 1 for region in regions) and len({*map(tuple, regions)}) == len(regions)
         numbers = [str(region[0] if is_plain else place) for place, region in enumerate(regions, start=1)]
-        members = (Structure(name=name, values=region) for name, region in zip(names or numbers, regions, strict=True))
+        named = zip(names or numbers, regions, strict=True)
+        members = (Structure(name=name, values=tuple(region)) for name, region in named)
         return cls(members=tuple(members), is_named=names is not None)
 
     @classmethod
@@ -92,7 +93,7 @@ class Structures(Record):
             elif name_key(names[0]) == _IGNORE:
                 ignore = values[0]
             else:
-                members.append(Structure(name=names[0], values=values, aliases=names[1:]))
+                members.append(Structure(name=names[0], values=tuple(values), aliases=tuple(names[1:])))
         if not 0 < len(members) <= MOST_STRUCTURES:
             raise ValueError(f"it names {len(members):,} structures, where 1 to {MOST_STRUCTURES} are possible")
         if all(len(member.values) == 1 for member in members):  # regions keep the order of their channels
@@ -176,14 +177,17 @@ def is_near_miss(first: str, second: str) -> bool:
     """Whether two names look like one: ``Parotid_L`` and ``left parotid``. Another side or number never does."""
     (marks, words), (other_marks, other_words) = _parts(first), _parts(second)
     spellings = [("".join(words), "".join(other_words)), ("".join(sorted(words)), "".join(sorted(other_words)))]
-    return marks == other_marks and any(SequenceMatcher(None, *pair).ratio() >= _NEAR for pair in spellings)
+    is_counted = not (marks and other_marks) and all(map(str.isdecimal, marks | other_marks))  # as in "Nodule 1"
+    return (marks == other_marks or is_counted) and any(
+        SequenceMatcher(None, *pair).ratio() >= _NEAR for pair in spellings
+    )
 
 
 def _parts(name: str) -> tuple[set[str], list[str]]:
     words = re.findall(r"\d+|[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", name).casefold())
     # A single letter beside a number tells the vertebra T4 from L4.
     is_mark = [word in _SIDES or word.isdecimal() or len(word) == 1 for word in words]
-    marks = {_SIDES.get(word, word.lstrip("0")) for word, mark in zip(words, is_mark, strict=True) if mark}
+    marks = {_SIDES.get(word, word.lstrip("0") or "0") for word, mark in zip(words, is_mark, strict=True) if mark}
     return marks, [word for word, mark in zip(words, is_mark, strict=True) if not mark]
 
 

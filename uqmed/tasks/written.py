@@ -27,7 +27,7 @@ def written_maps(prediction: SegmentationPrediction, bounds: MaskBounds, structu
 
 
 def as_written(masks: Sequence[Mask | None], structures: Structures, like: SegmentationPrediction) -> Tensor:
-    """Label maps with the user's own values, with further layers only for overlaps. A few labels have a channel each."""
+    """Label maps with the user's own values, and further layers for overlaps. A few labels have a channel each."""
     if like.exclusive or len(structures) > FEW or len(structures) == 1:
         return torch.from_numpy(layered(masks, structures.written_values, like.size))[None]
     channels = [(mask or Mask.empty(len(like.size))).within(whole(like.size)) for mask in masks]

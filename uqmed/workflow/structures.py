@@ -26,7 +26,7 @@ def choose_structures(
     chosen = found.choosing(judged, lesions)
     if chosen != found and stages[0] in ("evaluate", "infer"):
         raise InputError(
-            "--structures and --lesions take effect in the stage calibrate. Calibrate again with them, or leave them out."
+            "--structures and --lesions take effect in the stage calibrate. Run that with them, or leave them out."
         )
     return chosen
 

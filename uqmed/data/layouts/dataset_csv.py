@@ -144,7 +144,7 @@ def _case(row: Row, table: Table, marks: set[str], search: Search, *, has_classe
         prediction=paths[0] if paths else None,
         folds=tuple(paths[1:]),
         has_image=has_image,
-        is_first_label_reference=label_columns[:1] == ["label"],
+        is_first_label_reference=len(label_columns) > 1 and label_columns[0] == "label",
         position=position,
         classes=classes,
         problem=f"Line {row.line} of {table.path.name}: {' '.join(faults)}" if faults else None,
@@ -167,7 +167,8 @@ def _source(row: Row, column: str, path: Path, search: Search) -> Source:
     names = [search.pseudonyms.series(source) for source in series]
     if found.broken:
         broken, reason = found.broken[0]
-        search.pseudonyms.hide(broken, "one of its files")
+        number = sum(file < broken for file in search.files(broken.parent)) + 1
+        search.pseudonyms.hide(broken, f"its file {number} (by name)")
         raise InputError(f"The {column} cannot be read: {search.pseudonyms.scrub(reason)}")
     if len(series) > 1:
         raise InputError(f"The {column} folder holds several series ({listed(names)}). Give each its own folder.")

@@ -17,6 +17,7 @@ from uqmed.errors import InputError, counted, listed
 from uqmed.io.formats import is_plain, stem
 
 NAME = "Decathlon or nnU-Net"
+_FOLDER = re.compile("(images|labels)(Tr|Ts)")
 
 
 class _Entry(BaseModel):
@@ -40,10 +41,10 @@ class _Description(BaseModel):
 
 def find(search: Search) -> list[Case] | None:
     is_file = search.folder.name.lower() == "dataset.json" and search.folder.is_file()
-    if not (path := search.folder if is_file else file_named("dataset.json", search.folder, search)):
-        return None
     if search.folder == search.prediction_dir:  # nnU-Net copies the file to its outputs
         return None
+    if not (path := search.folder if is_file else file_named("dataset.json", search.folder, search)):
+        return _without_description(search)
     folder = path.parent
     content = read_json(path, search.limits)
     if not ({"training", "dataset", "channel_names"} & set(content) or (folder / "imagesTr").is_dir()):
@@ -59,6 +60,23 @@ def find(search: Search) -> list[Case] | None:
         "val": _part(description, description.validation, folder, "Tr", search),
         "test": _part(description, description.test, folder, "Ts", search),
     }
+    return _joined(parts, folder, search)
+
+
+def _without_description(search: Search) -> list[Case] | None:
+    """A folder with ``imagesTs`` and the like, or for stored predictions one of those itself."""
+    own = _FOLDER.fullmatch(search.folder.name) if search.prediction_dir else None
+    if not own and not any(_FOLDER.fullmatch(one.name) for one in search.subfolders(search.folder)):
+        return None
+    folder = search.folder.parent if own else search.folder
+    parts = {
+        split: _part(_Description(), None, folder, part, search) if not own or own[2] == part else []
+        for split, part in (("train", "Tr"), ("test", "Ts"))
+    }
+    return _joined(parts, folder, search) if any(parts.values()) else None
+
+
+def _joined(parts: dict[str, list[Case]], folder: Path, search: Search) -> list[Case]:
     if search.labelled and parts["test"] and not any(case.labels for case in parts["test"]):
         search.notes.append(f"Left out for want of labels: {counted(len(parts.pop('test')), 'test image')}.")
     has_splits = any(case.labels for split in ("val", "test") for case in parts.get(split, []))
@@ -81,6 +99,9 @@ def _part(
     """The cases that the description lists or, as in nnU-Net 2, those that lie in the part's folders."""
     if entries is None and part == "Tr" and description.dataset:
         return [_named_case(name, files, folder) for name, files in description.dataset.items()]
+    if entries is None and search.prediction_dir and not (folder / f"images{part}").is_dir():
+        masks = filter(is_plain, search.files(folder / f"labels{part}"))
+        return [Case(stem(path), stem(path), (path,), (path,), has_image=False) for path in masks]
     if entries is None:
         entries = _entries_in_folder(description, folder, part, search)
     listed_entries = [_Entry(image=entry) if isinstance(entry, str) else entry for entry in entries]

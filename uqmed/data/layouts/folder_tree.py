@@ -48,7 +48,8 @@ def series_cases(
     problems, others = {}, {}
     for path, reason in broken.items():
         if len(owners := stacks[path.parent]) == 1 and not path.is_dir():
-            search.pseudonyms.hide(path, f"a file of {search.pseudonyms.series(owners[0])}")
+            number = sum(file < path for file in search.files(path.parent)) + 1
+            search.pseudonyms.hide(path, f"file {number} (by name) of {search.pseudonyms.series(owners[0])}")
             problems[owners[0]] = search.pseudonyms.scrub(reason)
         else:
             others[path] = reason

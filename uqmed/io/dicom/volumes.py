@@ -80,5 +80,5 @@ def _have_same_values(*paths: Path) -> bool:
         headers = [read_header(path) for path in paths]
         if len({str(header.get("ImagePositionPatient")) for header in headers}) == 1:
             frames = zip_longest(*map(real_frames, paths, headers))
-            return all(np.array_equal(*pair) for pair in frames)
+            return all(np.array_equal(first, second) for first, second in frames)
     return False

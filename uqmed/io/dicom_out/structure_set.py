@@ -27,7 +27,7 @@ def write_structure_set(path: Path, masks: Sequence[Mask], names: list[str], lik
         whole_file(path) as partial,
         derived_from(like, layered(masks, range(1, len(masks) + 1), like.shape)) as origin,
     ):
-        drawn = {}
+        drawn: dict[int, Mask] = {}
         for layer in np.moveaxis(origin.planes, -1, 0):
             drawn |= masks_by_value(layer)
         dataset, source = _empty_set(origin, description), origin.frames[0].header
@@ -91,5 +91,6 @@ def _image(frame: Frame) -> Dataset:
 
 def _item(**attributes: Any) -> Dataset:
     item = Dataset()
-    item.update(attributes)
+    for keyword, value in attributes.items():
+        setattr(item, keyword, value)
     return item
