@@ -55,7 +55,8 @@ def test_a_missing_structure_is_sought_at_its_label_or_else_where_it_usually_lie
 def test_the_least_likely_doubted_lesion_is_the_place():
     kinds = [("keep", 0.9), ("doubt", 0.2), ("doubt", 0.6), ("", None)]
     lesions = [
-        {"structure": "s0", "lesion": at + 1, "decision": decision, "chance": chance, "i": at, "j": 2, "k": 3}
+        {"structure": "s0", "lesion": at + 1, "decision": decision, "chance": chance, "volume": 9}
+        | {"i": at, "j": 2, "k": 3}
         for at, (decision, chance) in enumerate(kinds)
     ]
     (row,) = with_worst_lesions({STRUCTURES: [unit(0)], LESIONS: lesions})
@@ -75,6 +76,11 @@ def test_image_mask_and_mark_meet_in_the_right_corner_of_each_plane_in_all_48_or
             image, mask = pixels(view["input"])[..., 0], pixels(view["masks"])
             found = [np.unravel_index(each.argmax(), each.shape) for each in (image, mask)]
             assert [*found, tuple(np.multiply(view["mark"], mask.shape).astype(int))] == [expected[view["plane"]]] * 3
+
+
+def test_a_single_slice_has_no_other_planes():
+    square = block((8, 8, 1), (2, 5), (2, 5), (0, 1))
+    assert "planes" not in previews_of(stored((8, 8, 1), square), np.eye(4), units=[unit(0)]).export("a")
 
 
 def test_soft_tissue_keeps_its_contrast_between_air_and_bone():

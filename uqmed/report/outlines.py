@@ -29,7 +29,7 @@ def segmentation_preview(
     ranks: int,
 ) -> Preview:
     prediction, masks = observation.prediction, masks_to_show(observation, bounds)
-    view, count, is_volume = View.of(prediction.size, affine), len(prediction.masks), prediction.spatial_dims == 3
+    view, count, is_volume = View.of(prediction.size, affine), len(prediction.masks), _is_volume(prediction.size)
     drawn = [mask for name in ("prediction", "reference") for mask in masks.get(name, ()) if mask and mask.count]
     box = view.whole
     if drawn:
@@ -63,6 +63,10 @@ def segmentation_preview(
         notes.append("Inner and outer masks are drawn in the three planes alone.")
     facts = {"kind": "categorical", "bits": list(masks), "structures": count, "present": list(present)}
     return describe(view, slices, start) | preview | facts | {"layers": layers, "notes": notes}
+
+
+def _is_volume(size: Sequence[int]) -> bool:
+    return len(size) == 3 and min(size) > 1
 
 
 def _filled(view: View, mask: Mask) -> np.ndarray:

@@ -15,13 +15,13 @@ _STRAY = 0.02  # the share of a plausible structure from which a piece of it is 
 
 class Place(NamedTuple):
     voxel: list[int]
-    words: str  # what is there, to follow "The marks point at"
+    words: str  # what is there, to follow "The red marks show"
 
 
 def with_worst_lesions(row: Row) -> list[Row]:
-    """A case's structures, each with the ``_lesion`` to look at: the least likely of the doubted, or a missed one."""
+    """A case's structures, each with the ``_lesion`` to look at: the least likely doubted, or the largest missed."""
     lesions = [one for one in row.get(LESIONS, ()) if one["decision"] != "keep"]
-    lesions.sort(key=lambda one: (one["decision"] == "doubt", -(one["chance"] or 0)))
+    lesions.sort(key=lambda one: (one["decision"] == "doubt", -(one["chance"] or 0), one["volume"]))
     worst = {one["structure"]: {"_lesion": one} for one in lesions}
     return [unit | worst.get(unit["structure"], {}) for unit in row.get(STRUCTURES, ())]
 

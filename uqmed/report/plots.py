@@ -200,12 +200,19 @@ def _quality(axes: Axes, findings: Findings) -> str:
 
 def _bland_altman(axes: Axes, findings: Findings) -> str:
     accepted, reviewed = (_units(findings, "volume", "true_volume", decision=word) for word in ("accept", "review"))
-    differences = []
+    differences, size = [], 16 if len(accepted) + len(reviewed) < 400 else 6
     for volumes, label, colour, marker in ((accepted, "Accepted", _BLUE, "o"), (reviewed, "To review", _ORANGE, "^")):
         if len(volumes := volumes[volumes.sum(1) > 0]):
             differences.append(-np.diff(volumes)[:, 0] / volumes.mean(1))
             axes.scatter(
-                volumes.mean(1), differences[-1], s=9, color=colour, marker=marker, alpha=0.6, linewidths=0, label=label
+                volumes.mean(1),
+                differences[-1],
+                s=size,
+                color=colour,
+                marker=marker,
+                alpha=0.7,
+                linewidths=0,
+                label=label,
             )
     mean, spread = (statistic(np.concatenate(differences)) for statistic in (np.mean, np.std))
     axes.axhline(mean, color="black", linewidth=1, label=f"Mean, {mean:+.0%}")

@@ -124,8 +124,8 @@ function drawStructures(canvas, { width, height, planes, present }, bit, except 
 function drawMark(canvas, [down, across]) {
   const [x, y, path] = [across * canvas.width, down * canvas.height, new Path2D()];
   for (const [dx, dy] of [[1, 1], [1, -1], [-1, 1], [-1, -1]]) {
-    path.moveTo(x + 14 * dx, y + 14 * dy);
-    path.lineTo(x + 28 * dx, y + 28 * dy);
+    path.moveTo(x + 20 * dx, y + 20 * dy);
+    path.lineTo(x + 34 * dx, y + 34 * dy);
   }
   const context = canvas.getContext("2d");
   Object.assign(context, { lineCap: "round", strokeStyle: "black", lineWidth: 7 }).stroke(path);

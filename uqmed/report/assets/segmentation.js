@@ -3,14 +3,9 @@
 const bitOf = (picture, name) => (picture.bits.includes(name) ? 1 << picture.bits.indexOf(name) : 0);
 const outlinesOf = (picture) => Object.keys(OUTLINES).filter((name) => picture.bits.includes(name));
 
-// Pictures that an earlier version stored hold every structure in every slice.
-function presentIn(picture, slice) {
-  return picture?.present?.[slice] ?? [...Array(picture?.structures ?? 0).keys()];
-}
-
 // Where none of the slices holds the chosen structure, they show all the others.
 function singledOut(picture) {
-  const isSeen = picture.structures < 2 || picture.slices.some((_, slice) => presentIn(picture, slice).includes(viewer.structure));
+  const isSeen = picture.structures < 2 || picture.slices.some((_, slice) => picture.present[slice].includes(viewer.structure));
   return isSeen ? viewer.structure : null;
 }
 
@@ -35,7 +30,7 @@ function drawOutlines(canvas, picture, planes) {
 function categoricalPanels(picture) {
   const legend = (entries) => [element("div", { className: "legend" }, ...entries)];
   const isOne = singledOut(picture) !== null;
-  const masks = (images, slice) => maskPlanes(images.masks, presentIn(picture, slice), singledOut(picture));
+  const masks = (images, slice) => maskPlanes(images.masks, picture.present[slice], singledOut(picture));
   const given = outlinesOf(picture);
   const coloured = (name) => ({
     title: OUTLINES[name].label,
@@ -75,7 +70,7 @@ function categoricalPanels(picture) {
 
 // Of the slices that show a structure, the nearest to its three planes.
 function firstSlice(picture, structure) {
-  const showing = [...picture.slices.keys()].filter((slice) => presentIn(picture, slice).includes(structure));
+  const showing = [...picture.slices.keys()].filter((slice) => picture.present?.[slice].includes(structure));
   if (!showing.length) return picture.start;
   const wanted = planesOf(picture)?.views.find(({ plane }) => plane && plane === picture.plane)?.slice ?? picture.slices[picture.start];
   const distance = (slice) => Math.abs(picture.slices[slice] - wanted);
@@ -92,7 +87,7 @@ function structureLinks(present) {
 
 function showNames(picture, slice) {
   if (!picture || structures.length < 2) return byId("names").replaceChildren();
-  const [present, chosen] = [presentIn(picture, slice), viewer.structure];
+  const [present, chosen] = [picture.present[slice], viewer.structure];
   const note = (words) => element("strong", {}, element("bdi", {}, structures[chosen].name), words);
   if (singledOut(picture) !== null) byId("names").replaceChildren(present.includes(chosen) ? "" : note(" is not in this slice."));
   else byId("names").replaceChildren(...(chosen === null ? [] : [note(" is in none of these slices.")]), ...structureLinks(present));

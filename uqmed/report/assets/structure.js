@@ -58,7 +58,7 @@ function showPlanes(picture) {
   const state = unitOf(viewer.index, viewer.structure)?.state;
   const isLeftOut = picture?.planes && state && state !== "none";
   const absence = isLeftOut ? "To stay small, this file holds three planes only of each case's worst structures." : "";
-  byId("planes-note").textContent = where ? `The red marks point at ${where}.` : absence;
+  byId("planes-note").textContent = where ? `The red marks show ${where}.` : absence;
 }
 
 async function drawPlanes(picture, turn) {
