@@ -61,7 +61,8 @@ def records_of(model: uqmed.Model, unseen: Sequence[Batch], folds: Sequence[Any]
 
 
 def with_only(record: CaseRecord, names: Sequence[str]) -> CaseRecord:
-    assert (case := record.examination)
+    case = record.examination
+    assert case is not None
     evidence = {name: values for name, values in case.units.evidence.items() if name in names}
     return replace(record, examination=replace(case, units=replace(case.units, evidence=evidence)))
 

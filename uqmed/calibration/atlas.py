@@ -16,6 +16,7 @@ from uqmed.structures.shapes import CUT, FORM, LOOKS, PLACE, SKEW, SPREAD, Space
 
 TRAITS = (*FORM, *LOOKS)
 LIMIT = 5.0  # standard deviations
+_LIMIT_OF_THREE = 3.0  # for three findings at once
 
 # Under each trait's deviation, as a dozen patients can agree by chance.
 _FLOORS = {
@@ -50,7 +51,7 @@ class Deviations:
 class Atlas(Record):
     patients: Array  # that had each structure
     presence: Array  # the share of cases with it, among those in which it should have been in view
-    is_usually_cut: list[bool]
+    is_usually_cut: list[bool]  # or so often that the whole ones are too few to learn from
     centre: Array  # (structure, trait)
     spread: Array
     neighbours: list[list[int]]  # those against which it lies most alike; itself stands in for lacking ones
@@ -76,7 +77,8 @@ class Atlas(Record):
         ``cases`` holds each case's shapes from either, for how often a structure is there.
         """
         has, is_cut = _is_found(shapes), (columns(shapes, *CUT) == 1).any(2)
-        is_usually_cut = 2 * is_cut.sum(0) > has.sum(0)
+        whole = np.sum([(has & ~is_cut)[patients == one].any(0) for one in np.unique(patients)], axis=0)
+        is_usually_cut = is_cut.sum(0) > has.sum(0) * np.where(whole < 2 * _FEWEST_PATIENTS, 0.2, 0.5)
         shapes = np.where((is_cut & ~is_usually_cut)[..., None], np.nan, shapes)
         centre, spread = _robust(columns(shapes, *TRAITS), np.array([_FLOORS[name] for name in TRAITS]))
         count = shapes.shape[1]
@@ -109,7 +111,7 @@ class Atlas(Record):
         is_partial = (columns(shapes, *CUT) == 1).any(1) & ~np.array(self.is_usually_cut)
         traits = (columns(shapes, *TRAITS) - self.centre) / self.spread
         for place, name in enumerate(TRAITS):
-            if name not in LOOKS:
+            if name not in (*LOOKS, "exposure"):
                 traits[is_partial, place] = traits[is_partial, place].clip(0) * (name in ("volume", *SPREAD))
         traits[self.patients < _FEWEST_PATIENTS] = 0
         pairs = _pairs(shapes, neighbours)
@@ -182,8 +184,11 @@ def _trait_words(shape: np.ndarray, centre: np.ndarray, deviations: np.ndarray, 
         (abs(z["contrast"]), "has an unusual contrast across its outline"),
         (abs(z["exposure"]), f"touches other structures far {'less' if z['exposure'] > 0 else 'more'} than usual"),
         (max(abs(z[name]) for name in ("compactness", *SKEW)), "has an unusual form"),
+        (z["likeness"], "ends where the image shows no edge"),
+        (abs(z["texture"]), f"covers {'more' if z['texture'] > 0 else 'less'} mixed tissue than usual"),
     ]
-    return [words for deviation, words in findings if deviation > LIMIT]
+    together = [words for deviation, words in findings if deviation > _LIMIT_OF_THREE]
+    return [words for deviation, words in findings if deviation > LIMIT] or together * (len(together) >= 3)
 
 
 def _is_found(shapes: np.ndarray) -> np.ndarray:
@@ -203,4 +208,6 @@ def _robust(values: np.ndarray, floors: np.ndarray | float) -> tuple[np.ndarray,
         distances = np.abs(values - centre)
         reach = 3 * np.maximum(1.4826 * np.nanmedian(distances, axis=0), floors)
         spread = np.sqrt(np.nanmean(np.minimum(distances, reach) ** 2, axis=0))
+    # What three samples show, and so two patients, is no outlier: two lungs may touch or not.
+    spread = np.maximum(spread, np.sort(np.nan_to_num(distances), axis=0)[-min(3, len(values))] / 3)
     return np.nan_to_num(centre), np.nan_to_num(np.hypot(spread, floors), nan=1e6)

@@ -162,7 +162,7 @@ class SegmentationPrediction(Categorical):
         logits = plain = [crop.resampled(regrid) for crop in self.logits]
         if self.plain_logits is not self.logits:
             plain = [crop.resampled(regrid) for crop in self.plain_logits]
-        if labels is None and self.is_postprocessed:
+        if labels is None and (self.is_postprocessed or output is not None):
             labels = regrid(self.labels.cpu(), 0)
         if labels is None:
             masks = masks_of(logits if self.use_mean else plain, self.exclusive)
