@@ -43,7 +43,7 @@ def batches(data: Path, table: pd.DataFrame, is_flat: bool) -> Iterator[Batch]:
     for row in table.to_dict("records"):
         image, label = (pad(read(data / row[key], is_image=key == "image")) for key in ("image", "label"))
         affine = nibabel.load(data / row["image"]).affine  # type: ignore[attr-defined]
-        image = MetaTensor(torch.as_tensor(image)[None], affine=torch.from_numpy(affine))
+        image = MetaTensor(image.as_tensor()[None], affine=torch.from_numpy(affine))
         yield {"image": image, "label": label[None], "patient_id": row["patient_id"]}
 
 

@@ -138,6 +138,7 @@ def _of_triage(
     shares["failed and accepted"] = (failed & accepted)[counts]
     if test[0].examination:
         shares["called implausible"] = (expected == 0)[counts]
+        shares["called implausible although good"] = ((expected == 0) & ~failed)[counts]
     figures = {name: float(np.average(each, weights=case_weights(patients[rows]))) for name, each in shares.items()}
     outcomes = defaultdict[str, list[bool]](list)
     for case, versions in zip(_several(test), damaged, strict=False):

@@ -109,7 +109,7 @@ def test_the_reported_lower_bound_and_margins_are_those_whose_losses_were_calibr
 
 
 def lesions(rng, count=6):
-    """A patient's candidates are all alike. Each true one covers a lesion, and 2% of patients have one that none does."""
+    """A patient's candidates are all alike. Each true one covers a lesion, but for 2% of patients."""
     logits = np.full(count, rng.normal(1, 1.5))
     is_true = np.full(count, rng.random() < expit(logits[0]))
     covers = np.eye(count)[:, is_true] * (rng.random() > 0.02)
