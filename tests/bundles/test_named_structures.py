@@ -132,6 +132,17 @@ def test_regions_and_their_sigmoids_overlap(run, tmp_path):
     assert set(pd.read_csv(out / "lesions.csv")["structure"]) == {"cyst"}
 
 
+def test_many_structures_get_a_probability_each_on_request(run, tmp_path):
+    blocks = np.kron(40 * np.arange(12, dtype=np.uint16).reshape(2, 3, 2), np.ones((4, 4, 4), np.uint16))
+    paths = [save(tmp_path / f"m{number}.nii", np.roll(blocks, number, 0)) for number in range(4)]
+    data = write_table(tmp_path, [{"label": paths[0], "prediction": path} for path in paths])
+    out = run(BUNDLE, "all", data, tmp_path / "out", save_images=True, write_probability=True)
+    case_id = table(out)["case_id"][0]
+    assert np.array_equal(read_map(out, case_id, "prediction"), nib.load(tmp_path / f"{case_id}.nii").get_fdata())
+    written = {path.name for path in (out / "cases" / case_id / "probability").iterdir()}
+    assert written == {f"{value}.nii.gz" for value in range(40, 480, 40)}
+
+
 def write_mask_folders(folder, count):
     rng = np.random.default_rng(0)
     for number in range(count):
@@ -148,6 +159,13 @@ def test_folders_of_masks_need_no_image_and_may_be_selected_from(run, tmp_path):
     assert set(found.index.get_level_values("structure")) == {"CYST"} and (found["dice"] == 1).all()
     result = uqmed.Pipeline(out / "models", device="cpu")(prediction=tmp_path / "prediction0")
     assert result.structures["volume"].tolist() == [nib.load(tmp_path / "label0/cyst.nii").get_fdata().sum()]
+
+
+def test_references_that_all_go_by_other_names_are_refused(run, base, tmp_path):
+    save(tmp_path / "masks/Niere.nii", TRUTH.clip(max=1))
+    files = {"image": save(tmp_path / "a.nii", IMAGE), "prediction": save(tmp_path / "p.nii", VALUES[TRUTH])}
+    with pytest.raises(SystemExit, match=r"have Niere, and none of the structures \(kidney, cyst\)"):
+        run(BUNDLE, "evaluate", write_table(tmp_path, [files | {"label": "masks"}]), tmp_path / "out", ckpt_dir=base)
 
 
 def test_structures_in_the_columns_of_raters_are_refused(run, tmp_path, capsys):

@@ -1,6 +1,7 @@
 import pickle
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy import ndimage
 
@@ -46,11 +47,9 @@ def test_stored_predictions_get_bounds_and_stay_as_they_are(run, tmp_path, kind)
         assert np.array_equal(read_map(out, case_id, "prediction"), predictions[case_id])
     assert all(value <= 0.1 for name, value in metrics(out).items() if name.startswith("loss_"))
     if kind != "image":
-        row = table(out).iloc[0]
-        assert (
-            row["volume_2"] == pytest.approx(3 * (predictions[row["case_id"]] == 2).sum())
-            and row["volume_unit"] == "mm3"
-        )
+        row = pd.read_csv(out / "structures.csv").query("structure == 2").iloc[0]
+        assert row["volume"] == pytest.approx(3 * (predictions[row["case_id"]] == 2).sum())
+        assert set(table(out)["volume_unit"]) == {"mm3"}
         assert read_map(out, row["case_id"], "upper").shape == (14, 12, 10, 2)
 
 

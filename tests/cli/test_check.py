@@ -35,6 +35,7 @@ def test_a_sound_folder_is_described(tmp_path, run):
         "Sizes 7×6×5 (3 cases)",
         "0.8×1.1×2 (3 cases)",
         "Structure Values Has it Unannotated Each patient 2 2 2 0 ##",
+        "too few to fit a model",
         "No problems found.",
     ):
         assert fact in text
@@ -76,6 +77,39 @@ def test_unlabelled_images_with_strays_and_a_duplicate(tmp_path, run):
     status, text = run(tmp_path)
     assert status == 0
     assert "Skipped files 1 (notes.txt)" in text and "a, b are the same image" in text and "only infer" in text
+
+
+def test_labels_without_any_of_the_structures_are_a_problem(tmp_path, run):
+    folders.volume(tmp_path / "a.nii")
+    folders.mask(tmp_path / "masks/Leber.nii")
+    (tmp_path / "labels.json").write_text('{"1": "hepar"}')
+    status, text = run(table(tmp_path, "image,label\na.nii,masks\n"))
+    assert status == 1 and "The references have Leber, and none of the structures (hepar)" in text
+
+
+def test_images_with_other_modalities_are_a_problem(tmp_path, run):
+    folders.volume(tmp_path / "a.nii")
+    write_nifti(tmp_path / "b.nii", make_volume((7, 6, 5, 2)), AFFINE)
+    status, text = run(tmp_path)
+    assert status == 1 and "have 1, 2 channels" in text
+
+
+def test_predictions_for_dicom_appear_only_under_pseudonyms(tmp_path, capsys):
+    folders.series(tmp_path / "in/Secret_Sabine")
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out/Secret_Sabine.nii").touch()
+    assert check(tmp_path / "in", prediction_dir=tmp_path / "out") == 1
+    text = capsys.readouterr().out
+    assert "the prediction of series-0001" in text and "Secret" not in text
+
+
+@pytest.mark.parametrize("column", ["label", "prediction"])
+def test_files_that_are_all_damaged_are_each_named(tmp_path, run, column):
+    for name in "ab":
+        folders.volume(tmp_path / f"{name}.nii")
+        (tmp_path / f"{name}_torn.nii").touch()
+    status, text = run(table(tmp_path, f"image,{column}\na.nii,a_torn.nii\nb.nii,b_torn.nii\n"))
+    assert status == 1 and "a_torn" in text and "b_torn" in text and "2 problems" in text
 
 
 def test_limits_apply(tmp_path, run):

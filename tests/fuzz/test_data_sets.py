@@ -82,6 +82,15 @@ def test_descriptions(tmp_path, kind):
     fuzz_file(30, tmp_path / "dataset.json", lambda rng: damaged_json(rng, DESCRIPTIONS[kind]))
 
 
+@pytest.mark.parametrize("labels", [{"0": "background", "1": ["a", "b"], "2": "ignore"}, {"a": [1, 2], "b": 2}])
+def test_lists_of_labels(tmp_path, labels):
+    folders.volume(tmp_path / "a.nii")
+    folders.mask(tmp_path / "m.nii")
+    folders.mask(tmp_path / "masks/b.nii")
+    folders.table(tmp_path, "image,label,prediction\na.nii,masks,m.nii\n")
+    fuzz_file(40, tmp_path / "labels.json", lambda rng: damaged_json(rng, labels))
+
+
 def test_lidc_xml(tmp_path):
     xml = folders.lidc_series(tmp_path, [[[folders.box(1, 60, 62), folders.box(1, 61, 62, "FALSE")]], []])
     text = xml.read_text()

@@ -1,5 +1,6 @@
 import shutil
 import subprocess
+from io import BytesIO
 
 import highdicom
 import numpy as np
@@ -20,7 +21,13 @@ from tests.io.makers import (
 from uqmed.errors import InputError
 from uqmed.files import WriteError
 from uqmed.io import Scan, open_labels, read_image, read_masks, resample_like
-from uqmed.io.dicom_out import write_parametric_map, write_segmentation, write_structure_set, write_synthetic_mr
+from uqmed.io.dicom_out import (
+    with_decisions,
+    write_parametric_map,
+    write_segmentation,
+    write_structure_set,
+    write_synthetic_mr,
+)
 from uqmed.structures import Structures
 from uqmed.structures.masks import whole
 
@@ -124,6 +131,15 @@ def test_a_segment_has_the_standard_code_of_its_name(tmp_path, scan, name, code)
     path = write_segmentation(tmp_path / "seg.dcm", masks_of(scan.array > 40), [name], scan, "Mask")
     (segment,) = dcmread(path).SegmentSequence
     assert segment.SegmentLabel == name and segment.SegmentedPropertyTypeCodeSequence[0].CodeValue in code.split()
+
+
+def test_each_structure_says_its_own_decision(tmp_path, scan):
+    masks = masks_of(np.concatenate([scan.array > 40, scan.array > 80]))
+    for write in (write_segmentation, write_structure_set):
+        path = write(tmp_path / "a.dcm", masks, NAMES[:2], scan, "Masks")
+        dataset = dcmread(BytesIO(with_decisions(path, {"Läsion": "accept"})))
+        items = dataset.get("SegmentSequence") or dataset.StructureSetROISequence
+        assert [item.get("SegmentDescription") or item.ROIDescription for item in items] == ["review", "accept"]
 
 
 def test_itk_reads_a_segmentation(outputs, tmp_path):

@@ -153,6 +153,14 @@ def test_a_map_with_names_in_its_header_is_read_by_them(tmp_path):
     assert counts(write_map(tmp_path / "a", labels[None], GRID, {1: "parotid-l", 300: "Liver", 7: "<&>"})) == [8, 1]
 
 
+def test_a_file_without_values_gets_those_of_the_data_set(tmp_path):
+    file = open_labels(write_rtstruct(tmp_path / "rt", {"liver": SQUARE}, AFFINE))
+    assert read_masks(
+        file, GRID, ORGANS, Structures.parse({"9": "liver", "4": "parotid l"})
+    ).structures.written_values == [9, 4]
+    assert read_masks(file, GRID, ORGANS, Structures.parse({"2": "liver"})).structures.written_values == [1, 2]
+
+
 def test_names_and_numbers_are_never_paired_by_order(tmp_path):
     named = write_rtstruct(tmp_path / "rt", {"liver": SQUARE, "spleen": SQUARE}, AFFINE)
     numbered = write_nifti(tmp_path / "a.nii", filled([(0, 1)] * 3), AFFINE)
@@ -180,6 +188,10 @@ def test_names_and_numbers_are_never_paired_by_order(tmp_path):
 def test_an_ambiguous_list_of_labels_is_refused(labels, cause):
     with pytest.raises(ValueError, match=cause):
         Structures.parse(labels)
+
+
+def test_names_are_tidied_as_they_are_read():
+    assert Structures.parse({"1": " La\u0308sion\u00a0links"}).names == ["Läsion links"]
 
 
 def test_a_tumour_stays_inside_its_oedema(real_data):

@@ -11,7 +11,7 @@ import numpy as np
 from uqmed.data import SPLITS, Case
 from uqmed.data.inventory import Inventory, take_inventory
 from uqmed.errors import counted, listed
-from uqmed.io import Limits
+from uqmed.io.scan import Limits, Note
 
 _LABEL_KINDS = {
     "mask": "masks",
@@ -25,10 +25,12 @@ _SHAPES_SHOWN, _PATIENTS_SHOWN = 4, 60
 def check(folder: Path, limits: Limits = Limits(), **choices: Any) -> int:
     """Print the findings, and return 1 if there is a problem among them, else 0."""
     inventory = take_inventory(folder, limits, **choices)
-    doubts = [f"{listed(cases)}: {doubt}" for doubt, cases in inventory.doubts.items()]
+    notes, doubts = [*inventory.notes], list[str]()
+    for doubt, cases in inventory.doubts.items():
+        (notes if isinstance(doubt, Note) else doubts).append(f"{listed(cases)}: {doubt}")
     lines = [f"{name:<14}{text}" for name, text in _facts(inventory, folder.absolute())]
     lines += _structure_table(inventory)
-    for title, entries in (("Notes", inventory.notes), ("Doubts", doubts), ("Problems", inventory.problems)):
+    for title, entries in (("Notes", notes), ("Doubts", doubts), ("Problems", inventory.problems)):
         lines += ["", title, *(f"- {entry}" for entry in entries)] if entries else []
     verdict = counted(len(inventory.problems), "problem") if inventory.problems else "No problems"
     print("\n".join(map(_printable, [*lines, "", f"{verdict} found."])).strip())

@@ -16,7 +16,7 @@ from uqmed.data.load import LoadedCase, case_hash, load_case
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_without_split
-from uqmed.data.structures import find_structures, label_kind, prediction_kind, require_raters
+from uqmed.data.structures import find_structures, label_kind, prediction_kind, require_annotated, require_raters
 from uqmed.errors import InputError, listed
 from uqmed.io import Limits, Scan, doubts
 from uqmed.io.formats import is_plain
@@ -27,6 +27,7 @@ from uqmed.progress import tracked
 from uqmed.structures import Structures
 
 _Labels = Literal["image", "mask", "class"]
+_FEWEST_PATIENTS = 4  # one for each split
 _UNCLEAR = "The labels could be masks of many structures, or images. Add a labels.json, or give a run its --task."
 
 
@@ -78,21 +79,26 @@ def take_inventory(
     inventory.has_dicom = not is_all_plain or search.holds_dicom(search.folder)
     search.pseudonyms.hide_folders_up_to(search.folder)
     inventory.problems += patients_without_split(cohort.cases)
+    if search.labelled and 0 < len({case.patient_id for case in cohort.cases}) < _FEWEST_PATIENTS:
+        inventory.notes.append(f"With under {_FEWEST_PATIENTS} patients, a run may have too few to fit a model.")
     by_content = defaultdict(list)
     doubts.logger.disabled = True  # its lines name files, which may name patients
     try:
+        fault = ""
         try:
             _find_kinds(inventory, search, structures, lesions)
         except InputError as error:
-            is_of_one_case = str(error).startswith("Case ")  # which reading it says again
-            inventory.problems += [] if is_of_one_case else [str(error)]
+            fault = str(error)
         for case in tracked(cohort.cases, "Reading"):
             if image := _read(case, inventory, limits):
                 by_content[case_hash(case, image) if case.has_image else case.case_id].append(case)
     finally:
         doubts.logger.disabled = False
+    if fault and fault.removeprefix("Case ") not in inventory.problems:
+        inventory.problems.insert(0, fault)
     if len(counts := set(inventory.channels) - {0}) > 1 and counts != {1, 3}:  # grey can stand in for colour
         inventory.problems.append(f"The images have {listed(sorted(counts))} channels. Give all the same modalities.")
+    _note_unannotated(inventory)
     _judge_duplicates(by_content.values(), inventory)
     inventory.notes = [search.pseudonyms.scrub(note) for note in dict.fromkeys(inventory.notes)]
     inventory.problems = [search.pseudonyms.scrub(problem) for problem in dict.fromkeys(inventory.problems)]
@@ -112,22 +118,24 @@ def _find_kinds(
     inventory: Inventory, search: Search, judged: Sequence[str] | None, lesions: Sequence[str] | None
 ) -> None:
     cases, limits = inventory.cohort.cases, search.limits
+    predicted = [case for case in cases if case.prediction]
+    # Until the files have been opened, so that each is still read if that fails.
+    inventory.structures, inventory.predictions = Structures.numbered(1), "labels" if predicted else ""
     if search.labelled and cases:
-        inventory.label_kind = "class" if cases[0].class_list else "mask"  # until they have been opened
+        inventory.label_kind = "class" if cases[0].class_list else "mask"
         if not cases[0].class_list:
             inventory.label_kind = label_kind(cases, limits)
             inventory.problems += [] if inventory.label_kind else [_UNCLEAR]
-    predicted = [case for case in cases if case.prediction]
     if predicted and len(predicted) < len(cases):
         lacking = listed(case.case_id for case in cases if not case.prediction)
         inventory.problems.append(f"Some cases have no prediction ({lacking}). For stored_predictions, leave them out.")
     if inventory.label_kind == "image":
-        inventory.predictions = "images" if predicted else ""
+        inventory.structures, inventory.predictions = None, "images" if predicted else ""
     elif inventory.label_kind == "mask" or predicted:
-        inventory.structures = Structures.numbered(1)
         inventory.predictions = prediction_kind(predicted, limits)[0] if predicted else ""
         inventory.structures = find_structures(cases, limits).choosing(judged, lesions)
         require_raters(cases, limits)
+        require_annotated(cases if search.labelled else (), inventory.structures, limits)
 
 
 def _read_predictions(case: Case, loaded: LoadedCase, inventory: Inventory, limits: Limits) -> list[str]:
@@ -190,6 +198,14 @@ def _count_classes(case: Case, inventory: Inventory) -> None:
         )
     else:
         inventory.classes.update(dict(zip(case.class_list.names, found.tolist(), strict=True)))
+
+
+def _note_unannotated(inventory: Inventory) -> None:
+    judged = inventory.structures.judged if inventory.structures else []
+    bare = [case for case, voxels in inventory.annotated.items() if all(voxels[index] is None for index in judged)]
+    if 0 < len(bare) < len(inventory.annotated):
+        names = listed(case.case_id for case in bare)
+        inventory.notes.append(f"The labels of {names} have none of the structures, so nothing is scored there.")
 
 
 def _judge_duplicates(alike: Iterable[list[Case]], inventory: Inventory) -> None:

@@ -19,8 +19,8 @@ from uqmed.io.scan import Limits
 from uqmed.progress import tracked
 from uqmed.structures import Mask, Structures
 from uqmed.structures.masks import union
-from uqmed.structures.matching import WHITES, Segment, example_of_labels
-from uqmed.structures.names import name_key
+from uqmed.structures.matching import WHITES, Segment, example_of_labels, match
+from uqmed.structures.names import BACKGROUND, name_key
 
 T = TypeVar("T")
 
@@ -118,7 +118,7 @@ def find_structures(cases: Sequence[Case], limits: Limits) -> Structures:
         if predicted:
             _require_names(references, segments, channels)
         segments += [one for one in references if not (predicted and one.names)]
-    if named := [segment for segment in segments if segment.names]:
+    if named := [segment for segment in segments if segment.names and name_key(segment.names[0]) != BACKGROUND]:
         return _by_names(named, naming)
     values = sorted({segment.value for segment in segments if segment.value})
     if channels > 1 and len(values) not in (channels, channels - 1):
@@ -159,6 +159,25 @@ def _by_names(segments: Sequence[Segment], naming: Structures | None) -> Structu
         [segment.value or 0 if has_one_value_each else number] for number, segment in enumerate(ordered, start=1)
     ]
     return Structures.of([segment.names[0] for segment in ordered], regions).model_copy(update={"has_values": False})
+
+
+def require_annotated(cases: Sequence[Case], wanted: Structures, limits: Limits) -> None:
+    """Refuse references that all go by other names, as nothing would be scored."""
+    names: list[str] = []
+    for case in (case for case in cases if case.labels and not case.problem):
+        try:
+            file = open_raters(case.labels[0], limits)[0]
+            found = match(case.case_id, file.segments, wanted, case.naming).segments
+        except InputError:  # the stage that runs the case names it
+            return
+        if not file.is_named or any(found[index] or wanted[index].is_lesion for index in wanted.judged):
+            return
+        names += (segment.names[0] for segment in file.segments)
+    if names:
+        raise InputError(
+            f"The references have {listed(dict.fromkeys(names))}, and none of the structures "
+            f"({listed(wanted[index].name for index in wanted.judged)}). Give their names as aliases in labels.json."
+        )
 
 
 def require_raters(cases: Sequence[Case], limits: Limits) -> None:

@@ -76,8 +76,15 @@ def _by_name(file: str, segments: Sequence[Segment], wanted: Structures, naming:
             + example_of_labels(wanted.values, names)
         )
     places = _places(file, segments, wanted, naming)
-    values = [tuple(filter(None, (segments[place].value for place in own))) or None for own in places]
+    own_values = [tuple(filter(None, (segments[place].value for place in own))) for own in places]
+    # Never some of each, as two structures might then share a value.
+    values = own_values if all(own_values) else _listed_values(wanted, naming)
     return Match([own or None for own in places], [], values)
+
+
+def _listed_values(wanted: Structures, naming: Structures | None) -> list[tuple[int, ...] | None]:
+    values = {wanted.find(*member.names): member.values for member in naming.members} if naming else {}
+    return [values.get(index) for index in range(len(wanted))]
 
 
 def _places(file: str, segments: Sequence[Segment], wanted: Structures, naming: Structures | None) -> list[list[int]]:

@@ -17,15 +17,16 @@ HIGHEST_VALUE = 65535
 MOST_STRUCTURES = 255  # so that a byte tells them apart
 FEW = 8  # up to this many, a written map may have a channel for each
 
-_BACKGROUND, _IGNORE = "background", "ignore"
+BACKGROUND, _IGNORE = "background", "ignore"
 _SIDES = dict.fromkeys(("l", "lt", "li", "left"), "left") | dict.fromkeys(("r", "rt", "re", "right"), "right")
 _NEAR = 0.8
+_LONGEST_NAME = 200
 
 Value = Annotated[int, Field(ge=1, le=HIGHEST_VALUE)]
 
 
 class Structure(Record):
-    name: str = Field(min_length=1, max_length=200)
+    name: str = Field(min_length=1, max_length=_LONGEST_NAME)
     values: tuple[Value, ...] = Field(min_length=1)  # several make a region, as BraTS's whole tumour
     aliases: tuple[str, ...] = ()
     is_lesion: bool = False  # a patient may have any number of it, anywhere
@@ -63,6 +64,10 @@ class Structures(Record):
             raise InputError(f"There are {len(regions):,} structures, and uqmed takes up to {MOST_STRUCTURES}.")
         if names is not None and (len(names) != len(regions) or len(set(map(name_key, names)) - {""}) < len(names)):
             raise InputError(f"Expected {len(regions)} different names, one for each structure, got {listed(names)}.")
+        if long := [name for name in names or () if len(name) > _LONGEST_NAME]:
+            raise InputError(
+                f"The structure {long[0][:30]!r}… has a name of over {_LONGEST_NAME} characters. Shorten it."
+            )
         is_plain = all(len(region) == 1 for region in regions) and len({*map(tuple, regions)}) == len(regions)
         numbers = [str(region[0] if is_plain else place) for place, region in enumerate(regions, start=1)]
         named = zip(names or numbers, regions, strict=True)
@@ -83,12 +88,12 @@ class Structures(Record):
             names, numbers = (entries, [key]) if by_value else ([key], entries)
             if not numbers or not all(_is_number(number) and int(number) <= HIGHEST_VALUE for number in numbers):
                 raise ValueError(f"the label {key!r} needs a whole number from 0 to {HIGHEST_VALUE:,}")
-            if not names or not all(isinstance(name, str) and name_key(name) and name.isprintable() for name in names):
-                raise ValueError(f"the label {key!r} needs a name")
-            names, values = [name.strip() for name in names], sorted({*map(int, numbers)} - {0})
+            names, values = [*map(_tidied, names)], sorted({*map(int, numbers)} - {0})
+            if not names or not all(name_key(name) and name.isprintable() for name in names):
+                raise ValueError(f"the label {key!r} needs a name of printable characters")
             if not values:
                 background += names
-            elif name_key(names[0]) == _BACKGROUND:
+            elif name_key(names[0]) == BACKGROUND:
                 raise ValueError("the background must have the value 0")
             elif name_key(names[0]) == _IGNORE:
                 ignore = values[0]
@@ -189,6 +194,10 @@ def _parts(name: str) -> tuple[set[str], list[str]]:
     is_mark = [word in _SIDES or word.isdecimal() or len(word) == 1 for word in words]
     marks = {_SIDES.get(word, word.lstrip("0") or "0") for word, mark in zip(words, is_mark, strict=True) if mark}
     return marks, [word for word, mark in zip(words, is_mark, strict=True) if not mark]
+
+
+def _tidied(name: object) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split()) if isinstance(name, str) else ""
 
 
 def _is_number(entry: object) -> bool:

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from uqmed.data import Case
-from uqmed.data.structures import find_structures, naming_of
+from uqmed.data.structures import find_structures, naming_of, require_annotated
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
 from uqmed.structures import Structures
@@ -28,6 +28,8 @@ def choose_structures(
         raise InputError(
             "--structures and --lesions take effect in the stage calibrate. Run that with them, or leave them out."
         )
+    if stages[0] != "infer" and config.get("task") != "regression":
+        require_annotated(cases, chosen, limits)
     return chosen
 
 

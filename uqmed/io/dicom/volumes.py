@@ -11,7 +11,7 @@ import numpy as np
 from pydicom import Dataset
 
 from uqmed.errors import InputError
-from uqmed.io.dicom.datasets import read_header, silenced
+from uqmed.io.dicom.datasets import number, read_header, silenced
 from uqmed.io.dicom.geometry import locate_frames
 from uqmed.io.dicom.pixels import real_frames
 from uqmed.io.refusals import reading
@@ -36,7 +36,7 @@ class Place:
         tags = tuple(str(header.get(keyword)) for keyword in _TAGS)
         with suppress(InputError), reading(path):  # reading the series names the fault
             frame = locate_frames(path, header)[0]
-            thickness = abs(float(header.get("SliceThickness") or 0)) or frame.thickness
+            thickness = abs(number(header, "SliceThickness", 0)) or frame.thickness
             return cls(path, round(float(frame.position @ frame.normal), 2), thickness, tags)
         return cls(path, None, 0, tags)
 
