@@ -64,9 +64,8 @@ class Atlas(Record):
         traits, pairs = (count, len(TRAITS)), (count, width, 5)
         require_shapes(self, patients=(count,), presence=(count,), is_usually_cut=(count,), centre=traits)
         require_shapes(self, spread=traits, pair_centre=pairs, pair_spread=pairs)
-        if min(self.spread.min(), self.pair_spread.min()) <= 0 or not set(np.ravel(self.neighbours)) <= set(
-            range(count)
-        ):
+        are_structures = np.isin(self.neighbours, range(count)).all()
+        if min(self.spread.min(), self.pair_spread.min()) <= 0 or not are_structures:
             raise ValueError("spreads must be positive, and neighbours be structures")
         return self
 
@@ -117,9 +116,8 @@ class Atlas(Record):
         pairs = _pairs(shapes, neighbours)
         has_neighbour = ~np.isnan(pairs[..., 0]) & (neighbours != own)
         if has_neighbour.any(1).sum() > 4:  # then the patient's size can be told from a displacement
-            pairs[..., :4] /= np.median((pairs[..., 3] / self.pair_centre[..., 3].clip(1))[has_neighbour]).clip(
-                0.8, 1.25
-            )
+            sizes = pairs[..., 3] / self.pair_centre[..., 3].clip(1)
+            pairs[..., :4] /= np.median(sizes[has_neighbour]).clip(0.8, 1.25)
         # What is left of a partial structure may have its centre anywhere within the whole.
         slack = is_partial * np.exp(self.centre[:, [TRAITS.index(name) for name in SPREAD]]).max(1)
         spread = self.pair_spread + (slack[:, None] + slack[neighbours])[..., None] / 2

@@ -1,6 +1,7 @@
 """Each structure's expected Dice and margins, from features that need no label."""
 
 from collections.abc import Sequence
+from itertools import compress
 from typing import Self
 
 import numpy as np
@@ -147,9 +148,9 @@ class StructureModel(Record):
 
 def _atlas(cases: Sequence[Units], patients: np.ndarray, is_used: np.ndarray) -> Atlas:
     shapes, either = [], []
-    for case, truths in (
-        (case, case.truths) for case, used in zip(cases, is_used, strict=True) if used and case.truths
-    ):
+    for case in compress(cases, is_used):
+        assert case.truths is not None
+        truths = case.truths
         shapes += [truths.shapes, np.where((truths.dice < _FAIR)[:, None], np.nan, case.shapes)]
         either.append((np.where(np.isnan(truths.shapes[:, :1]), case.shapes, truths.shapes), case.space))
     return Atlas.fit(np.array(shapes), patients[is_used].repeat(2), either)

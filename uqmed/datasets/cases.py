@@ -8,12 +8,11 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Self, TypeVar
 
-import torch
-
 from uqmed.data import Case
 from uqmed.datasets.reader import CaseReader
 from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError, UnscorableError
+from uqmed.memory import is_out_of_memory
 
 T = TypeVar("T")
 
@@ -82,7 +81,7 @@ def failure_text(error: BaseException) -> str:
         return str(error)
     if os.environ.get("UQMED_DEBUG"):
         raise error
-    if isinstance(error, MemoryError | torch.OutOfMemoryError):
-        return "The memory ran out on this image. Use --device cpu, or a model with a lower --roi_size."
+    if is_out_of_memory(error):
+        return "The memory ran out on this image. Crop it or use a larger machine; on a GPU, try --device cpu."
     cause = str(error).partition("\n")[0]
     return f"This image cannot be processed. {type(error).__name__}: {cause}"

@@ -13,12 +13,14 @@ from uqmed.categorical import IGNORED
 from uqmed.data import Case, LoadedCase, content_hash, load_case
 from uqmed.datasets.postprocessing import Postprocessing, Regions
 from uqmed.datasets.sample import Sample, own_grid
-from uqmed.errors import InputError, UnscorableError, first_cause, input_error_in
+from uqmed.errors import InputError, UnscorableError, counted, first_cause, input_error_in
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
+from uqmed.memory import require_memory
 from uqmed.regrid import Grid, Regrid
 from uqmed.structures import Annotation, Mask, Structures
 from uqmed.structures.masks import label_map, whole
+from uqmed.structures.names import FEW
 from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.preprocessing import IS_PICTURE, NO_SPACING
 
@@ -72,11 +74,9 @@ class CaseReader:
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
         inputs = self.preprocessed(loaded.image)
-        regions = (
-            Regions([member.values for member in self.structures.members], self.overlapping)
-            if self.labels == "mask"
-            else None
-        )
+        self._require_room(inputs.shape[1:])
+        values = [member.values for member in self.structures.members]
+        regions = Regions(values, self.overlapping) if self.labels == "mask" else None
         return Sample.of(
             case,
             loaded,
@@ -86,6 +86,13 @@ class CaseReader:
             network_grid=Grid.of(inputs),
             postprocessing=self.postprocessing and Postprocessing(self.postprocessing, inputs, regions),
         )
+
+    def _require_room(self, size: torch.Size) -> None:
+        """For the network's output and the method's, each with a channel for every structure."""
+        count = len(self.structures)
+        what = f"An output of {counted(count, 'channel')} on the network's grid of {size_text(size)}"
+        stored = ", or store the network's masks and use the bundle stored_predictions" * (count > FEW)
+        require_memory(2 * 4 * count * size.numel(), self.limits.memory_gb, what, f"Crop the image{stored}.")
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
         """The image and its label on the network's grid, and the image's hash."""

@@ -98,13 +98,9 @@ class Calibrator:
         )
         if patients >= FEWEST_TO_ESTIMATE:
             seen = self._each(training, "Describing the training images", self._describe, predicts=False)
-            if (
-                len(records := [case.record for case in cases if not np.isnan(case.record.quality)])
-                < FEWEST_TO_ESTIMATE
-            ):
-                raise InputError(
-                    "The validation cases have none of the model's structures annotated. Check their names."
-                )
+            records = [case.record for case in cases if not np.isnan(case.record.quality)]
+            if len(records) < FEWEST_TO_ESTIMATE:
+                raise InputError("Too few validation cases have the model's structures annotated. Check their names.")
             estimates = Estimates.fit(records, [case.record for case in seen], model.task.quality_range)
             model.calibration = Calibration(scales=scales, estimates=estimates)
             cases += seen
@@ -173,10 +169,8 @@ class Calibrator:
     def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> _Case:
         observation, signals = observe(self.model, sample, prediction)
         record = record_of(self.model, sample, observation, signals, losses=losses)
-        bits, names = (
-            "" if sample.person or not sample.has_image else sketch(sample.image),
-            self.model.task.bound_names(observation.prediction),
-        )
+        bits = "" if sample.person or not sample.has_image else sketch(sample.image)
+        names = self.model.task.bound_names(observation.prediction)
         names |= record.examination.bound_names if record.examination else {}
         return _Case(record, sample.hashes, sample.person, bits, names)
 

@@ -102,13 +102,17 @@ class LastLayerInferer(VVLInferer):
         shifts = {kind: mean - getattr(layer, kind) for kind, (mean, _) in gaussians.items()}
         variances = {kind: (2 * gaussian.log_sigma).exp() for kind, (_, gaussian) in gaussians.items()}
 
+        if self.exclusive and type(layer) in (nn.Conv2d, nn.Conv3d) and layer.groups == 1:
+            # Only the classes' mean is used, which one channel gives.
+            variances = {kind: values.mean(0, keepdim=True) for kind, values in variances.items()}
+
         def predictor(window: Tensor) -> Sequence[Tensor]:
             seen: list[Sequence[Tensor]] = []
             with hooked(network, {self._name: lambda module, hidden, output: seen.append(hidden)}):
                 plain = network(window)
             hidden, *rest = seen[0]
             with quick_convolutions(hidden):
-                mean = plain + functional_call(layer, shifts, (hidden, *rest))
+                mean = functional_call(layer, shifts, (hidden, *rest)).add_(plain)
                 variance = functional_call(layer, variances, (hidden.square(), *rest))
             # Two classes have one logit, their difference, whose variance is the sum of both.
             return plain, mean, 2 * variance.mean(1, keepdim=True) if self.exclusive else variance

@@ -13,9 +13,12 @@ import numpy as np
 
 from uqmed.errors import InputError
 from uqmed.io.scan import DicomSeries, Limits, Source, first_file
+from uqmed.memory import require_memory
 
 _PARSERS = ("nibabel", "SimpleITK", "pydicom", "highdicom", "PIL", "tifffile", "defusedxml", "xml", "pydantic")
 _UNPACKERS = ("gzip", "isal", "zipfile", "numpy.lib._format", "numpy.lib.format")
+
+_LEAST_BYTES_A_VOXEL = 8  # the image and one map
 
 
 class DamageError(Exception):
@@ -78,6 +81,8 @@ def check_size(source: Source, shape: Iterable[int], limits: Limits, unit: str =
             f"{describe(source)} claims {size_text(lengths)} {unit}, above the limit of {limit:,}. "
             f"If that size is right, raise --max_{unit}."
         )
+    what = f"{describe(source)}, with {size_text(lengths)} {unit},"
+    require_memory(_LEAST_BYTES_A_VOXEL * math.prod(lengths), limits.memory_gb, what, "Crop it.")
 
 
 def check_affine(source: Source, affine: np.ndarray) -> None:

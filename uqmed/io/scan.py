@@ -104,6 +104,7 @@ class Limits:
     max_voxels: int = 600_000_000
     max_pixels: int = 100_000_000
     max_table_bytes: int = 100_000_000
+    memory_gb: float | None = None  # by default the machine's
 
 
 def content_hash(scan: Scan) -> str:

@@ -76,17 +76,11 @@ def skill(units: pd.DataFrame, model: StructureModel | None, level: float | None
     """Of the expected Dice, on these cases where they have labels, and else on the validation patients."""
     if model is None or level is None:
         return None
-    where, table = (
-        "the validation patients, each left out of the fit",
-        np.array([model.held_out, model.held_out_usual, model.true_dice]),
-    )
-    if {"dice", "usual_dice"} <= set(units) and len(
-        own := units[units["status"] == "found"].dropna(subset=["dice", "usual_dice"])
-    ):
-        where, table = (
-            "these cases",
-            own.reindex(columns=["expected_dice", "usual_dice", "dice"]).fillna(0).to_numpy(float).T,
-        )
+    where = "the validation patients, each left out of the fit"
+    table = np.array([model.held_out, model.held_out_usual, model.true_dice])
+    found = units.reindex(columns=["status", "expected_dice", "usual_dice", "dice"])
+    if len(own := found[found.pop("status") == "found"].dropna(subset=["dice", "usual_dice"])):
+        where, table = "these cases", own.fillna(0).to_numpy(float).T
     *estimates, true = table
     is_estimated = table[0] > 0  # an implausible structure has no estimate, and ranks as the worst
     if not is_estimated.any():

@@ -63,13 +63,10 @@ def _near_one(dice: np.ndarray) -> np.ndarray:
 
 def _of_folds(mask: Mask, members: Sequence[Mask]) -> tuple[float, ...]:
     """One member alone is compared with the deployed mask. A member that lacks the structure has a Dice of 0."""
-    pairwise = np.nan_to_num(
-        [first.dice(second) for first, second in combinations(members if len(members) > 1 else [mask, *members], 2)]
-    )
-    lowest, volumes = (
-        np.nan_to_num([mask.dice(member) for member in members]).min(),
-        [one.count for one in (mask, *members)],
-    )
+    pairs = combinations(members if len(members) > 1 else [mask, *members], 2)
+    pairwise = np.nan_to_num([first.dice(second) for first, second in pairs])
+    lowest = np.nan_to_num([mask.dice(member) for member in members]).min()
+    volumes = [one.count for one in (mask, *members)]
     return *dice_logit(np.array([pairwise.mean(), lowest])), -np.log(np.std(volumes) / (np.mean(volumes) + 1) + 0.02)
 
 

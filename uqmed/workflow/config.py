@@ -16,7 +16,7 @@ from uqmed.engines.fitting import TrainingSettings
 from uqmed.errors import InputError, choose, first_cause, input_error_in
 from uqmed.files import digest_of
 from uqmed.inferers import METHODS, UncertaintyInferer
-from uqmed.workflow.failures import is_out_of_memory
+from uqmed.memory import is_out_of_memory
 from uqmed.workflow.settings import (
     CALIBRATION_FIELDS,
     FIELDS,
@@ -39,7 +39,7 @@ _ITEMS = {
     "evaluate": ("evaluator", *_MODEL),
     "infer": ("evaluator", *_MODEL),
 }
-_NO_EFFECT = ("job", "stages", "device", "num_workers", "cache_gb", "bundle_root", "overwrite")
+_NO_EFFECT = ("job", "stages", "device", "num_workers", "cache_gb", "memory_gb", "bundle_root", "overwrite")
 
 
 class Fitting(NamedTuple):

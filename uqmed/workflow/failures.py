@@ -4,18 +4,13 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
-import torch
-
 from uqmed.errors import first_cause, input_error_in
+from uqmed.memory import is_out_of_memory
 
 _OUT_OF_MEMORY = (
     "The memory ran out. Lower --batch_size, or the size that the network sees (--patch_size, --image_size or its "
     "windows). Without a GPU, lower --cache_gb too."
 )
-
-
-def is_out_of_memory(error: BaseException) -> bool:
-    return isinstance(error, MemoryError | torch.OutOfMemoryError)
 
 
 @contextmanager

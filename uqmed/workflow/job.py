@@ -3,7 +3,7 @@
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
@@ -83,7 +83,7 @@ class Job(Config):
 
     @cached_property
     def limits(self) -> Limits:
-        return Limits(self.settings.max_voxels, self.settings.max_pixels, self.settings.max_table_bytes)
+        return Limits(**{field.name: getattr(self.settings, field.name) for field in fields(Limits)})
 
     @cached_property
     def pseudonyms(self) -> Pseudonyms:

@@ -75,6 +75,7 @@ class RunSettings(TrainingSettings):
     max_voxels: PositiveInt = Limits.max_voxels
     max_pixels: PositiveInt = Limits.max_pixels
     max_table_bytes: PositiveInt = Limits.max_table_bytes
+    memory_gb: PositiveFloat | None = None
     compare: dict[str, Any] = {}  # noqa: RUF012 (pydantic copies it)
 
 
