@@ -8,7 +8,7 @@ python scripts/measure_evidence.py DATA/openkbp folds/openkbp
 
 import argparse
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -18,7 +18,7 @@ import pandas as pd
 import torch
 from measure_structures import RESPLITS, SETS
 from monai.data import MetaTensor
-from monai.inferers import Inferer, SlidingWindowInferer
+from monai.inferers import Inferer
 from monai.transforms import DivisiblePad
 from resplitting import resplit
 from train_folds import FOLDS, network_for, read
@@ -31,19 +31,34 @@ from uqmed.engines.calibrator import record_of
 from uqmed.inferers import Windows
 from uqmed.model.observing import observe
 from uqmed.structures import Mask
+from uqmed.structures.masks import whole
 
 Batch = dict[str, Any]
 _PROBABILITIES = ("soft_dice", "doubt", "entropy")
+_KEYS = ("image", "label")
 _FOLDS = ("fold_dice", "fold_lowest", "fold_volumes")
 _SHOWN = ("AUROC for failures", "the same without features", "accepted", "failed", "failed and accepted")
 
 
-def batches(data: Path, table: pd.DataFrame, is_flat: bool) -> Iterator[Batch]:
-    pad = DivisiblePad((8, 8, 1) if is_flat else 1, method="end")
+class Padded(Inferer):
+    """Runs the network on the whole volume, padded to a size that it takes."""
+
+    def __init__(self, spatial_dims: int) -> None:
+        self.windows, self.pad = (
+            Windows(spatial_dims),
+            DivisiblePad((8, 8, 1) if spatial_dims == 2 else 4, method="end"),
+        )
+
+    def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        padded = torch.stack([self.pad(image).as_tensor() for image in inputs])
+        return self.windows(padded, network)[:, :, *whole(inputs.shape[2:])]
+
+
+def batches(data: Path, table: pd.DataFrame, pad: Callable[[Any], Any] = lambda image: image) -> Iterator[Batch]:
     for row in table.to_dict("records"):
-        image, label = (pad(read(data / row[key], is_image=key == "image")) for key in ("image", "label"))
+        image, label = (torch.tensor(pad(read(data / row[key], is_image=key == "image")).numpy()) for key in _KEYS)
         affine = nibabel.load(data / row["image"]).affine  # type: ignore[attr-defined]
-        image = MetaTensor(image.as_tensor()[None], affine=torch.from_numpy(affine))
+        image = MetaTensor(image[None], affine=torch.from_numpy(affine))
         yield {"image": image, "label": label[None], "patient_id": row["patient_id"]}
 
 
@@ -76,14 +91,12 @@ def main() -> None:
     networks = [network_for(data).eval() for _ in range(FOLDS)]
     for fold, network in enumerate(networks):
         network.load_state_dict(torch.load(options.folds / f"fold_{fold}.pt", weights_only=True))
-    is_flat, count = networks[0].dimensions == 2, len(json.loads((data / "labels.json").read_text())) - 1
-    window = Windows(2) if is_flat else SlidingWindowInferer((48, 48, 32), mode="gaussian")
+    window, count = Padded(networks[0].dimensions), len(json.loads((data / "labels.json").read_text())) - 1
     table, predicted = pd.read_csv(data / "dataset.csv"), pd.read_csv(data / "predicted.csv")
     table = table[~table["patient_id"].isin(predicted["patient_id"])]
     is_held_out = pd.factorize(table["patient_id"])[0] % FOLDS == 0
-    training, validation, unseen = (
-        list(batches(data, rows, is_flat)) for rows in (table[~is_held_out], table[is_held_out][:16], predicted)
-    )
+    training, validation = (list(batches(data, table[rows][:16], window.pad)) for rows in (~is_held_out, is_held_out))
+    unseen = list(batches(data, predicted))
     folds = [fold_masks(batch, networks, window, count) for batch in unseen]
     rows = {
         "plain": {"masks": (), "probabilities": _PROBABILITIES, "three folds": _FOLDS},

@@ -16,6 +16,7 @@ from uqmed.structures.masks import Box, Mask, hull, intersection, padded, relati
 # The logit outside a crop, and where the network never looked. No threshold reaches it.
 ABSENT = -1000.0
 NOTHING = torch.tensor(False, device="cpu")  # outside a mask
+_NUMPY_TYPES = {torch.bool: bool, torch.uint8: np.uint8, torch.float32: np.float32}
 _SMALL = 2**20  # logits; to look for boxes in fewer costs more than it saves
 
 
@@ -83,9 +84,16 @@ def stacked(crops: Sequence[Crop]) -> Tensor:
     first = crops[0]
     if all(crop.values.shape[2:] == tuple(crop.size) for crop in crops):
         return first.values if len(crops) == 1 else torch.cat([crop.values for crop in crops], dim=1)
-    maps = first.values.new_empty(len(first.values), len(crops), *first.size)
+    shape = (len(first.values), len(crops), *first.size)
+    # NumPy's zeros take no memory until they are written.
+    is_lazy = first.values.is_cpu and first.values.dtype in _NUMPY_TYPES and not torch.compiler.is_exporting()
+    maps = (
+        torch.from_numpy(np.zeros(shape, _NUMPY_TYPES[first.values.dtype]))
+        if is_lazy
+        else first.values.new_empty(shape)
+    )
     for channel, crop in zip(maps.split(1, dim=1), crops, strict=True):
-        channel.fill_(crop.outside)[:, :, *crop.box] = crop.values
+        (channel if is_lazy and not crop.outside else channel.fill_(crop.outside))[:, :, *crop.box] = crop.values
     return maps
 
 

@@ -48,11 +48,11 @@ class MaskBounds(Bounds):
 
     @cached_property
     def lower(self) -> Tensor | None:  # type: ignore[override]
-        return stacked(self.inner).byte() if self.inner else None
+        return _as_bytes(self.inner) if self.inner else None
 
     @cached_property
     def upper(self) -> Tensor | None:  # type: ignore[override]
-        return stacked(self.outer).byte() if self.outer else None
+        return _as_bytes(self.outer) if self.outer else None
 
 
 def losses(observation: Case) -> dict[str, np.ndarray]:
@@ -109,6 +109,10 @@ def _inner(mask: Crop, log_odds: Crop, margin: float) -> Crop:
 
 def _outer(mask: Crop, log_odds: Crop, margin: float) -> Crop:
     return replace(mask, values=mask.values | (log_odds.values >= -margin))
+
+
+def _as_bytes(masks: Sequence[Crop]) -> Tensor:
+    return stacked([mask.map(Tensor.byte) for mask in masks])
 
 
 def _nothing(mask: Crop) -> Crop:
