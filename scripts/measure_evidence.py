@@ -50,6 +50,8 @@ class Padded(Inferer):
         )
 
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
+        if inputs.ndim == 4:
+            return network(inputs)
         padded = torch.stack([self.pad(image).as_tensor() for image in inputs])
         return self.windows(padded, network)[:, :, *whole(inputs.shape[2:])]
 
@@ -60,6 +62,10 @@ def batches(data: Path, table: pd.DataFrame, pad: Callable[[Any], Any] = lambda 
         affine = nibabel.load(data / row["image"]).affine  # type: ignore[attr-defined]
         image = MetaTensor(image[None], affine=torch.from_numpy(affine))
         yield {"image": image, "label": label[None], "patient_id": row["patient_id"]}
+
+
+def as_slices(batch: Batch) -> Batch:
+    return batch | {key: torch.tensor(batch[key].numpy())[0].movedim(-1, 0) for key in _KEYS}
 
 
 @torch.no_grad()
@@ -96,6 +102,8 @@ def main() -> None:
     table = table[~table["patient_id"].isin(predicted["patient_id"])]
     is_held_out = pd.factorize(table["patient_id"])[0] % FOLDS == 0
     training, validation = (list(batches(data, table[rows][:16], window.pad)) for rows in (~is_held_out, is_held_out))
+    if networks[0].dimensions == 2:
+        training, validation = ([as_slices(batch) for batch in some] for some in (training, validation))
     unseen = list(batches(data, predicted))
     folds = [fold_masks(batch, networks, window, count) for batch in unseen]
     rows = {
