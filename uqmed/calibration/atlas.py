@@ -29,6 +29,7 @@ _LEAST_OFFSET, _LEAST_SHARE_OF_DISTANCE = 1.5, 0.015
 _NEIGHBOURS = 6
 _FEWEST_PATIENTS = 5
 _USUAL = 0.8  # the share of patients from which a structure is expected
+_USUAL_ALONE = 0.95  # below it, the estimate of a model with one structure has seen enough empty cases to judge them
 _DIRECTIONS = (("to the left", "to the right"), ("back", "forward"), ("down", "up"))
 _SIDES = (("to the left of", "to the right of"), ("behind", "in front of"), ("below", "above"))
 _EXTENTS = ("from left to right", "from front to back", "from top to bottom")
@@ -126,7 +127,8 @@ class Atlas(Record):
 
     def is_expected(self, shapes: np.ndarray, space: Space) -> np.ndarray:
         """Whether most patients have each structure, and its place lies in this scan."""
-        return (self.presence >= _USUAL) & (self.patients >= 3) & self._in_view(shapes, space)
+        is_usual = self.presence >= (_USUAL if len(shapes) > 1 else _USUAL_ALONE)
+        return is_usual & (self.patients >= 3) & self._in_view(shapes, space)
 
     def _in_view(self, shapes: np.ndarray, space: Space) -> np.ndarray:
         """Whether a good part of each should be. Where its place cannot be told, it may be."""
@@ -153,12 +155,17 @@ class Atlas(Record):
             if is_blamed[index].any():
                 place = int(np.where(is_blamed[index], found.displacement[index], 0).argmax())
                 words.insert(0, self._place_words(shapes, index, place, structures, is_metric))
-            texts.append(f"{member.name} {', and '.join(words[:2])}." if words and not member.is_lesion else "")
+            texts.append(
+                f"{structures.spoken(index)} {', and '.join(words[:2])}." if words and not member.is_lesion else ""
+            )
         return texts
 
     def _place_words(self, shapes: np.ndarray, index: int, place: int, structures: Structures, is_metric: bool) -> str:
         other, usual = self.neighbours[index][place], self.pair_centre[index, place, :3]
-        offset, name = np.subtract(*columns(shapes[[index, other]], *PLACE)), structures[other].name
+        offset, name = (
+            np.subtract(*columns(shapes[[index, other]], *PLACE)),
+            "structure " * (not structures.is_named) + structures[other].name,
+        )
         axis = int(np.abs(offset - usual).argmax())
         if not is_metric:
             return f"lies elsewhere than usual against {name}"

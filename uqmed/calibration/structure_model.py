@@ -131,7 +131,7 @@ class StructureModel(Record):
         is_missing &= [not member.is_lesion for member in structures.members]
         for index in np.flatnonzero(is_missing).tolist():
             usual = f"{self.atlas.presence[index]:.0%} of such scans have it"
-            objections[index] = f"{structures[index].name} is missing, although {usual}."
+            objections[index] = f"{structures.spoken(index)} is missing, although {usual}."
         kept = np.where(units.is_found & np.equal(objections, ""), 1, np.nan)
         expected = units.evidence[OF_CASE] if OF_CASE in self.evidence else self.quality(table)
         return Verdicts(

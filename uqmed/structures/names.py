@@ -145,6 +145,10 @@ class Structures(Record):
     def knows(self, name: str) -> bool:
         return self.find(name) is not None or name_key(name) in map(name_key, self.background)
 
+    def spoken(self, index: int) -> str:
+        """As it begins a sentence, where a bare number would puzzle."""
+        return self[index].name if self.is_named else f"Structure {self[index].name}"
+
     def named_by(self, naming: "Structures | None") -> "Structures":
         """With the names that a data set gives these values, if it names them all."""
         by_values = {member.values: member for member in naming.members} if naming else {}
