@@ -129,7 +129,7 @@ class Model(UncertaintyModel):
             site: Picks the bounds of a model that was calibrated per site.
             spacing: A voxel's sides in mm, for the volumes. A ``MetaTensor`` brings its own.
         """
-        inputs = self.placed(plain(images, "An image"))
+        inputs = self.for_inferer(plain(images, "An image"))
         expected = self.manifest.input_shape
         if (inputs.ndim != len(expected) + 1 and self.inferer.window is None) or inputs.shape[1] != expected[0]:
             raise InputError(

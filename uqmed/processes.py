@@ -1,7 +1,7 @@
 """Several processes on one job, as ``torchrun`` starts them. With one process each function does the obvious."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Sized
 from contextlib import contextmanager
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -25,14 +25,20 @@ def join(device: str) -> str:
         raise InputError(
             "multi_gpu_train.yaml needs torchrun, as in: torchrun --nproc_per_node 2 -m monai.bundle run …"
         )
-    if device != "cpu":
-        if (index := int(os.environ["LOCAL_RANK"])) >= torch.cuda.device_count():
-            raise InputError(f"There are {torch.cuda.device_count()} GPUs. Lower --nproc_per_node to that.")
-        torch.cuda.set_device(device := f"cuda:{index}")
+    if (kind := torch.device(device).type) != "cpu":
+        if (index := int(os.environ["LOCAL_RANK"])) >= device_count(kind):
+            raise InputError(f"PyTorch finds {device_count(kind)} {kind} devices. Lower --nproc_per_node to that.")
+        torch.get_device_module(kind).set_device(device := f"{kind}:{index}")
     if not distributed.is_initialized():
-        distributed.init_process_group("gloo" if device == "cpu" else "nccl", timeout=_PATIENCE)
+        backend = distributed.Backend.default_device_backend_map.get(kind, "gloo")
+        distributed.init_process_group(backend, timeout=_PATIENCE)
     _place.update(rank=distributed.get_rank(), count=distributed.get_world_size())
     return device
+
+
+def device_count(kind: str) -> int:
+    """Of a type of device, such as ``cuda``. PyTorch has names for some that it has no code for."""
+    return getattr(getattr(torch, kind, None), "device_count", lambda: 0)()
 
 
 def leave() -> None:
@@ -54,6 +60,12 @@ def rank() -> int:
 def share(items: Sequence[T]) -> Sequence[T]:
     """This process's run of the items, which may be empty. In the order of the ranks, the shares make up the whole."""
     return items[len(items) * rank() // count() : len(items) * (rank() + 1) // count()]
+
+
+def validation_share(dataset: Sized) -> Sequence[int]:
+    """A loader's sampler. With too few items each process takes all, as MONAI skips an evaluator that has none."""
+    items = range(len(dataset))
+    return share(items) if len(items) >= count() else items
 
 
 def is_first() -> bool:

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader
 
 import uqmed
 from tests.cohorts import blob_batches
+from tests.devices import GPU, needs_gpu
 from uqmed.inferers import Windows
 from uqmed.inferers.crops import stacked
 
@@ -288,13 +289,14 @@ def test_misuse_is_refused_by_name(call, words):
         call(network, images, uqmed.attach(network, task="segmentation", example=images))
 
 
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
+@needs_gpu
 def test_a_model_moves_to_a_gpu_and_fits_there(fitted, tmp_path):
     model, network, _, images = fitted
     model.save(tmp_path)
-    on_gpu = uqmed.load(tmp_path, deepcopy(network).cuda())
+    on_gpu = uqmed.load(tmp_path, deepcopy(network).to(GPU))
     expected, found = model.predict(images), on_gpu.predict(images)
-    assert found.uncertainty.is_cuda and torch.allclose(found.uncertainty.cpu(), expected.uncertainty, atol=1e-2)
+    assert found.uncertainty.device.type == GPU
+    assert torch.allclose(found.uncertainty.cpu(), expected.uncertainty, atol=1e-2)
     batches = next(
         make
         for channels, make, options in KINDS.values()

@@ -42,6 +42,8 @@ def models(mri_run, tmp_path):
         ({"overwrite": "perhaps"}, "--overwrite should be a valid boolean"),
         ({"method": "laplace"}, "Choose from: bayescap"),
         ({"device": "cuda:99"}, "--device cpu"),
+        ({"device": "meta"}, "--device cpu"),
+        ({"device": "cuda:256"}, "Unknown device"),
         ({"dataset_dir": 202401}, "write ./ before its name"),
         ({"escape_rate": 0.1, "failure_rate": 0.1}, "Give one of them"),
         ({"filters": [4, 8]}, "Unknown setting --filters"),

@@ -1,27 +1,38 @@
 """Two CPU processes over gloo on loopback, started as torchrun starts them."""
 
-import os
-import subprocess
-import sys
+import json
 
 import pandas as pd
 import pytest
+import torch
 from mlflow import MlflowClient
 
 from tests.cohorts import metrics, read_map, table, write_pictures, write_table
+from tests.torchrun import torchrun
+from uqmed import processes
 from uqmed.model.folder import ModelFolder
+from uqmed.workflow.opening import open_job
 
-SETTINGS = {"max_epochs": 2, "filters": [4, 8], "image_size": [16, 16], "batch_size": 2, "sigma": 0.1}
+SETTINGS = {"max_epochs": 2, "filters": [4, 8], "image_size": [16, 16], "batch_size": 2}
 # One start of two processes runs all the jobs, since a start takes longer than they do.
 PROGRAM = """
-import sys
+import json, sys
+from pathlib import Path
 from torch import distributed
 from uqmed.cli import main
+from uqmed.handlers import MeanScore
+from uqmed.tasks import Segmentation
+
+seen = {"cases": [], "fitness": []}
+compute, fitness = MeanScore.compute, Segmentation.fitness
+MeanScore.compute = lambda self: seen["cases"].append(self._cases) or compute(self)
+Segmentation.fitness = lambda *given: seen["fitness"].append(fitness(*given)) or seen["fitness"][-1]
 
 distributed.init_process_group("gloo")
 distributed.destroy_process_group = lambda *_: None
 for command in sys.argv[1:]:
     assert main(command.split("|")) == 0
+Path(__file__).with_name(f"seen{distributed.get_rank()}.json").write_text(json.dumps(seen))
 """
 
 
@@ -45,19 +56,8 @@ def folder(run, tmp_path_factory):
             f"--ckpt_dir={folder / 'two'}",
         ],
     ]
-    (folder / "program.py").write_text(PROGRAM)
-    torchrun = [sys.executable, "-m", "torch.distributed.run", "--nproc_per_node=2"]
-    loopback = ["--rdzv_backend=c10d", "--rdzv_endpoint=127.0.0.1:0", "--local_addr=127.0.0.1"]
     commands = ["|".join(["run", "isic_lesion_vvl", *job, *shared]) for job in jobs]
-    done = subprocess.run(
-        [*torchrun, *loopback, folder / "program.py", *commands],
-        env=os.environ | {"GLOO_SOCKET_IFNAME": "lo0" if sys.platform == "darwin" else "lo"},
-        capture_output=True,
-        text=True,
-        timeout=400,
-    )
-    assert done.returncode == 0, done.stdout + done.stderr
-    (folder / "log").write_text(done.stdout)
+    (folder / "log").write_text(torchrun(folder, PROGRAM, *commands))
     return folder
 
 
@@ -77,6 +77,29 @@ def test_calibration_and_evaluation_equal_one_processs(folder, run):
     assert (two / "report.html").read_text().count("data:image") == (one / "report.html").read_text().count(
         "data:image"
     )
+
+
+def test_validation_is_shared_and_scores_what_one_process_would(folder, run):
+    first, second = (json.loads((folder / f"seen{rank}.json").read_text()) for rank in (0, 1))
+    assert (set(first["cases"]), set(second["cases"])) == ({2}, {3})
+    assert first["fitness"] == second["fitness"]
+
+    places = {"dataset_dir": str(folder / "data"), "output_dir": str(folder / "again"), "device": "cpu"}
+    job = open_job("isic_lesion_vvl", "train", **SETTINGS, **places)
+    job.get("network").load_state_dict(ModelFolder.read(folder / "two/models").network)
+    batches = [(batch["image"], batch["label"]) for batch in job.get("validate::dataloader")]
+    with torch.no_grad():
+        alone = job.get("task").fitness(job.get("network").eval(), batches)
+    assert first["fitness"][0] == pytest.approx(list(alone), rel=1e-4)
+    client = MlflowClient(run.store)
+    training = client.search_runs([client.get_experiment_by_name("processes").experiment_id])[-1].info.run_id
+    best = max(score.value for score in client.get_metric_history(training, "val/dice"))
+    assert best == pytest.approx(alone.quality, rel=1e-4)
+
+
+def test_no_process_is_left_without_a_validation_case(monkeypatch):
+    monkeypatch.setattr(processes, "_place", {"rank": 0, "count": 3})
+    assert [list(processes.validation_share("abcdef"[:cases])) for cases in (2, 3, 6)] == [[0, 1], [0], [0, 1]]
 
 
 def test_fewer_cases_than_processes(folder):

@@ -137,6 +137,7 @@ def write_bundle(folder, form):
             **form.get("evaluator", {}),
         },
         "run": ["$@evaluator.run()"],
+        **form.get("config", {}),
     }
     for name in ("configs", "models", "scripts"):
         (folder / name).mkdir(parents=True)
@@ -145,11 +146,14 @@ def write_bundle(folder, form):
     (folder / "configs/train.json").write_text(json.dumps({"transforms": form.get("training", [])}))
     (folder / "configs/metadata.json").write_text(json.dumps(form.get("metadata", {})))
     (folder / "scripts/__init__.py").touch()
+    (folder / "scripts/steps.py").write_text(form.get("steps_code", ""))
+    for name, content in form.get("further_files", {}).items():
+        torch.save(content, folder / "models" / name)
     (folder / "scripts/nets.py").write_text(NETWORK_CODE.format(ending=form.get("code_ending", "")))
     forget_scripts(folder)
     sys.path.insert(0, str(folder))
     torch.manual_seed(0)
-    weights = ConfigParser(config).get_parsed_content("network_def").state_dict()
+    weights = ConfigParser(config | {"bundle_root": str(folder)}).get_parsed_content("network_def").state_dict()
     forget_scripts(folder)
     torch.save({key: weights, "epoch": 3} if key else weights, folder / "models/best.pt")
     return folder
@@ -159,7 +163,10 @@ def run_with_monai(folder, images, output):
     """The bundle as its authors run it."""
     forget_scripts(folder)
     sys.path.insert(0, str(folder))
-    data = [{"image": [str(path) for path in paths] if len(paths) > 1 else str(paths[0])} for paths in images]
+    data = [
+        paths if isinstance(paths, dict) else {"image": [*map(str, paths)] if len(paths) > 1 else str(paths[0])}
+        for paths in images
+    ]
     with warnings.catch_warnings(action="ignore"):
         config = str(next(folder.glob("configs/inference.*")))
         workflow = ConfigWorkflow(

@@ -21,7 +21,7 @@ Any setting at the top of the bundle's config is an option too. The usual ones:
   --max_epochs N       bounds all training
   --alpha 0.1          the loss that the bounds allow
   --split all          gives calibrate or evaluate every row
-  --device auto        or cpu, cuda, cuda:1
+  --device auto        or PyTorch's name for one: cpu, cuda, cuda:1, xpu
   --overwrite true     replaces trained weights in output_dir/models"""
 
 _CHOICES = {

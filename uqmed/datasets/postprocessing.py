@@ -52,11 +52,11 @@ class Postprocessing:
     regions: Regions | None
 
     def apply(self, raw: Tensor, grid: Grid) -> tuple[Tensor, Tensor | None]:
-        """The result on ``grid``, and for a segmentation the same as the network's labels."""
+        """The result on ``grid`` and on the CPU, and for a segmentation the same as the network's labels."""
         result = self.transform(raw, self.inputs)
-        regrid, values = Regrid(Grid.of(result), grid), result.as_tensor()[None]
+        regrid, values = Regrid(Grid.of(result), grid), result.as_tensor()[None].cpu()
         if self.regions is None:
-            return regrid(values.float()).to(raw.device), None
+            return regrid(values.float()), None
         if (
             (labels := values.to(torch.uint8 if values.max() < 256 else torch.int32)) != values
         ).any() or labels.min() < 0:
@@ -64,4 +64,4 @@ class Postprocessing:
                 "The bundle's postprocessing gives values that are no labels. "
                 "End it with AsDiscreted, and wrap it again."
             )
-        return self.regions.deployed(regrid(labels, 0).to(raw.device))
+        return self.regions.deployed(regrid(labels, 0))

@@ -24,8 +24,11 @@ def seed_epoch(loader: Iterable, seed: int, epoch: int) -> int:
 @contextmanager
 def seeded(seed: int, device: torch.device) -> Iterator[None]:
     """Seed torch on the CPU and on one device, and give the caller back the random state that it had."""
-    gpus = [device.index] if device.type == "cuda" else []
-    with torch.random.fork_rng(devices=gpus):
-        for generator in (torch.default_generator, *(torch.cuda.default_generators[index] for index in gpus)):
-            generator.manual_seed(seed)
+    others = [] if device.type == "cpu" else [device.index]
+    with torch.random.fork_rng(devices=others, device_type=device.type):
+        torch.default_generator.manual_seed(seed)
+        if device.type == "cuda":
+            torch.cuda.default_generators[device.index].manual_seed(seed)
+        elif others:
+            torch.get_device_module(device).manual_seed_all(seed)
         yield

@@ -185,7 +185,8 @@ class Calibrator:
         if sample.outputs is not None and isinstance(self.model.inferer, AsStoredInferer):
             features = self.model.inferer.features_of(sample.outputs).numpy()
         else:
-            features = self.model.inferer.features(self.model.placed(sample.inputs), self.model.network).cpu().numpy()
+            inputs = self.model.for_inferer(sample.inputs)
+            features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
         require_finite(features)
         signals = Signals({}, features, features[:, :0])
         return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})

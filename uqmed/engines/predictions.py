@@ -34,7 +34,7 @@ def batches_of(samples: Iterable[Any], voxels: int) -> Iterator[list[Any]]:
 def predict_together(model: UncertaintyModel, batch: list[Sample]) -> list[Prediction]:
     if isinstance(model.inferer, AsStoredInferer):
         return [model.inferer.of_stored(sample.outputs) for sample in batch if sample.outputs]
-    prediction = model.inferer(model.placed(torch.cat([sample.inputs for sample in batch])), model.network)
+    prediction = model.inferer(model.for_inferer(torch.cat([sample.inputs for sample in batch])), model.network)
     return [prediction.case(index) for index in range(len(batch))]
 
 

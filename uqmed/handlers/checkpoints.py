@@ -42,7 +42,7 @@ class Resume:
         engine.add_event_handler(Events.EPOCH_COMPLETED, self._save)
 
     def _seed(self, engine: SupervisedTrainer) -> None:
-        torch.cuda.manual_seed_all(seed_epoch(engine.data_loader, self.seed, engine.state.epoch))
+        torch.manual_seed(seed_epoch(engine.data_loader, self.seed, engine.state.epoch))
         engine.set_data(engine.data_loader)  # or a short epoch would go on with the order of the one before
 
     def _save(self, engine: SupervisedTrainer) -> None:

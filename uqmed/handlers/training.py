@@ -87,6 +87,8 @@ class KeepBest:
         self.validator, self.patience = validator, patience
 
     def attach(self, engine: SupervisedTrainer) -> None:
+        # Each process has batch-norm statistics of its own, and their shares are to score one network.
+        self.validator.add_event_handler(Events.STARTED, lambda: processes.take_first_weights(engine.network))
         self.validator.add_event_handler(Events.COMPLETED, lambda: self._consider(engine))
         engine.add_event_handler(Events.COMPLETED, self._restore)
 
@@ -107,7 +109,6 @@ class KeepBest:
         if self.validator.state.epoch != engine.state.epoch:
             self.validator.run(engine.state.epoch)
         engine.network.load_state_dict(engine.state.best_weights)
-        processes.take_first_weights(engine.network)  # each has batch-norm statistics of its own
         state = self.validator.state
         logger.info(
             "Kept epoch %d of %d, with a validation %s of %.4g.",

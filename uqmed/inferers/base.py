@@ -2,6 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable, Iterable, Sequence
+from itertools import chain
 from typing import Any, ClassVar, NamedTuple
 
 import torch
@@ -13,7 +14,7 @@ from torch import Tensor, nn
 from uqmed.errors import InputError
 from uqmed.inferers.features import FeaturePool, feature_layers
 from uqmed.inferers.predictions import Prediction
-from uqmed.inferers.windows import Several, several_maps, takes_whole
+from uqmed.inferers.windows import Several, run_on, several_maps, takes_whole
 from uqmed.networks.tracing import Layer, hooked, trace
 
 Batches = Iterable[tuple[Tensor, Tensor]]
@@ -79,15 +80,19 @@ class UncertaintyInferer(nn.Module, Inferer):
         # Switching the mode visits every layer, which would add several per cent to a small network's time.
         with eval_mode(self) if self.training else torch.no_grad():
             prediction = self.returns.join([self._predict(batch, network) for batch in batches])
-            return prediction.scaled(self.scale, self.power)
+            return prediction.beside_its_maps().scaled(self.scale, self.power)
 
     @torch.no_grad()
     def features(self, inputs: Tensor, network: nn.Module) -> Tensor:
         """One case's ``Prediction.features``, from one pass."""
         return self(inputs, network).features if self.is_one_pass else self._plain_pass(inputs, network)[1]
 
-    def _windowed(self, inputs: Tensor, predictor: Callable[[Tensor], Tensor]) -> Tensor:
+    def _windowed(self, inputs: Tensor, network: nn.Module, predictor: Callable[[Tensor], Tensor]) -> Tensor:
+        predictor = run_on(self._device(inputs, network), predictor)
         return predictor(inputs) if self.window is None else self.window(inputs, predictor)
+
+    def _device(self, inputs: Tensor, network: nn.Module) -> torch.device:
+        return next(chain(network.parameters(), self.parameters()), inputs).device
 
     def _plain_pass(self, inputs: Tensor, network: nn.Module) -> tuple[Tensor, Tensor]:
         """The frozen network's output and its features."""
@@ -98,7 +103,7 @@ class UncertaintyInferer(nn.Module, Inferer):
         """The maps of a predictor that calls the frozen network once for each window, and the features."""
         pool = FeaturePool(self._feature_layers)
         with hooked(network, pool.hooks):
-            maps = several_maps(self.window, inputs, predictor)
+            maps = several_maps(self.window, inputs, run_on(self._device(inputs, network), predictor))
         if not self._feature_layers:
             pool.add("input", [inputs])
             pool.add("result", maps)

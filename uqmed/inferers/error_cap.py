@@ -71,7 +71,7 @@ class ErrorCapInferer(CapInferer):
 
     def _of_label_map(self, inputs: Tensor, network: StoredOutput) -> CategoricalPrediction:
         """The map stands for its own logits, whose features are pooled one class at a time."""
-        logits = self._windowed(inputs, lambda window: self.training_output(window, network))
+        logits = self._windowed(inputs, network, lambda window: self.training_output(window, network))
         labels, pool = inputs[:, -1:].byte(), FeaturePool([])
         pool.add("input", chain([inputs[:, :-1]], categorical.hard_logits(labels, network.classes)))
         pool.add("result", chain(categorical.hard_logits(labels, network.classes), [logits]))

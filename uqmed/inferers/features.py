@@ -44,7 +44,7 @@ class FeaturePool:
             # A layer that is called again, or on several windows, is averaged over those calls.
             mean, mean_square = torch.cat([call.unflatten(0, (cases, -1)) for call in calls], dim=1).mean(1).unbind(1)
             parts += [mean, (mean_square - mean.square()).clamp_min(0).sqrt()]
-        return torch.cat(parts, dim=1)
+        return torch.cat([part.to(parts[0].device) for part in parts], dim=1)
 
 
 def _moments(maps: Tensor) -> Tensor:

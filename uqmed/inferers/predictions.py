@@ -36,6 +36,12 @@ class Prediction(Mapping[str, Any]):
         cut: dict[str, Any] = {name: part[index : index + 1] for name, part in self.items() if torch.is_tensor(part)}
         return replace(self, **cut)
 
+    def beside_its_maps(self) -> Self:
+        """With each case's numbers on the device of the maps, which a window inferer may have put anywhere."""
+        device = self.raw.device
+        moved: dict[str, Any] = {name: part.to(device) for name, part in self.items() if torch.is_tensor(part)}
+        return replace(self, **moved)
+
     @classmethod
     def join(cls, batches: list[Self]) -> Self:
         first = batches[0]
@@ -88,7 +94,7 @@ class Prediction(Mapping[str, Any]):
         raise NotImplementedError
 
     def resampled(self, regrid: Regrid, output: Tensor | None = None, labels: Tensor | None = None) -> Self:
-        """On another grid. ``output`` and its structures' ``labels`` lie there already, and replace the network's."""
+        """On another grid, on the CPU. ``output`` and its ``labels`` lie there already, and replace the network's."""
         raise NotImplementedError
 
 
@@ -118,8 +124,9 @@ class ContinuousPrediction(Prediction):
         return replace(self, mean=std if postprocessed else owned(self.mean), std=std, beta=None)
 
     def resampled(self, regrid: Regrid, output: Tensor | None = None, labels: Tensor | None = None) -> Self:
-        mean = regrid(self.mean) if output is None else output
-        return replace(self, mean=mean, std=regrid(self.std), beta=None if self.beta is None else regrid(self.beta))
+        mean = regrid(self.mean.cpu()) if output is None else output
+        beta = None if self.beta is None else regrid(self.beta.cpu())
+        return replace(self, mean=mean, std=regrid(self.std.cpu()), beta=beta)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

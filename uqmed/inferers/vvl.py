@@ -107,7 +107,7 @@ class VVLInferer(UncertaintyInferer):
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
         # The plain pass comes last, so that its logits are not in memory beside a sample's.
-        average = self._average(lambda sample: self._windowed(inputs, sample))
+        average = self._average(lambda sample: self._windowed(inputs, network, sample))
         return average.prediction(*self._plain_pass(inputs, network), use_mean=self._use_mean)
 
     def _logits(self, images: Tensor, network: nn.Module) -> Tensor:

@@ -53,6 +53,24 @@ def takes_whole(window: Inferer | None, inputs: Tensor) -> bool:
     return window is None or (isinstance(window, Windows) and window.takes_whole(inputs))
 
 
+def stitches_on_cpu(window: Inferer | None) -> bool:
+    """Whether a MONAI inferer, also a wrapped bundle's, was told to keep the whole image's maps off the device."""
+    device = getattr(getattr(window, "inferer", window), "device", None)
+    return str(device).partition(":")[0] == "cpu"
+
+
+def run_on(device: torch.device, predictor: Callable[[Tensor], Any]) -> Callable[[Tensor], Any]:
+    """An inferer may hold its windows elsewhere than the network is, and expects the answer where it holds them."""
+
+    def run(part: Tensor) -> Any:
+        if part.device == device:
+            return predictor(part)
+        found = predictor(part.to(device))
+        return found.to(part.device) if isinstance(found, Tensor) else [maps.to(part.device) for maps in found]
+
+    return run
+
+
 def several_maps(window: Inferer | None, inputs: Tensor, predictor: Several) -> Sequence[Tensor]:
     """Lay a predictor of several maps over an image. Any inferer can, since it gets them stacked as channels."""
     if isinstance(window, Windows) and window.takes_slices(inputs):

@@ -11,6 +11,7 @@ from uqmed.calibration.state import Calibration
 from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError
 from uqmed.inferers import UncertaintyInferer
+from uqmed.inferers.windows import stitches_on_cpu
 from uqmed.model.folder import NETWORK_FILE, Manifest, ModelFolder, Part, load_weights
 from uqmed.networks.outputs import one_output
 from uqmed.networks.tracing import small_example
@@ -109,6 +110,10 @@ class UncertaintyModel:
     def placed(self, images: Tensor) -> Tensor:
         """On the network's device, in its precision."""
         return images.to(self.device, self._first_weight.dtype)
+
+    def for_inferer(self, images: Tensor) -> Tensor:
+        """As ``placed``, but they stay where they are if only their windows are to reach the device."""
+        return images.to(self._first_weight.dtype) if stitches_on_cpu(self.inferer.window) else self.placed(images)
 
 
 def _require_same(kind: str, stored: Part, built: Part, folder: Path) -> None:

@@ -32,10 +32,12 @@ def observe(
     if sample.outputs is not None and isinstance(model.inferer, AsStoredInferer):
         prediction = model.inferer.of_stored(sample.outputs) if prediction is None else prediction
     else:
-        inputs = model.placed(inputs)
+        inputs = model.for_inferer(inputs)
         prediction = model.inferer(inputs, model.network) if prediction is None else prediction
-    label = sample.label.to(model.device) if isinstance(sample.label, Tensor) else sample.label
-    covered, stored = (None if maps is None else maps.to(model.device) for maps in (sample.covered, sample.stored))
+    # Maps at a file's size would fill a GPU.
+    device = prediction.features.device if sample.network_grid is None else "cpu"
+    label = sample.label.to(device) if isinstance(sample.label, Tensor) else sample.label
+    covered, stored = (None if maps is None else maps.to(device) for maps in (sample.covered, sample.stored))
     regrid = None if sample.network_grid is None else _to_scan(sample, sample.network_grid, prediction.raw)
     raw = prediction.raw if sample.postprocessing else None
     if label is not None:

@@ -10,6 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
+from uqmed import processes
+from uqmed.calibration.scales import best_temperature
 from uqmed.errors import InputError
 from uqmed.inferers.base import Batches, Fitness, UncertaintyInferer
 from uqmed.inferers.predictions import Prediction
@@ -157,6 +159,12 @@ class Task(ABC, Generic[P]):
 
     @abstractmethod
     def metrics(self, scales: Mapping[str, float]) -> MetricSet[P]: ...
+
+
+def shared_fitness(qualities: Tensor, nll_by_temperature: np.ndarray) -> Fitness:
+    """Of all processes' validation cases, so that they choose alike."""
+    of_cases, sums = zip(*processes.gathered((qualities.cpu(), nll_by_temperature)), strict=True)
+    return Fitness(float(torch.cat(of_cases).mean()), best_temperature(np.sum(sums, axis=0))[1])
 
 
 def count_above(values: Tensor, grid: np.ndarray) -> np.ndarray:

@@ -20,7 +20,7 @@ from uqmed.metrics.classes import ClassMetrics, as_voxels, true_classes, truth_o
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics
 from uqmed.networks.outputs import OneOutput
-from uqmed.tasks.base import MARGINS, Bounds, Task, count_above
+from uqmed.tasks.base import MARGINS, Bounds, Task, count_above, shared_fitness
 
 Case = Observation[ClassPrediction]
 
@@ -124,8 +124,7 @@ class Classification(Task[ClassPrediction]):
     def fitness(self, run: Callable[[Tensor], Tensor], batches: Batches) -> Fitness:
         outputs, labels = zip(*((run(image), label) for image, label in batches), strict=True)
         output, label = torch.cat(outputs), torch.cat(labels)
-        nll = best_temperature(_by_temperature(*self._against(output, label)))[1]
-        return Fitness(float(self.raw_quality(output, label).mean()), nll)
+        return shared_fitness(self.raw_quality(output, label), _by_temperature(*self._against(output, label)))
 
     def scale_statistics(self, observation: Case) -> Statistics:
         prediction, truth = observation.prediction, truth_of(observation)

@@ -24,7 +24,7 @@ from uqmed.metrics.statistics import Statistics
 from uqmed.regrid import Regrid
 from uqmed.structures import Annotation, Box, Mask, Structures
 from uqmed.tasks import mask_bounds
-from uqmed.tasks.base import MARGINS, Bounds, Task
+from uqmed.tasks.base import MARGINS, Bounds, Task, shared_fitness
 from uqmed.tasks.mask_bounds import FACTORS, MaskBounds
 from uqmed.tasks.postprocessing import central_object, without_specks
 from uqmed.tasks.temperature import by_temperature
@@ -174,7 +174,7 @@ class Segmentation(Task[SegmentationPrediction]):
             output = run(image)
             qualities.append(self.raw_quality(output, label))
             sums.append(nll_by_temperature(*self._against(output, label)))
-        return Fitness(float(torch.cat(qualities).mean()), best_temperature(np.sum(sums, axis=0))[1])
+        return shared_fitness(torch.cat(qualities), np.sum(sums, axis=0))
 
     def scale_statistics(self, observation: Case) -> Statistics:
         prediction = observation.prediction

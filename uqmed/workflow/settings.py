@@ -1,7 +1,6 @@
 """The type and the default of each setting. MONAI passes options on as they were typed."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
 
@@ -22,6 +21,7 @@ from uqmed.calibration import Guarantee, TriageRule
 from uqmed.engines.fitting import TrainingSettings
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
+from uqmed.processes import device_count
 
 Stage = Literal["train", "fit", "calibrate", "evaluate", "infer"]
 STAGES = get_args(Stage)
@@ -169,11 +169,19 @@ def is_plain(value: Any) -> bool:
 def chosen_device(name: str) -> str:
     if name == "auto":
         return "cuda" if torch.cuda.is_available() else "cpu"
-    if not re.fullmatch(r"cpu|cuda(:[1-9]?[0-9])?", name):
-        raise InputError(f"Unknown device {name!r}. Choose from: auto, cpu, cuda, cuda:0, cuda:1, …")
-    if name != "cpu" and (torch.device(name).index or 0) >= torch.cuda.device_count():
+    try:
+        device = torch.device(name)
+    except (RuntimeError, ValueError):
+        device = None
+    if device is None or str(device) != name:  # PyTorch wraps a large index around
+        raise InputError(f"Unknown device {name!r}. Give auto, or PyTorch's name for one, such as cpu or cuda:1.")
+    if device.type == "cpu":
+        return "cpu"
+    if (device.index or 0) >= (count := device_count(device.type)):
         raise InputError(
-            f"--device {name} was asked for, but PyTorch finds {torch.cuda.device_count()} GPUs. "
-            "Use --device cpu, or install a build of PyTorch for CUDA."
+            f"--device {name} was asked for, but PyTorch finds {count} of that kind. "
+            f"Use --device cpu, or install a build of PyTorch for {device.type}."
         )
+    if device.type == "mps":
+        raise InputError("The device mps has no float64, in which uqmed adds up its sums. Use --device cpu.")
     return name

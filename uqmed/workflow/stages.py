@@ -112,9 +112,9 @@ def fit(job: Job) -> None:
         return job.models.keep(model.stored(), "fit")
     training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
     # From another seed than the network's, so that a copy of it starts from other weights.
-    torch.cuda.manual_seed_all(seed_epoch(training, job.settings.seed, 0))
+    torch.manual_seed(seed_epoch(training, job.settings.seed, 0))
     model.inferer.build_network = lambda: job.build_anew("network_def")
-    model.attach(image_and_label(next(iter(validation)))[0])
+    model.attach(processes.gathered(image_and_label(next(iter(validation)))[0])[0])  # the same in each process
     trainer = job.get("fit::trainer") if model.inferer.has_weights else None
     with _channels_last(model.inferer) if model.inferer.trains_backbone else nullcontext():
         fitting.fit(model, trainer, training, validation)

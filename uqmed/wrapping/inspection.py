@@ -120,7 +120,9 @@ def probe(network: nn.Module, metadata: Mapping[str, Any], roi_size: Any) -> Sha
     stated: Mapping[str, Any] = next(iter(metadata.get("network_data_format", {}).get("inputs", {}).values()), {})
     kernels = [weight for weight in network.state_dict().values() if weight.ndim in (4, 5)]
     dims = kernels[0].ndim - 2 if kernels else len(stated.get("spatial_shape", ()))
-    channels = [stated.get("num_channels"), *(kernel.shape[1] for kernel in kernels[:1])]
+    taken = [kernel.shape[1] for kernel in kernels]
+    # DiNTS declares its first layer after others.
+    channels = dict.fromkeys([stated.get("num_channels"), *taken[:1], min(taken, default=None)])
     sizes = [[32] * dims, [64] * dims, roi_size, stated.get("spatial_shape"), [96] * dims]
     problem = "Its first layer is no 2D or 3D convolution, and the metadata states no input."
     for size in (size for size in sizes if isinstance(size, list | tuple) and dims):

@@ -1,5 +1,6 @@
 """The parts of a wrapped bundle, as uqmed's stages call them."""
 
+import re
 import sys
 from collections.abc import Callable, Sequence
 from importlib import invalidate_caches
@@ -15,6 +16,7 @@ from monai.inferers import Inferer, SimpleInferer
 from torch import Tensor, nn
 
 from uqmed.errors import InputError
+from uqmed.inferers.windows import run_on
 from uqmed.wrapping.loading import Loading
 from uqmed.wrapping.postprocessing import invert_geometry_alone, steps_of, up_to_saving
 
@@ -26,6 +28,7 @@ _IDS = {
     "postprocessing": ("evaluator::postprocessing", "postprocessing"),
 }
 _THEIRS = "wrapped_data"
+_LOADED_ON_A_GPU = r"""map_location\s*=\s*(torch\.device\(['"]cuda[:\d]*['"]\)|['"]cuda[:\d]*['"])"""
 
 
 def open_config(folder: Path, config: str, device: str = "cpu") -> ConfigParser:
@@ -41,20 +44,24 @@ def open_config(folder: Path, config: str, device: str = "cpu") -> ConfigParser:
         invalidate_caches()
     parser = ConfigParser()
     parser.read_config(folder / config)
-    _free_devices(parser.get())
+    _free_of_its_machine(parser.get(), folder)
     parser.update({"bundle_root": str(folder), "device": torch.device(device)})
     return parser
 
 
-def _free_devices(config: Any) -> None:
-    """Some configs fix the first GPU in an inferer or a transform, whichever device the run is on."""
+def _free_of_its_machine(config: Any, folder: Path) -> None:
+    """Some configs fix the first GPU, whichever device the run is on, or the place where ``models/`` once was."""
     for key, item in (
         config.items() if isinstance(config, dict) else enumerate(config) if isinstance(config, list) else ()
     ):
         if key in ("device", "sw_device") and "_target_" in config and "cuda" in str(item):
             config[key] = "@device"
-        else:
-            _free_devices(item)
+        elif not isinstance(item, str):
+            _free_of_its_machine(item, folder)
+        elif item.startswith("$"):
+            config[key] = re.sub(_LOADED_ON_A_GPU, "map_location='cpu'", item)
+        elif Path(item).parent.name == "models" and (copy := folder / "models" / Path(item).name).is_file():
+            config[key] = str(copy)
 
 
 def first_item(parser: ConfigParser, ids: Sequence[str]) -> Any:
@@ -81,8 +88,10 @@ class Original(Inferer):
     def __init__(
         self, folder: str | Path, config: str, spatial_dims: int, device: str = "cpu", network: nn.Module | None = None
     ) -> None:
-        parser = open_config(Path(folder), config, device)
-        parts = {name: first_item(parser, ids) for name, ids in _IDS.items()}
+        # Transforms work at the file's size, which would fill a GPU.
+        parser = open_config(Path(folder), config)
+        parts = {name: first_item(parser, _IDS[name]) for name in ("preprocessing", "postprocessing")}
+        parts["inferer"] = first_item(open_config(Path(folder), config, device), _IDS["inferer"])
         self.spatial_dims = spatial_dims
         self.network = network
         self.inferer = parts["inferer"] or SimpleInferer()
@@ -129,6 +138,8 @@ class Original(Inferer):
             entries, ways[loading.key] = loading(own, is_2d=not self.takes_volumes)
             loaded |= entries
         theirs, to_world = self.before(loaded), ways.get("image", ways[self.keys[0]])
+        if "image" in theirs and "image" not in self.keys:
+            theirs["image"] = _with_geometry(theirs["image"], theirs.get(self.keys[0]))
         inputs = _as_volume(theirs["image" if "image" in theirs else self.keys[0]], to_world, torch.float32)
         inputs.meta[_THEIRS] = (theirs, to_world)
         return {"image": inputs}
@@ -138,17 +149,32 @@ class Original(Inferer):
         theirs, to_world = inputs.meta[_THEIRS]
         image = theirs["image" if "image" in theirs else self.keys[0]]
         if self.network is not None:
-            raw = self(inputs.as_tensor()[None].to(raw), self.network)
+            device = next(self.network.parameters(), raw).device
+            raw = self(inputs.as_tensor()[None].to(raw), run_on(device, self.network))
         # As in MONAI's engines, the output carries the input's geometry and its record of transforms.
         data: Any = {**theirs, "pred": MetaTensor(raw[0].reshape(-1, *image.shape[1:])).copy_meta_from(image)}
         # Empties the callers' reference, or a volume's logits would stay in memory through all the steps.
         raw.set_()  # type: ignore[call-overload]
         for step in self.after:
+            # These two keep the network's grid, and mostly leave one channel of many to be moved.
+            if not isinstance(step, transforms.Activationsd | transforms.AsDiscreted):
+                data = {key: value.cpu() if isinstance(value, Tensor) else value for key, value in data.items()}
             data = transforms.apply_transform(step, data)
         result = data[self._saved]
         if not isinstance(result, MetaTensor):
             raise InputError("The bundle's postprocessing drops the prediction's geometry, so it cannot be placed.")
         return _as_volume(result if result.ndim >= image.ndim else result[None], to_world)
+
+
+def _with_geometry(joined: Any, first: Any) -> Any:
+    """Modalities that were joined as plain arrays lie where the first of them does. ``Trial`` checks that."""
+    own = joined if isinstance(joined, MetaTensor) else MetaTensor(joined)
+    is_placed = "original_affine" in own.meta or not np.array_equal(own.affine[:3, :3], np.eye(3))
+    if is_placed or not isinstance(first, MetaTensor) or torch.equal(own.affine, first.affine):
+        return joined
+    if own.shape[1:] != first.shape[1:] or own.affine[:3, 3].any():
+        raise InputError("The bundle crops or pads an image that has lost its geometry. Join with ConcatItemsd.")
+    return MetaTensor(own.as_tensor()).copy_meta_from(first)
 
 
 def _as_volume(image: Any, to_world: np.ndarray, dtype: torch.dtype | None = None) -> MetaTensor:

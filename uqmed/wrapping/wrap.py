@@ -58,6 +58,7 @@ def wrap(source: Path, folder: Path, choices: Choices) -> list[str]:
     with whole_folder(folder, outside=source) as partial:
         try:
             _copy_code(source, partial / _COPY, config)
+            _copy_further_files(source, partial / _COPY, f"configs/{config.name}", choices.weights)
             found, lines = _inspect(source, partial, f"configs/{config.name}", choices)
         except (RuntimeError, ValueError, KeyError, ImportError, yaml.YAMLError) as error:
             cause = first_cause(error)
@@ -97,8 +98,20 @@ def _copy_code(source: Path, target: Path, config: Path) -> None:
         shutil.copyfile(path, target / path.relative_to(source))
     (target / "configs").mkdir(parents=True, exist_ok=True)
     shutil.copyfile(config, target / "configs" / config.name)
-    if "jit.load" in config.read_text(encoding="utf-8"):  # a TorchScript file is the network's code too
-        shutil.copytree(source / "models", target / "models", copy_function=shutil.copyfile)
+
+
+def _copy_further_files(source: Path, target: Path, config: str, given: Path | None) -> None:
+    """What a config may read from ``models/`` to build its parts, such as DiNTS's architecture, but no weights."""
+    weights = (inspection.find_checkpoint(open_config(target, config), source)[0], given and given.absolute())
+    is_scripted = _is_scripted(target / config)  # a TorchScript file is the network's code too
+    for path in (path for path in (source / "models").rglob("*") if path.is_file()):
+        if is_scripted or not (path in weights or path.suffix == ".ts"):
+            (target / path.relative_to(source)).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(path, target / path.relative_to(source))
+
+
+def _is_scripted(config: Path) -> bool:
+    return "jit.load" in config.read_text(encoding="utf-8")
 
 
 def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple[dict[str, Any], list[str]]:
@@ -196,7 +209,7 @@ def _inspect_classes(
 
 def _take_weights(network: nn.Module, source: Path, folder: Path, config: str, given: Path | None) -> str:
     path, keys = inspection.find_checkpoint(open_config(folder / _COPY, config), source)
-    is_scripted = (folder / _COPY / "models").exists() and not given
+    is_scripted = _is_scripted(folder / _COPY / config) and not given
     if not is_scripted:
         if (path := given or path) is None:
             raise InputError(

@@ -5,3 +5,4 @@ train::dataloader::shuffle: false
 train::dataloader::sampler: {_target_: torch.utils.data.DistributedSampler, dataset: "@train::dataset", seed: "@seed"}
 fit::dataloader::shuffle: false
 fit::dataloader::sampler: {_target_: torch.utils.data.DistributedSampler, dataset: "@fit::dataset", seed: "@seed"}
+validate::dataloader::sampler: {_target_: uqmed.processes.validation_share, dataset: "@validate::dataset"}

@@ -3,3 +3,4 @@ distributed: true
 
 train::dataloader::shuffle: false
 train::dataloader::sampler: {_target_: torch.utils.data.DistributedSampler, dataset: "@train::dataset", seed: "@seed"}
+validate::dataloader::sampler: {_target_: uqmed.processes.validation_share, dataset: "@validate::dataset"}

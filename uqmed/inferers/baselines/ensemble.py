@@ -53,5 +53,5 @@ class EnsembleInferer(UncertaintyInferer):
         average = SampleAverage(is_exclusive(self.options["activation"], plain.shape[1]))
         average.add(plain)
         for member in self.others:
-            average.add(self._windowed(inputs, member))
+            average.add(self._windowed(inputs, network, member))
         return average.prediction(plain, features, use_mean=True)

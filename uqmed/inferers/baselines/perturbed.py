@@ -62,7 +62,7 @@ class PerturbedInferer(UncertaintyInferer):
             inputs, back = perturb(inputs, generator)
             ways_back.append(back)
         with hooked(network, {self._last: partial(_with_dropout, generator)} if self._drops else {}):
-            output = self._windowed(inputs, network)
+            output = self._windowed(inputs, network, network)
         for back in reversed(ways_back):
             output = back(output)
         return output
