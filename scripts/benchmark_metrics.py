@@ -53,7 +53,8 @@ def ece_alone(confidence: Tensor, right: Tensor) -> Statistics:
 
 def observed(logits: Tensor, label: Tensor) -> Observation:
     prediction = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=False, features=logits.new_ones(1))
-    return Observation(Segmentation().reduced(prediction, {}, {}, label), logits, label)
+    annotation = (task := Segmentation()).as_label(label, prediction, None)
+    return Observation(task.reduced(prediction, {}, {}, annotation), logits, annotation)
 
 
 def simulated(seed: int, device: torch.device) -> tuple[Tensor, Tensor]:
