@@ -112,3 +112,12 @@ def test_a_joined_array_that_is_then_moved_is_refused(later, words, tmp_path, ca
     theirs = write_bundle(tmp_path / "theirs", JOINED | {"before": [*JOINED["before"], later]})
     assert main(["wrap", str(theirs), str(tmp_path / "ours")]) == 1
     assert words in capsys.readouterr().err
+
+
+def test_sigmoids_with_a_background_are_told_their_option(tmp_path, capsys):
+    merge = step("Lambdad", "pred", func="$lambda x: torch.where(x[[1]] > 0, 1, 2 * x[[2]])")
+    cut = [step("Activationsd", "pred", sigmoid=True), step("AsDiscreted", "pred", threshold=0.5), merge]
+    theirs = write_bundle(tmp_path / "theirs", JOINED | {"after": [JOINED["after"][0], *cut]})
+    command = ["wrap", str(theirs), str(tmp_path / "ours")]
+    assert main(command) == 1 and "--activation softmax" in capsys.readouterr().err
+    assert main([*command, "--activation", "softmax"]) == 0 and "[[1], [2]]" in capsys.readouterr().out

@@ -209,9 +209,10 @@ def find_regions(
     """
     regions, origin = _stated_regions(folder, structures, given, written, overlapping)
     if written and any(value and value not in region for value, region in zip(written, regions, strict=True)):
+        hint = " If the first channel is the background, pass --activation softmax." * (overlapping and not written[0])
         raise InputError(
             f"The postprocessing writes the structures as {written!s:.80}, which does not fit the label values "
-            f"{regions!s:.80}. Give those of each structure with --regions."
+            f"{regions!s:.80}. Give those of each structure with --regions.{hint}"
         )
     return regions, origin
 
