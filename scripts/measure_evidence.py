@@ -20,6 +20,7 @@ from measure_structures import RESPLITS, SETS
 from monai.data import MetaTensor
 from monai.inferers import Inferer
 from monai.transforms import DivisiblePad
+from monai.utils import convert_to_tensor
 from resplitting import resplit
 from train_folds import FOLDS, network_for, read
 
@@ -52,7 +53,7 @@ class Padded(Inferer):
     def __call__(self, inputs: torch.Tensor, network: Any, *args: Any, **kwargs: Any) -> torch.Tensor:
         if inputs.ndim == 4:
             return network(inputs)
-        padded = torch.stack([self.pad(image).as_tensor() for image in inputs])
+        padded = torch.stack([convert_to_tensor(self.pad(image)) for image in inputs])
         return self.windows(padded, network)[:, :, *whole(inputs.shape[2:])]
 
 
@@ -106,7 +107,7 @@ def main() -> None:
         training, validation = ([as_slices(batch) for batch in some] for some in (training, validation))
     unseen = list(batches(data, predicted))
     folds = [fold_masks(batch, networks, window, count) for batch in unseen]
-    rows = {
+    rows: dict[str, dict[str, tuple[str, ...]]] = {
         "plain": {"masks": (), "probabilities": _PROBABILITIES, "three folds": _FOLDS},
         "last_layer": {"last_layer": (*_PROBABILITIES, "agreement")},
         "vvl": {"vvl": (*_PROBABILITIES, "agreement")},

@@ -20,6 +20,7 @@ from uqmed.calibration.state import Calibration
 from uqmed.data import find_cases
 from uqmed.engines.calibrator import record_of
 from uqmed.metrics.observation import Observation
+from uqmed.metrics.overlap import dices, paired
 from uqmed.model.observing import observe
 from uqmed.structures.masks import Mask, whole
 from uqmed.structures.shapes import Space, describe
@@ -58,7 +59,7 @@ def damaged_versions(record: CaseRecord, case: Observation, rng: np.random.Gener
     image = case.image[0, 0].numpy() if case.has_image else None
     for _ in range(3):
         for kind, masks in damage(case.prediction.masks, units.space, rng):
-            spoiled = [i for i in np.flatnonzero(was_good).tolist() if masks[i].dice(case.annotation.masks[i]) < _BAD]
+            spoiled = np.flatnonzero(was_good & (dices(paired(masks, case.annotation)) < _BAD)).tolist()
             versions.append(Damaged(kind, replace(units, shapes=describe(masks, units.space, image)), spoiled))
     return versions
 
