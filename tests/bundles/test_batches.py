@@ -57,6 +57,7 @@ def test_ninety_good_cases_finish_beside_ten_broken_ones(infer, tmp_path):
 
 def test_a_rerun_computes_only_what_is_missing_or_has_changed(infer, run, mri_run, tmp_path, monkeypatch):
     monkeypatch.setattr("uqmed.summary.guarantees.BATCH_LEVEL", -1)  # a void row names its own batch's p-value
+    monkeypatch.setattr("uqmed.results.folder._WAIT_PER_SECOND_OF_WRITING", 0)  # or a slow disk delays the last maps
     for name in "abcde":
         save(tmp_path / f"in/{name}.nii", noise(ord(name)))
     written, add = [], MapWriter.add

@@ -54,9 +54,11 @@ class Examination:
         if truths is None or verdicts is None:
             return {}
         dice = np.where(truths.dice >= 0.99, -np.inf, (verdicts.logit - dice_logit(truths.dice)) / verdicts.logit_scale)
-        margin = np.nan_to_num((truths.distances[:, 2:] / verdicts.margin_scales).max(1), nan=np.inf)
+        margin = (truths.distances[:, 2:] / verdicts.margin_scales).max(1)
         for index in np.flatnonzero(~np.isnan(verdicts.logit + truths.dice)).tolist():
-            scores |= {"dice" + self.suffixes[index]: dice[[index]], "margin" + self.suffixes[index]: margin[[index]]}
+            scores["dice" + self.suffixes[index]] = dice[[index]]
+            if not np.isnan(margin[index]):  # else there is no true outline
+                scores["margin" + self.suffixes[index]] = margin[[index]]
         for index, logits in verdicts.lesion_logits.items():
             if (covers := self.units.lesions[index].covers) is not None and covers.shape[1]:
                 scores["missed" + self.suffixes[index]] = -found_at(self.units.lesions[index], logits)
