@@ -23,6 +23,7 @@ from uqmed.metrics.observation import Observation
 from uqmed.metrics.overlap import dices, paired
 from uqmed.model.observing import observe
 from uqmed.structures.masks import Mask, whole
+from uqmed.structures.names import FEW
 from uqmed.structures.shapes import Space, describe
 from uqmed.workflow.opening import open_job
 
@@ -57,7 +58,7 @@ def damaged_versions(record: CaseRecord, case: Observation, rng: np.random.Gener
     assert record.examination and record.examination.units.truths
     units, was_good, versions = record.examination.units, record.examination.units.truths.dice >= _BAD, []
     image = case.image[0, 0].numpy() if case.has_image else None
-    for _ in range(3):
+    for _ in range(3 if len(was_good) <= FEW else 1):
         for kind, masks in damage(case.prediction.masks, units.space, rng):
             spoiled = np.flatnonzero(was_good & (dices(paired(masks, case.annotation)) < _BAD)).tolist()
             versions.append(Damaged(kind, replace(units, shapes=describe(masks, units.space, image)), spoiled))
@@ -66,7 +67,7 @@ def damaged_versions(record: CaseRecord, case: Observation, rng: np.random.Gener
 
 def timed_run(table: Path, patients: int, folder: Path) -> str:
     """From so many patients' masks to the report."""
-    cases = pd.read_csv(table)
+    cases = pd.read_csv(table).dropna(axis=1, how="all")
     cases = cases[cases["patient_id"].isin(cases["patient_id"].unique()[:patients])]
     for column in cases.columns.intersection(["image", "label", "prediction"]):
         cases[column] = [str(table.parent.absolute() / path) for path in cases[column]]
