@@ -109,10 +109,14 @@ def crop_logits(logits: Tensor, exclusive: bool, depth: float, margin: int, need
     """
     size, outside = logits.shape[2:], torch.tensor(ABSENT, device="cpu")
     floor = None if is_small(logits) else logits.amax(1, keepdim=True).sub_(depth) if exclusive else -depth
-    crops = []
-    for own, also in zip(logits[:, int(exclusive) :].split(1, dim=1), needed, strict=True):
-        # Negated, so that NaN stays in the crop and is refused.
-        box = whole(size) if floor is None else _around(~(own < floor), margin, also)
+    channels, crops = logits[:, int(exclusive) :].split(1, dim=1), []
+    # Negated, so that NaN stays in the crop and is refused.
+    boxes = [
+        whole(size) if floor is None else _around((own < floor).logical_not_(), margin, also)
+        for own, also in zip(channels, needed, strict=True)
+    ]
+    floor = None  # frees a whole map
+    for own, box in zip(channels, boxes, strict=True):
         values = own[:, :, *box] - logits[:, :1][:, :, *box] if exclusive else owned(own[:, :, *box])
         crops.append(Crop(values, box, size, outside))
     return crops

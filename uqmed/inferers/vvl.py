@@ -110,6 +110,11 @@ class VVLInferer(UncertaintyInferer):
         average = self._average(lambda sample: self._windowed(inputs, network, sample))
         return average.prediction(*self._plain_pass(inputs, network), use_mean=self._use_mean)
 
+    def _scaled(self, prediction: CategoricalPrediction) -> CategoricalPrediction:
+        """In place, as these logits are never the network's own, and a copy would set the peak of memory."""
+        prediction.logits.div_(self.scale)
+        return prediction
+
     def _logits(self, images: Tensor, network: nn.Module) -> Tensor:
         """The predictive logits alone, which need no plain pass."""
         return self._average(lambda sample: sample(images)).logits
