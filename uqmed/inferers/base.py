@@ -80,7 +80,10 @@ class UncertaintyInferer(nn.Module, Inferer):
         # Switching the mode visits every layer, which would add several per cent to a small network's time.
         with eval_mode(self) if self.training else torch.no_grad():
             prediction = self.returns.join([self._predict(batch, network) for batch in batches])
-            return prediction.beside_its_maps().scaled(self.scale, self.power)
+            return self._scaled(prediction.beside_its_maps())
+
+    def _scaled(self, prediction: Any) -> Prediction:
+        return prediction.scaled(self.scale, self.power)
 
     @torch.no_grad()
     def features(self, inputs: Tensor, network: nn.Module) -> Tensor:
