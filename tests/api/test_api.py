@@ -124,9 +124,13 @@ def test_the_onnx_graph_agrees_with_the_model(fitted, tmp_path):
     assert str(tmp_path.home()).encode() not in (tmp_path / "model.onnx").read_bytes()
     for image in blob_batches(8, seed=5, size=8)[0]["image"].split(1):
         found, result = dict(zip(names, session.run(None, {"image": image.numpy()}), strict=True)), model.predict(image)
-        for name in ("prediction", "uncertainty", "lower", "upper", "expected_quality", "shift_p"):
+        for name in ("prediction", "uncertainty", "lower", "upper", "shift_p"):
             assert np.allclose(found[name], np.asarray(getattr(result, name)), atol=1e-4), name
-        assert found["accept"][0] == (result.decision[0] == "accept")
+        expected, accepts = result.expected_quality, result.decision[0] == "accept"
+        if len(model.task.structures or ()) > 1:  # which a graph cannot judge one by one
+            scores = model.task.scores(result.distribution, image)
+            expected, accepts = model.calibration.estimates.quality.expect(scores).numpy(), False
+        assert np.allclose(found["expected_quality"], expected, atol=1e-4) and found["accept"][0] == accepts
 
 
 def test_fitting_is_reproducible_and_leaves_the_random_state_alone():
