@@ -10,6 +10,7 @@ from typing import Self
 import numpy as np
 from pydantic import model_validator
 
+from uqmed.calibration.records import patient_means
 from uqmed.stored import Array, Record, require_shapes
 from uqmed.structures import Structures
 from uqmed.structures.shapes import CUT, FORM, LOOKS, PLACE, SKEW, SPREAD, Space, columns
@@ -77,7 +78,7 @@ class Atlas(Record):
         ``cases`` holds each case's shapes from either, for how often a structure is there.
         """
         has, is_cut = _is_found(shapes), (columns(shapes, *CUT) == 1).any(2)
-        whole = np.sum([(has & ~is_cut)[patients == one].any(0) for one in np.unique(patients)], axis=0)
+        whole = _by_patient(has & ~is_cut, patients).sum(0)
         is_usually_cut = is_cut.sum(0) > has.sum(0) * np.where(whole < 2 * _FEWEST_PATIENTS, 0.2, 0.5)
         shapes = np.where((is_cut & ~is_usually_cut)[..., None], np.nan, shapes)
         centre, spread = _robust(columns(shapes, *TRAITS), np.array([_FLOORS[name] for name in TRAITS]))
@@ -86,7 +87,7 @@ class Atlas(Record):
         floors = np.full((count, count, 5), _FLOORS["volume"])
         floors[..., :4] = _LEAST_OFFSET + _LEAST_SHARE_OF_DISTANCE * _robust(pairs[..., 3:4], 1.0)[0]
         pair_centre, pair_spread = _robust(pairs, floors)
-        by_patient = np.stack([_is_found(shapes)[patients == one].any(0) for one in np.unique(patients)]).astype(int)
+        by_patient = _by_patient(_is_found(shapes), patients)
         is_known = (by_patient.T @ by_patient >= _FEWEST_PATIENTS) & ~np.eye(count, dtype=bool)
         looseness = np.where(is_known, np.log(pair_spread[..., :4]).sum(2), np.inf)
         own, nearest = np.arange(count)[:, None], np.argsort(looseness, axis=1, kind="stable")[:, :_NEIGHBOURS]
@@ -105,6 +106,11 @@ class Atlas(Record):
         in_view = present | np.array([atlas._in_view(*case) for case in cases])
         return atlas.model_copy(update={"presence": (present.sum(0) / in_view.sum(0).clip(1)).round(4)})
 
+    @property
+    def _extents(self) -> np.ndarray:
+        """Each structure's usual spread along the patient's three axes."""
+        return np.exp(self.centre[:, [TRAITS.index(name) for name in SPREAD]])
+
     def deviations(self, shapes: np.ndarray) -> Deviations:
         """A structure that the scan's edge cuts, where it usually does not, is partial and not implausible."""
         neighbours, own = np.array(self.neighbours), np.arange(len(shapes))[:, None]
@@ -120,7 +126,7 @@ class Atlas(Record):
             sizes = pairs[..., 3] / self.pair_centre[..., 3].clip(1)
             pairs[..., :4] /= np.median(sizes[has_neighbour]).clip(0.8, 1.25)
         # What is left of a partial structure may have its centre anywhere within the whole.
-        slack = is_partial * np.exp(self.centre[:, [TRAITS.index(name) for name in SPREAD]]).max(1)
+        slack = is_partial * self._extents.max(1)
         spread = self.pair_spread + (slack[:, None] + slack[neighbours])[..., None] / 2
         pairs = np.where(has_neighbour[..., None], (pairs - self.pair_centre) / spread, 0)
         return Deviations(np.nan_to_num(traits), pairs, has_neighbour)
@@ -132,8 +138,7 @@ class Atlas(Record):
 
     def _in_view(self, shapes: np.ndarray, space: Space) -> np.ndarray:
         """Whether a good part of each should be. Where its place cannot be told, it may be."""
-        reaches = np.exp(self.centre[:, [TRAITS.index(name) for name in SPREAD]])
-        each = zip(self.usual_places(shapes), reaches, strict=True)
+        each = zip(self.usual_places(shapes), self._extents, strict=True)
         return np.array([np.isnan(place[0]) or space.holds(place, reach) for place, reach in each])
 
     def usual_places(self, shapes: np.ndarray) -> np.ndarray:
@@ -162,10 +167,8 @@ class Atlas(Record):
 
     def _place_words(self, shapes: np.ndarray, index: int, place: int, structures: Structures, is_metric: bool) -> str:
         other, usual = self.neighbours[index][place], self.pair_centre[index, place, :3]
-        offset, name = (
-            np.subtract(*columns(shapes[[index, other]], *PLACE)),
-            "structure " * (not structures.is_named) + structures[other].name,
-        )
+        offset = np.subtract(*columns(shapes[[index, other]], *PLACE))
+        name = "structure " * (not structures.is_named) + structures[other].name
         axis = int(np.abs(offset - usual).argmax())
         if not is_metric:
             return f"lies elsewhere than usual against {name}"
@@ -198,6 +201,11 @@ def _trait_words(shape: np.ndarray, centre: np.ndarray, deviations: np.ndarray, 
 
 def _is_found(shapes: np.ndarray) -> np.ndarray:
     return ~np.isnan(shapes[..., 0])
+
+
+def _by_patient(flags: np.ndarray, patients: np.ndarray) -> np.ndarray:
+    """(patient, structure): 1 where any of the patient's samples has the flag."""
+    return (patient_means(flags, patients) > 0).astype(int)
 
 
 def _pairs(shapes: np.ndarray, others: np.ndarray) -> np.ndarray:

@@ -10,6 +10,7 @@ from scipy.special import expit, logit
 
 from uqmed.calibration.atlas import LIMIT, TRAITS, Atlas, Deviations
 from uqmed.calibration.lesions import LesionModel
+from uqmed.calibration.records import patient_means
 from uqmed.calibration.ridge import PooledRidge
 from uqmed.calibration.units import Units, Verdicts
 from uqmed.stored import Array, Record, require_shapes
@@ -106,7 +107,7 @@ class StructureModel(Record):
             least_error=max(errors.mean() / 2, 1e-3),
             margins=(inward, outward),
             usual_dice=expit(usual.intercepts),
-            share=np.mean([is_unit[patients == one].any(0) for one in set(patients)], axis=0),
+            share=(patient_means(is_unit, patients) > 0).mean(0),
             lesions=lesions,
             held_out=expit(held_out) * is_plausible[is_unit],
             held_out_usual=expit(held_out_usual),

@@ -98,7 +98,7 @@ def _unit_rows(model: UncertaintyModel, sample: Sample, result: Result, case: Ex
     bounds = thresholds.bounds_at(sample.site) if thresholds else {}
     takes_empty = bounds_the_absent(result.distribution)  # type: ignore[arg-type]
     rows = UnitRows(case, model.calibration, bounds, numbers, voxel, sample.affines[index], takes_empty)
-    return {STRUCTURES: rows.structures()} | ({LESIONS: rows.lesions()} if case.units.lesions else {})
+    return {STRUCTURES: rows.structures()} | ({LESIONS: rows.lesions} if case.units.lesions else {})
 
 
 def _decided(model: UncertaintyModel, result: Result, index: int, units: Row, is_judged: bool) -> Row:

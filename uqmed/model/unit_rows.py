@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 from nibabel.affines import apply_affine
@@ -37,20 +38,20 @@ class UnitRows:
     affine: np.ndarray | None
     bounds_the_absent: bool
 
-    @property
+    @cached_property
     def thresholds(self) -> dict[str, float]:
         return {name: bound.threshold for name, bound in self.bounds.items()}
 
     def structures(self) -> list[Row]:
-        thresholds, lesions = self.thresholds, self.lesions()
-        return [self._structure(index, thresholds, lesions) for index in self.case.structures.judged]
+        return [self._structure(index) for index in self.case.structures.judged]
 
-    def _structure(self, index: int, thresholds: Mapping[str, float], lesions: list[Row]) -> Row:
+    def _structure(self, index: int) -> Row:
+        thresholds = self.thresholds
         case, name, suffix = self.case, self.case.structures[index].name, self.case.suffixes[index]
         is_found, truths = case.units.is_found[index], case.units.truths
         status = "found" if is_found else "missing" if case.is_unit[index] else "not_found"
         row: Row = {"structure": name, "status": status}
-        doubts = sum(lesion["structure"] == name and lesion["decision"] == "doubt" for lesion in lesions)
+        doubts = sum(lesion["structure"] == name and lesion["decision"] == "doubt" for lesion in self.lesions)
         row |= self._decided(index, doubts)
         has_range, (inward, outward) = is_found or self.bounds_the_absent, self._in_mm(case.margins(index, thresholds))
         model = self.calibration.structure_model
@@ -118,6 +119,7 @@ class UnitRows:
         widest = 1 if self.affine is None else np.linalg.norm(self.affine[:3, space.long_axes], axis=0).max()
         return lengths / space.spacing[0] * widest
 
+    @cached_property
     def lesions(self) -> list[Row]:
         return [row for index in self.case.units.lesions for row in self._lesions(index)]
 
