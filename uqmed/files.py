@@ -1,5 +1,6 @@
 """Writing files whole or not at all."""
 
+import errno
 import hashlib
 import os
 import shutil
@@ -17,6 +18,25 @@ def digest_of(*parts: object) -> str:
 def file_digest(path: Path) -> str:
     with path.open("rb") as file:
         return hashlib.file_digest(file, "sha256").hexdigest()[:32]
+
+
+def is_disk_full(error: BaseException | None) -> bool:
+    """Whether the system or SQLite said so, in this error or in one that led to it."""
+    while error is not None:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "database or disk is full" in str(error):
+            return True
+        error = error.__cause__ or error.__context__
+    return False
+
+
+def flush_to_disk(*paths: Path) -> None:
+    """So that files, and the names in folders, outlast a power cut. Windows opens no folder."""
+    for path in (path for path in paths if os.name == "posix" or path.is_file()):
+        descriptor = os.open(path, os.O_RDONLY if os.name == "posix" else os.O_RDWR)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)
 
 
 @contextmanager

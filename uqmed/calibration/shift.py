@@ -127,6 +127,11 @@ class ShiftReference(Record):
     def _weights(self) -> np.ndarray:
         return case_weights(np.array(self.patients))
 
+    def one_for_each_patient(self) -> tuple[np.ndarray, np.ndarray | None]:
+        """The scores and the expected qualities of one case of each calibration patient."""
+        chosen = _one_each(np.array(self.patients))
+        return self._scores[chosen], None if self.expected is None else self.expected[chosen]
+
     def test_batch(self, scores: np.ndarray, expected: np.ndarray, patients: np.ndarray) -> BatchShift:
         """Whether too many patients are far, or their expected quality is lower.
 

@@ -15,7 +15,7 @@ from uqmed.io.masks import mask_files
 from uqmed.io.outputs import is_array_file
 from uqmed.io.scan import first_file
 
-_FOLD = re.compile(r"(fold|model)[_-]?(\d+|all)", re.IGNORECASE)
+FOLD = re.compile(r"(fold|model)[_-]?(\d+|all)", re.IGNORECASE)
 _Outputs = dict[str, Path]  # by name
 
 
@@ -35,7 +35,7 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
     cases = [
         replace(_paired(case, name, deployed, members, search), prediction_naming=naming)
         for case in inputs
-        if (name := next((name for name in _names(case) if name in deployed), None))
+        if (name := next((name for name in output_names(case) if name in deployed), None))
     ]
     if not cases:
         found = "" if search.holds_dicom(folder) else listed(_outputs(folder, search), most=3)
@@ -60,7 +60,7 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
 
 def _sorted_outputs(folder: Path, cases: list[Case], search: Search) -> tuple[_Outputs, list[_Outputs], bool]:
     """The deployed ones, those of each fold, and whether the deployed ones are the folds' validations."""
-    wanted = {name for case in cases for name in _names(case)}
+    wanted = {name for case in cases for name in output_names(case)}
 
     def outputs(place: Path) -> _Outputs:
         """nnU-Net keeps plots and summaries among its results."""
@@ -89,7 +89,7 @@ def _paired(case: Case, name: str, deployed: _Outputs, members: list[_Outputs], 
 
 def _folds(folder: Path, search: Search) -> list[Path]:
     """nnU-Net's ``fold_all`` has learnt from the cases that it validates on."""
-    return [one for one in search.subfolders(folder) if (fold := _FOLD.fullmatch(one.name)) and fold[2] != "all"]
+    return [one for one in search.subfolders(folder) if (fold := FOLD.fullmatch(one.name)) and fold[2] != "all"]
 
 
 def _results_folder(folder: Path, search: Search) -> Path:
@@ -107,7 +107,7 @@ def _outputs(folder: Path, search: Search) -> _Outputs:
         if is_plain(path) or path.suffix.lower() == ".dcm":
             found[stem(path)].append(path)
     for path in search.subfolders(folder):
-        if not _FOLD.fullmatch(path.name) and path.name != "validation" and path.name not in found:
+        if not FOLD.fullmatch(path.name) and path.name != "validation" and path.name not in found:
             found[path.name] = [one for one in (path / "segmentations", path) if mask_files(one)][:1]
     chosen = {name: [*filter(is_array_file, paths)] or paths for name, paths in found.items() if paths}
     if several := [name for name, paths in chosen.items() if len(paths) > 1]:
@@ -122,7 +122,8 @@ def _each_once(validations: list[_Outputs], folder: Path) -> _Outputs:
     return outputs
 
 
-def _names(case: Case) -> list[str]:
+def output_names(case: Case) -> list[str]:
+    """What its prediction may be called."""
     image = first_file(case.images[0])
     stems = [re.sub(r"_0000$", "", stem(image)), *(stem(first_file(label)) for label in case.labels[:1])]
     return [case.case_id, *stems, image.parent.name, image.parent.parent.name * (not is_plain(image))]

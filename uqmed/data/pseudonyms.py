@@ -55,7 +55,7 @@ class Pseudonyms:
     def __init__(self, path: Path | None = None, used: Iterable[str] = ()) -> None:
         self.path = path
         self._record = _SavedPseudonyms.read(path) if path and path.exists() else _SavedPseudonyms()
-        self._saved = self._record.model_copy(deep=True)
+        self._has_news = False
         self._hidden: dict[str, str] = {}
         self._seen: set[Path] = set()  # the first file of each series, as the system spells it
         # Not their count, since a patient who withdraws may have been taken out of the file.
@@ -78,6 +78,7 @@ class Pseudonyms:
                     self._highest[used_kind] = max(self._highest[used_kind], int(number))
             self._used = ()
             self._highest[kind] += 1
+            self._has_news = True
             names[identifier] = f"{kind}-{self._highest[kind]:04d}"
         return names[identifier]
 
@@ -85,7 +86,9 @@ class Pseudonyms:
         """The series' pseudonym. From now on, ``scrub`` also knows its paths and its patient."""
         record = self._record
         name = self._name("series", record.series, _identity(series))
-        record.locations[name] = storable(str(series.files[0].absolute()))
+        location = storable(str(series.files[0].absolute()))
+        self._has_news |= record.locations.get(name) != location
+        record.locations[name] = location
         self._seen.add(series.files[0])
         self.patient(series)
         for number, file in enumerate(sorted(series.files), start=1):
@@ -125,12 +128,17 @@ class Pseudonyms:
                 if folder.is_relative_to(root) and str(folder) not in self._hidden:
                     self.hide(folder, "the data folder" if folder == root else "a folder of DICOM files")
 
+    def forget_paths(self) -> None:
+        """For a service, which speaks of one delivery at a time, and would hold every file's path for good."""
+        self._hidden, self._seen = {}, set()
+
     def scrub(self, text: str) -> str:
         """The message without paths of DICOM files, PatientIDs and UIDs."""
         record = self._record
-        known = {name: pseudonym for name, pseudonym in record.patients.items() if _is_distinctive(name)}
-        known |= self._hidden
-        present = sorted((name for name in known if name in text), key=len, reverse=True)
+        # From copies, as another thread may be adding names.
+        known = {name: new for name, new in record.patients.copy().items() if name in text and _is_distinctive(name)}
+        known |= {name: new for name, new in self._hidden.copy().items() if name in text}
+        present = sorted(known, key=len, reverse=True)
         if present:
             names = "|".join(map(re.escape, present))
             text = re.sub(rf"(?<![^\W_])(?:{names})(?![^\W_])", lambda match: known[match[0]], text)
@@ -141,9 +149,9 @@ class Pseudonyms:
 
     def save(self) -> None:
         """Write the file that maps pseudonyms back, if there is anything new to write."""
-        if self.path is not None and self._record != self._saved:
+        if self.path is not None and self._has_news:
             self._record.write(self.path)
-            self._saved = self._record.model_copy(deep=True)
+            self._has_news = False
 
 
 def _identity(series: DicomSeries) -> str:

@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from ignite.engine import Engine, Events
 
-from uqmed.files import WriteError
+from uqmed.files import WriteError, is_disk_full
 from uqmed.model.assessment import Row
 
 Job = Callable[[], object]
@@ -45,9 +45,9 @@ class Backlog:
         (row, done), self._last = self._last, None
         try:
             done.result()
-        except WriteError:
-            raise
         except Exception as error:
+            if isinstance(error, WriteError) or is_disk_full(error):
+                raise
             cause = str(error).partition("\n")[0] or type(error).__name__
             self._fail(row, f"The maps could not be written: {cause}")
 

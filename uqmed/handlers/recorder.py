@@ -11,7 +11,7 @@ from ignite.engine import Engine, Events
 from uqmed import processes
 from uqmed.datasets.cases import failure_text
 from uqmed.errors import InputError
-from uqmed.files import WriteError, digest_of
+from uqmed.files import WriteError, digest_of, is_disk_full
 from uqmed.handlers.backlog import deferred
 from uqmed.handlers.base import predicted_samples
 from uqmed.model import UncertaintyModel
@@ -92,9 +92,9 @@ class Recorder:
             case.row.update(measure(self.model, case))
             for writer in self.writers:
                 writer.add(case)
-        except WriteError:
-            raise
         except Exception as error:
+            if isinstance(error, WriteError) or is_disk_full(error):
+                raise
             self.fail(case.row, failure_text(error))
         self.add_row(case.row)
 

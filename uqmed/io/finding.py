@@ -17,7 +17,11 @@ def find_images(folder: Path, enter: Callable[[Path], bool] = lambda folder: Tru
     """List the images and DICOM series below ``folder``, sorted by path. No pixels are read."""
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder. Check the path.")
-    found = list_tree(folder, enter)
+    return with_series(list_tree(folder, enter))
+
+
+def with_series(found: FoundImages) -> FoundImages:
+    """With its DICOM files grouped, and everything in order."""
     if found.dicom_files:
         from uqmed.io.dicom.grouping import group_series
 

@@ -1,7 +1,7 @@
 """Walking a folder tree, and telling its files apart without parsing any."""
 
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -24,8 +24,12 @@ class FoundImages:
 def list_tree(folder: Path, enter: Callable[[Path], bool] = lambda folder: True) -> FoundImages:
     """``enter`` tells which folders below ``folder`` count."""
     tree = FoundImages()
+    return told_apart(_walk(folder, tree, set(), enter), tree)
+
+
+def told_apart(files: Iterable[Path], tree: FoundImages) -> FoundImages:
     others: list[Path] = []
-    for path in _walk(folder, tree, set(), enter):
+    for path in files:
         (tree.dicom_files if may_be_dicom(path) else tree.sources if format_by_name(path) else others).append(path)
     # What a failed copy leaves of a slice may be too short to recognise, but it is named like its neighbours.
     patterns = {_name_pattern(path) for path in tree.dicom_files}
@@ -35,7 +39,11 @@ def list_tree(folder: Path, enter: Callable[[Path], bool] = lambda folder: True)
 
 
 def holds_dicom(folder: Path, enter: Callable[[Path], bool]) -> bool:
-    return any(map(may_be_dicom, _walk(folder, FoundImages(), set(), enter)))
+    return any(map(may_be_dicom, visible_files(folder, enter)))
+
+
+def visible_files(folder: Path, enter: Callable[[Path], bool]) -> Iterator[Path]:
+    return _walk(folder, FoundImages(), set(), enter)
 
 
 def _walk(folder: Path, tree: FoundImages, ancestors: set[Path], enter: Callable[[Path], bool]) -> Iterator[Path]:
