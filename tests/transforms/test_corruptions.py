@@ -102,7 +102,14 @@ def test_zoom_blur_is_the_mean_of_zoomed_copies():
 def test_brightness_and_contrast_follow_their_formulas():
     image = texture(1, 12, 12)
     assert torch.allclose(corrupted("brightness", image), (image + 0.3).clamp_max(1))
-    assert torch.allclose(corrupted("contrast", image), image.mean() + 0.3 * (image - image.mean()), atol=1e-6)
+    around = torch.from_numpy(ndimage.gaussian_filter(image.numpy(), (0, 1.2, 1.2)))
+    assert torch.allclose(corrupted("contrast", image), around + 0.3 * (image - around), atol=1e-3)
+
+
+@pytest.mark.parametrize("name", ANY_IMAGE)
+def test_no_scaling_of_the_image_undoes_a_corruption(name):
+    image = texture(1, 48, 48)
+    assert np.corrcoef(corrupted(name, image, 5).flatten(), image.flatten())[0, 1] < 0.99
 
 
 def test_saturation_is_close_to_pillows():

@@ -15,6 +15,7 @@ from uqmed.transforms.seeded import SeededTransform, like, size_in_voxels, squee
 _ZOOMS = 12
 _KNOTS = 8  # of the elastic field, along the longest side
 _MOST_CLASSES = 32
+_SURROUNDINGS = 0.1  # the deviation of a Gaussian, as a share of the longest side
 
 
 class NotApplicable(InputError):
@@ -70,12 +71,9 @@ class DefocusBlurd(Corruption):
     strengths = (0.01, 0.015, 0.022, 0.032, 0.045)
 
     def corrupt(self, image: Tensor, size: np.ndarray) -> Tensor:
-        # The disc's own transfer function is true for radii below a voxel too, and cosines mirror the borders.
-        waves = [np.pi * np.arange(side) / side * length for side, length in zip(image.shape[1:], size, strict=True)]
-        x = np.maximum(self.strength * np.sqrt(sum(wave**2 for wave in np.ix_(*waves))), 1e-3)
-        transfer = 2 * special.j1(x) / x if len(size) == 2 else 3 * (np.sin(x) - x * np.cos(x)) / x**3
-        axes = range(1, image.ndim)
-        return torch.from_numpy(fft.idctn(fft.dctn(image.numpy(), axes=axes) * transfer.astype(np.float32), axes=axes))
+        # The disc's own transfer function is true for radii below a voxel too.
+        x = np.maximum(self.strength * _wave_numbers(image, size), 1e-3)
+        return _filtered(image, 2 * special.j1(x) / x if len(size) == 2 else 3 * (np.sin(x) - x * np.cos(x)) / x**3)
 
 
 class ZoomBlurd(Corruption):
@@ -109,12 +107,16 @@ class Brightnessd(Corruption):
 
 
 class Contrastd(Corruption):
-    """Multiplies the distance from each channel's mean by the strength."""
+    """Multiplies each value's distance from the mean of its surroundings by the strength, as haze does.
+
+    Around the whole image's mean it would be a linear map, which any scaling of the image undoes.
+    """
 
     strengths = (0.6, 0.4, 0.3, 0.2, 0.1)
 
     def corrupt(self, image: Tensor, size: np.ndarray) -> Tensor:
-        return torch.lerp(image.mean(tuple(range(1, image.ndim)), keepdim=True), image, self.strength)
+        surroundings = _filtered(image, np.exp(-0.5 * (_SURROUNDINGS * _wave_numbers(image, size)) ** 2))
+        return torch.lerp(surroundings, image, self.strength)
 
 
 class Saturationd(Corruption):
@@ -177,6 +179,18 @@ CORRUPTIONS: dict[str, type[Corruption]] = {
     "saturation": Saturationd,
     "elastic": Elasticd,
 }
+
+
+def _wave_numbers(image: Tensor, size: np.ndarray) -> np.ndarray:
+    """Of each of the image's cosines, in radians along its longest side."""
+    waves = [np.pi * np.arange(side) / side * length for side, length in zip(image.shape[1:], size, strict=True)]
+    return np.sqrt(sum(wave**2 for wave in np.ix_(*waves)))
+
+
+def _filtered(image: Tensor, transfer: np.ndarray) -> Tensor:
+    """Cosines mirror the borders."""
+    axes = range(1, image.ndim)
+    return torch.from_numpy(fft.idctn(fft.dctn(image.numpy(), axes=axes) * transfer.astype(np.float32), axes=axes))
 
 
 def _is_colour(image: Tensor) -> bool:
