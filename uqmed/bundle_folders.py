@@ -1,6 +1,8 @@
 """Where the bundles are."""
 
 import os
+import sys
+from importlib import invalidate_caches
 from pathlib import Path
 
 from uqmed.errors import InputError
@@ -20,3 +22,16 @@ def find_bundle(name: str) -> Path:
         if os.path.isfile(folder / "configs" / "train.yaml"):  # noqa: PTH113 (pathlib raises on a long name)
             return folder.absolute()
     raise InputError(f"{name!r} is no uqmed bundle. Give a bundle's folder, or one of: {', '.join(bundle_names())}.")
+
+
+def make_importable(folder: Path) -> None:
+    """A bundle's own Python code, if it has any. Every bundle calls its package ``scripts``, so another's must go."""
+    if not any((*folder.glob("*.py"), *folder.glob("*/*.py"), *folder.glob("scripts/**/*.py"))):
+        return
+    imported = [name for name in sys.modules if name.split(".")[0] == "scripts"]
+    files = filter(None, (getattr(sys.modules[name], "__file__", None) for name in imported))
+    if (folder / "scripts").is_dir() and not all(Path(file).is_relative_to(folder) for file in files):
+        for name in imported:
+            del sys.modules[name]
+    sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
+    invalidate_caches()

@@ -2,10 +2,13 @@ import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 import tifffile
+from monai.transforms import LoadImage
 from PIL import Image
 from scipy import ndimage
 
+import uqmed
 from tests.cohorts import metrics, table
 
 BUNDLE = "restoration_bayescap"
@@ -37,6 +40,16 @@ def test_super_resolution_trains_on_a_bare_folder_and_writes_finer_maps_in_the_i
     assert np.allclose(made.affine @ [1.5, 1.5, 2, 1], AFFINE @ [0, 0, 2, 1])
     assert np.allclose(made.affine @ [37.5, 45.5, 0, 1], AFFINE @ [9, 11, 0, 1])
     assert np.abs(made.get_fdata().reshape(10, 4, 12, 4, 3).mean((1, 3)) - given.get_fdata()).mean() < 60
+
+    pipeline, path = uqmed.Pipeline(tmp_path / "run/models", device="cpu"), tmp_path / "new/0.nii"
+    assert np.array_equal(pipeline(given.get_fdata(), affine=AFFINE).prediction, made.get_fdata())
+    tensor = pipeline(LoadImage()(path)).prediction
+    nib.save(pipeline(given).prediction, tmp_path / "nibabel.nii")
+    sitk.WriteImage(pipeline(sitk.ReadImage(path)).prediction, tmp_path / "simpleitk.nii")
+    written = tmp_path / "nibabel.nii", tmp_path / "simpleitk.nii", pipeline(path, output_dir=tmp_path / "p").prediction
+    for found in (pipeline(path).prediction, nib.Nifti1Image(tensor.numpy(), tensor.affine), *map(nib.load, written)):
+        assert np.allclose(found.get_fdata(), made.get_fdata(), atol=1e-2) and np.allclose(found.affine, made.affine)
+        assert found.header.get_zooms() == (0.5, 0.5, 5)
 
 
 def test_inpainting_is_guaranteed_in_the_holes_and_asks_for_a_mask(run, tmp_path):
@@ -70,6 +83,14 @@ def test_inpainting_is_guaranteed_in_the_holes_and_asks_for_a_mask(run, tmp_path
     restored = tifffile.imread(tmp_path / "out/cases/a/prediction.tiff")
     restored = restored if restored.shape[-1] == 3 else np.moveaxis(restored, 0, -1)
     assert np.allclose(restored[mask == 0], picture[mask == 0], atol=1e-3) and restored[mask > 0].mean() > 60
+
+    pipeline = uqmed.Pipeline(output / "models", device="cpu")
+    for image, holes in ((picture, mask), (picture, new / "mask.png"), (new / "a.png", mask > 0)):
+        assert np.allclose(pipeline(image, mask=holes).prediction, restored, atol=1e-3)
+    with pytest.raises(uqmed.InputError, match="Pass mask="):
+        pipeline(picture)
+    with pytest.raises(uqmed.InputError, match="The mask"):
+        pipeline(picture, mask=mask[1:])
 
 
 def test_a_model_trained_on_pairs_keeps_reading_pairs(run, tmp_path):

@@ -79,7 +79,7 @@ def test_the_runs_are_nested_in_mlflow(finished, run):
         each.info.run_name: each
         for each in client.search_runs([client.get_experiment_by_name("compared").experiment_id])
     }
-    parent = runs.pop("isic_lesion_vvl compare")
+    parent = runs.pop(next(name for name in runs if name.startswith("compare")))
     assert len(runs) == 6 and {each.data.tags["mlflow.parentRunId"] for each in runs.values()} == {parent.info.run_id}
     assert {each.info.status for each in (parent, *runs.values())} == {"FINISHED"}
     assert runs["plain seed 0"].data.metrics["gaussian_noise/nll"] == pytest.approx(finished[1]["nll"][1])

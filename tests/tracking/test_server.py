@@ -8,6 +8,9 @@ from contextlib import suppress
 
 import pytest
 
+from tests.cohorts import table, write_table
+from tests.tracking.models import STORED, assert_same_rows, load, only_run, uri_of, write_patients
+from uqmed.model.folder import ModelFolder
 from uqmed.tracking import Tracker
 
 pytestmark = pytest.mark.slow
@@ -155,3 +158,17 @@ def test_a_bundle_sends_a_server_no_image_path_or_case_id(server_port, read_stor
     assert found.info.status == "FINISHED" and "psnr" in found.data.metrics and found.data.params["alpha"] == "0.1"
     assert "reliability.png" in store.files(found) and all(name.endswith(".png") for name in store.files(found))
     assert not re.search(f"{tmp_path.parent.name}|simulated", str(found.data))
+
+
+def test_a_servers_model_holds_nothing_of_patients_and_is_the_same_model(server, run, tmp_path, monkeypatch):
+    inputs = write_patients(tmp_path / "Xanthippe", 14)
+    out = run(STORED, "all", tmp_path / "Xanthippe", tmp_path / "run", tracking_uri=server.address, experiment="model")
+    marks = ModelFolder.read(out / "models").manifest.fitted_people
+    assert b"calibration.json" in server.sent and len(marks) > 2
+    for secret in ("Xanthippe", "Quorvath", "MRN77", tmp_path.name, *(f'"{mark}"' for mark in marks)):
+        assert secret.encode() not in server.sent
+    uri = uri_of(only_run(server.address, "model"))
+    new = write_table(tmp_path / "new", inputs[:2])
+    written = table(run(STORED, "infer", new, tmp_path / "out", ckpt_dir=uri, tracking_uri=server.address))
+    assert_same_rows(load(uri, server.address, monkeypatch).predict(inputs[:2]), written)
+    assert set(written["model"]) == set(table(out)["model"])

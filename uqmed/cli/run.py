@@ -11,6 +11,7 @@ import yaml
 
 from uqmed.bundle_folders import find_bundle
 from uqmed.errors import InputError
+from uqmed.tracking.fetching import is_model_uri
 
 _FOLDERS = ("dataset_dir", "output_dir", "ckpt_dir", "prediction_dir")
 _TEXTS = ("tracking_uri", "experiment", "note", "structures", "lesions")
@@ -34,7 +35,7 @@ def parse_settings(words: Sequence[str]) -> dict[str, Any]:
 
 
 def _value(name: str, text: str) -> Any:
-    if name in _FOLDERS and text and (name, text) != ("ckpt_dir", "shipped"):
+    if name in _FOLDERS and text and not (name == "ckpt_dir" and (text == "shipped" or is_model_uri(text))):
         # MONAI would evaluate a name that starts with $, @ or %.
         return str(Path(os.path.expanduser(text)).absolute())  # noqa: PTH111  (pathlib raises on an unknown ~name)
     if text.startswith("%") or (name in _TEXTS[1:] and text.startswith(("$", "@"))):

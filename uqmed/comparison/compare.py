@@ -166,4 +166,5 @@ def _log(trial: Trial) -> None:
     trial.tracker.log_metrics(trial.costs)
     for (corruption, severity), values in trial.results.items():
         prefix = "" if corruption == CLEAN.corruption else f"{corruption}/"
-        trial.tracker.log_metrics({prefix + name: value for name, value in values.items()}, step=severity)
+        metrics = {prefix + name: value for name, value in values.items()}
+        trial.tracker.log_metrics(metrics, step=severity, of_model=not prefix)

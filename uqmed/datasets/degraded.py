@@ -20,7 +20,7 @@ from uqmed.datasets.units import Units
 from uqmed.errors import InputError
 from uqmed.io.doubts import doubts_about
 from uqmed.io.refusals import size_text
-from uqmed.io.scan import Limits, Scan
+from uqmed.io.scan import Limits, Scan, Source
 from uqmed.regrid import Grid, Regrid
 from uqmed.structures import Mask, Structures
 from uqmed.structures.masks import whole
@@ -87,7 +87,15 @@ class DegradedReader(CaseReader):
         return self._sample(case, True, corruption)
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
-        raise InputError("Restoration runs on files, not in a Pipeline. Use the bundle's stage infer.")
+        return self.of_scan(case, loaded.image, None)
+
+    def of_scan(self, case: Case, scan: Scan, holes: np.ndarray | None) -> Sample:
+        """Of an image that has been read. ``holes`` are for inpainting."""
+        return self._prepared(case, scan, holes, labelled=False)
+
+    @property
+    def takes_mask(self) -> bool:
+        return _takes_mask(self.degradation, self.simulate)
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
         sample = self._sample(case, labelled=True)
@@ -99,7 +107,11 @@ class DegradedReader(CaseReader):
         if self.simulate and case.labels and not self._warned:
             self._warned = True
             logger.warning("The images are taken as clean, and their labels ignored. For pairs, pass --paired true.")
-        scan, holes = _read(case, _takes_mask(self.degradation, self.simulate), self.limits)
+        return self._prepared(case, *_read(case, self.takes_mask, self.limits), labelled, corruption)
+
+    def _prepared(
+        self, case: Case, scan: Scan, holes: np.ndarray | None, labelled: bool, corruption: Corruption | None = None
+    ) -> Sample:
         content, scan = content_hash(scan), self._cropped(self._matched(scan))
         loaded = LoadedCase(scan, None, None, scan) if self.simulate else self._as_given(case, scan, labelled)
         if corruption is not None:
@@ -210,9 +222,12 @@ def _read(case: Case, has_mask: bool, limits: Limits) -> tuple[Scan, np.ndarray 
         )
     images = case.images[:-1] if has_mask else case.images
     scan = load_case(replace(case, images=images, position=None), labels=None, limits=limits).image
-    if not has_mask:
-        return scan, None
-    drawn = io.read_masks(io.open_labels(case.images[-1], limits), scan, Structures.numbered(1))
+    return read_holes(case.images[-1], scan, limits) if has_mask else (scan, None)
+
+
+def read_holes(mask: Source, scan: Scan, limits: Limits) -> tuple[Scan, np.ndarray]:
+    """The scan comes back with any doubts about the mask."""
+    drawn = io.read_masks(io.open_labels(mask, limits), scan, Structures.numbered(1))
     holes = (drawn.masks[0] or Mask.empty(len(scan.shape))).within(whole(scan.shape))
     return replace(scan, doubts=scan.doubts + doubts_about("mask", drawn)), holes
 

@@ -7,7 +7,7 @@ from typing import Any
 import nibabel
 import numpy as np
 import torch
-from monai.data import MetaTensor
+from monai.data import MetaTensor, to_affine_nd
 
 from uqmed.errors import InputError
 from uqmed.io.doubts import NO_ORIENTATION
@@ -16,7 +16,7 @@ from uqmed.io.nifti import millimetres_per_unit
 from uqmed.io.nifti_forms import form_doubts, has_placeholder_spacing
 from uqmed.io.scan import Note, Scan
 
-# Turns a (channel, ...) map on the scan's grid into the kind of image that came in.
+# Turns a (channel, ...) map on the scan's grid, or a finer one over it, into the kind of image that came in.
 Back = Callable[[np.ndarray], Any]
 _FORM_FIELDS = (
     *("sform_code", "srow_x", "srow_y", "srow_z"),
@@ -58,6 +58,12 @@ def _from_array(array: np.ndarray, channels: int, affine: np.ndarray) -> tuple[S
     )
 
 
+def _refinement(scan: Scan, maps: np.ndarray) -> np.ndarray:
+    """From the maps' voxels to the scan's. Only super-resolution gives other than the identity."""
+    steps = np.append(np.divide(scan.shape, maps.shape[1:]), 1)[:3]
+    return nibabel.affines.from_matvec(np.diag(steps), (steps - 1) / 2)
+
+
 def channels_last(maps: np.ndarray) -> np.ndarray:
     return maps[0] if len(maps) == 1 else np.moveaxis(maps, 0, -1)
 
@@ -70,8 +76,9 @@ def _from_meta_tensor(image: MetaTensor, channels: int, swap_pictures: bool) -> 
     axes = (0, 2, 1) if scan.is_picture and swap_pictures else range(scan.array.ndim)
 
     def as_meta_tensor(maps: np.ndarray) -> MetaTensor:
-        values = torch.from_numpy(np.ascontiguousarray(back(maps.transpose(*axes)))).to(image.device)
-        return MetaTensor(values, affine=image.affine.clone(), meta={"space": image.meta.get("space", "RAS")})
+        values = torch.from_numpy(np.ascontiguousarray(back(maps := maps.transpose(*axes)))).to(image.device)
+        finer = torch.from_numpy(to_affine_nd(len(image.affine) - 1, _refinement(scan, maps))).to(image.affine)
+        return MetaTensor(values, affine=image.affine @ finer, meta={"space": image.meta.get("space", "RAS")})
 
     return Scan(scan.array.transpose(*axes), affine, doubts=_carried_doubts(image.meta)), as_meta_tensor
 
@@ -108,12 +115,15 @@ def _from_nibabel(image: Any) -> tuple[Scan, Back]:
         scan = replace(scan, doubts=(NO_ORIENTATION,))
 
     def as_nifti(maps: np.ndarray) -> nibabel.Nifti1Image:
-        values = channels_last(maps)
-        result = nibabel.Nifti1Image(values[:, :, 0] if image.ndim == 2 else values, own)
+        values, finer = channels_last(maps), _refinement(scan, maps)
+        result = nibabel.Nifti1Image(values[:, :, 0] if image.ndim == 2 else values, own @ finer)
         if is_nifti:  # so that any viewer places the map as it does the image
             for name in (*_FORM_FIELDS, "xyzt_units"):
                 result.header[name] = header[name]
-            result.header["pixdim"][:4] = header["pixdim"][:4]
+            if maps.shape[1:] != scan.shape:
+                result.header.set_sform(header.get_sform() @ finer, int(header["sform_code"]))
+                result.header.set_qform(header.get_qform() @ finer, int(header["qform_code"]))
+            result.header["pixdim"][:4] = header["pixdim"][:4] * [1, *finer.diagonal()[:3]]
         return result
 
     return scan, as_nifti
@@ -124,8 +134,7 @@ def _from_simpleitk(image: Any) -> tuple[Scan, Back]:
 
     def as_image(maps: np.ndarray) -> Any:
         result = sitk.GetImageFromArray(_to_itk_order(maps), isVector=len(maps) > 1)
-        result.CopyInformation(image)
-        return result
+        return _placed(result, _refinement(scan, maps), *geometry, image.GetDirection())
 
     geometry = (image.GetOrigin(), image.GetSpacing(), image.GetDirection())
     scan = _from_itk_order(sitk.GetArrayFromImage(image), *geometry)
@@ -144,15 +153,22 @@ def _from_itk(image: Any) -> tuple[Scan, Back]:
         pixel = itk.UC if maps.dtype == np.uint8 else itk.F
         values = np.ascontiguousarray(_to_itk_order(maps))
         result = itk.image_from_array(values, is_vector=len(maps) > 1, ttype=kind[pixel, maps.ndim - 1])
-        result.SetOrigin(origin)
-        result.SetSpacing(image.GetSpacing())
-        result.SetDirection(image.GetDirection())
-        return result
+        return _placed(result, _refinement(scan, maps), *geometry, image.GetDirection())
 
     # A cropped image's first voxel need not have the index zero.
     origin = image.TransformIndexToPhysicalPoint(image.GetBufferedRegion().GetIndex())
     geometry = (tuple(origin), tuple(image.GetSpacing()), itk.array_from_matrix(image.GetDirection()))
-    return _from_itk_order(itk.array_from_image(image), *geometry), as_image
+    scan = _from_itk_order(itk.array_from_image(image), *geometry)
+    return scan, as_image
+
+
+def _placed(image: Any, finer: np.ndarray, origin: Any, spacing: Any, axes: Any, direction: Any) -> Any:
+    """``axes`` are the numbers of the library's own ``direction``. A picture is refined alike on both its axes."""
+    dims = len(origin)
+    image.SetOrigin((origin + np.reshape(axes, (dims, dims)) @ (spacing * finer[:dims, 3])).tolist())
+    image.SetSpacing((spacing * finer.diagonal()[:dims]).tolist())
+    image.SetDirection(direction)
+    return image
 
 
 def _from_itk_order(array: np.ndarray, origin: Any, spacing: Any, direction: Any) -> Scan:

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from uqmed import api, io
 from uqmed.bundle_folders import bundle_names
 from uqmed.data import Case, LoadedCase, load_case
 from uqmed.data.load import around_position
-from uqmed.datasets import CaseReader, ClassReader, StoredReader
+from uqmed.datasets import CaseReader, ClassReader, DegradedReader, StoredReader
+from uqmed.datasets.degraded import read_holes
 from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError
 from uqmed.inferers import Windows
@@ -27,6 +29,7 @@ from uqmed.model.assessment import assess
 from uqmed.model.folder import read_manifest
 from uqmed.pipeline.kinds import Back, as_scan, channels_last
 from uqmed.results.maps import write_alone
+from uqmed.tracking.fetching import FetchedModel, is_model_uri
 from uqmed.workflow.opening import open_job
 from uqmed.workflow.settings import chosen_device
 
@@ -35,6 +38,7 @@ from uqmed.workflow.settings import chosen_device
 class CaseResult:
     """The maps are of the input's kind and on its grid. The rest is as in ``Result``, for one case.
 
+    Super-resolution gives maps on a finer grid with the input's field of view.
     A classifier gives arrays in place of maps, and its answer and its set by name.
     """
 
@@ -59,7 +63,8 @@ class Pipeline:
     """A model with its preprocessing.
 
     Args:
-        folder: A model folder. Without it, the weights that came with ``bundle``.
+        folder: A model folder. Without it, the weights that came with ``bundle``. Or a model in the store that
+            ``MLFLOW_TRACKING_URI`` names, as ``runs:/…`` or ``models:/…``, which brings its bundle.
         bundle: The bundle that made the model, by name or folder. uqmed's own are found without it.
         network: In place of a bundle, for a model from ``Model.save``: a network of the same architecture.
         preprocessing: With ``network``, a MONAI transform of ``{"image": MetaTensor}`` shaped (channel, i, j, k).
@@ -94,13 +99,16 @@ class Pipeline:
                 self.model.inferer.window = _BySlice(self.model.inferer.window or SimpleInferer())
             self._reader = CaseReader(preprocessing or dict, labels=labels)
             return
+        if is_model_uri(folder) and bundle is None:
+            self._fetched = FetchedModel(str(folder))
+            folder, bundle = None, self._fetched.folder
         made_by = read_manifest(Path(folder)).bundle if folder else ""
         if bundle is None and made_by not in bundle_names():
             raise InputError(
                 "A model folder holds weights, and no code. Pass bundle= with the bundle that made it"
                 f"{f' ({made_by})' if made_by else ''}, or network= for a model that was saved from Python."
             )
-        ckpt_dir = str(Path(folder).absolute()) if folder else "shipped"
+        ckpt_dir = str(folder if is_model_uri(folder) else Path(folder).absolute()) if folder else "shipped"
         job = open_job(str(bundle or made_by), "infer", ckpt_dir=ckpt_dir, device=device)
         self.model, self._reader = job.ready_model(), job.get("reader")
 
@@ -110,6 +118,7 @@ class Pipeline:
         *,
         prediction: Any = None,
         folds: Sequence[str | Path] = (),
+        mask: Any = None,
         affine: np.ndarray | None = None,
         position: Sequence[float] | None = None,
         site: str | None = None,
@@ -121,6 +130,7 @@ class Pipeline:
             image: A path, or a list of one for each modality; a NumPy array; a ``MetaTensor``; or a SimpleITK,
                 nibabel or itk image. A model of stored masks alone needs none.
             prediction: For a model of stored predictions: a path, or an image in memory. ``folds`` are further paths.
+            mask: For inpainting: a path, or an image in memory, that is 0 outside the holes.
             affine: From a NumPy volume's (i, j, k) to RAS millimetres. Without it the axes are taken as RAS, and
                 the voxels as the model's own size.
             position: Of a nodule, in LPS millimetres.
@@ -131,23 +141,31 @@ class Pipeline:
         case = Case("image", "image", (), site=site, has_image=image is not None, folds=tuple(map(Path, folds)))
         if (prediction is None) == isinstance(self._reader, StoredReader) or (image is None and prediction is None):
             raise InputError("Pass an image, and prediction= if and only if the model is one of stored predictions.")
+        if (mask is None) == (isinstance(self._reader, DegradedReader) and self._reader.takes_mask):
+            raise InputError("Pass mask=, which is 1 in the holes, if and only if the model is one for inpainting.")
         first = prediction if image is None else image
         if isinstance(first, str | Path | list):
             case = replace(case, images=tuple(map(Path, first if isinstance(first, list) else [first])))
             scan = load_case(case, labels=None, limits=self._reader.limits).image
-            back: Back = lambda maps: _in_memory(maps, scan)  # noqa: E731
+            back: Back | None = None
         elif output_dir is not None:
             raise InputError("output_dir goes with a path. An image in memory gives images in memory.")
         else:
-            scan, back = self._as_scan(first, affine, is_prediction=image is None)
-        loaded = around_position(scan, position)
-        result = assess(self.model, self._sample(case, loaded, prediction, affine)).result
+            scan, back = self._as_scan(first, affine, self._channels(of_prediction=image is None))
+        if isinstance(self._reader, DegradedReader):
+            sample = self._reader.of_scan(case, *self._holes(mask, scan, affine))
+        else:
+            sample = self._sample(case, around_position(scan, position), prediction, affine)
+        result = assess(self.model, sample).result
 
-        maps: dict[str, Any] = {name: values[0].cpu().numpy() for name, values in result.maps.items()}
+        tensors = result.maps if sample.units is None else sample.units.undo_all(result.maps)
+        maps: dict[str, Any] = {name: values[0].cpu().numpy() for name, values in tensors.items()}
         if result.prediction.ndim > 2:  # else there are no voxels to place
-            placed = ((name, io.paste(values, loaded.image, scan)) for name, values in maps.items())
+            part, grid = sample.scan or scan, sample.grid or scan
+            placed = ((name, io.paste(values, part, grid)) for name, values in maps.items())
+            back = back or partial(_in_memory, scan=grid)
             maps = (
-                _written(Path(output_dir), placed, scan) if output_dir else {name: back(each) for name, each in placed}
+                _written(Path(output_dir), placed, grid) if output_dir else {name: back(each) for name, each in placed}
             )
         tables: dict[str, Any] = {"structures": result.structures, "lesions": result.lesions}
         return CaseResult(
@@ -165,10 +183,13 @@ class Pipeline:
             class_set=result.class_sets[0] if result.class_sets else None,
         )
 
-    def _as_scan(self, image: Any, affine: np.ndarray | None, *, is_prediction: bool) -> tuple[Scan, Back]:
+    def _channels(self, *, of_prediction: bool) -> int:
         reader, channels = self._reader, self.model.manifest.input_shape[0]
         if isinstance(reader, StoredReader):
-            channels = channels - reader.in_channels if is_prediction else reader.in_channels or 1
+            return channels - reader.in_channels if of_prediction else reader.in_channels or 1
+        return channels - (isinstance(reader, DegradedReader) and reader.takes_mask)
+
+    def _as_scan(self, image: Any, affine: np.ndarray | None, channels: int) -> tuple[Scan, Back]:
         scan, back = as_scan(image, channels, affine, swap_pictures=self._has_bundle)
         has_spacing = affine is not None or not isinstance(image, np.ndarray)
         scan = replace(scan, array=np.array(scan.array, np.float32, order="C"), has_spacing=has_spacing)
@@ -183,11 +204,20 @@ class Pipeline:
             return reader.sample_of(case, loaded)
         if isinstance(prediction, str | Path):
             return reader.sample_of(replace(case, prediction=Path(prediction)), loaded)
-        own = (loaded.grid.affine if affine is None else affine) if isinstance(prediction, np.ndarray) else None
-        stored = on_grid_of(Path("The prediction"), self._as_scan(prediction, own, is_prediction=True)[0], loaded.grid)
+        stored = self._beside(loaded.grid, "The prediction", prediction, affine, self._channels(of_prediction=True))
         if reader.predictions == "image":
             return reader.with_image(case, loaded, stored)
         return reader.with_segmentation(case, loaded, in_memory(stored, reader.structures))
+
+    def _holes(self, mask: Any, scan: Scan, affine: np.ndarray | None) -> tuple[Scan, np.ndarray | None]:
+        if isinstance(mask, str | Path):
+            return read_holes(Path(mask), scan, self._reader.limits)
+        return scan, None if mask is None else self._beside(scan, "The mask", mask, affine, 1).array[0] != 0
+
+    def _beside(self, grid: Scan, name: str, image: Any, affine: np.ndarray | None, channels: int) -> Scan:
+        """A further image in memory. An array lies as the first image does."""
+        own = (grid.affine if affine is None else affine) if isinstance(image, np.ndarray) else None
+        return on_grid_of(Path(name), self._as_scan(image, own, channels)[0], grid)
 
 
 class _BySlice(Inferer):

@@ -43,10 +43,13 @@ def plots(findings: Findings) -> Iterator[Plot]:
         yield _plot("coverage", "Coverage", _coverage, findings)
     if any(name.startswith("bound_") for name in curves):
         yield _plot("guarantees", "Guarantees at other levels", _guarantees, findings)
+    if findings.stage == "calibrate" and any(promise.left_out is not None for promise in findings.promises):
+        yield _plot("losses", "Each calibration patient left out", _left_out, findings)
     if any(name.startswith("risk_coverage_") for name in curves):
         yield _plot("risk_coverage", "Risk and coverage", _risk_coverage, findings)
     if _cases(findings, "expected_quality", "quality").size:
-        draw = _share_right if findings.class_names else _quality
+        is_right_or_wrong = findings.class_names or (findings.triage and findings.triage.right_or_wrong)
+        draw = _share_right if is_right_or_wrong else _quality
         yield _plot("quality", f"Expected and true {quality}", draw, findings)
     elif len(_cases(findings, "expected_quality")) > 1:
         yield _plot("expected_quality", f"Expected {quality}", _expected_quality, findings)
@@ -136,6 +139,18 @@ def _guarantees(axes: Axes, findings: Findings) -> str:
     _diagonal(axes, "The promise")
     _in_percent(axes)
     return "The promise is to stay on or below the diagonal on average. Far below it, bounds are wider than needed."
+
+
+def _left_out(axes: Axes, findings: Findings) -> str:
+    kinds: dict[str, list[float]] = {}
+    for promise in findings.promises:
+        if promise.left_out is not None:
+            kinds.setdefault(names.without_structure(promise.bound)[0], []).append(promise.left_out)
+    axes.bar(list(kinds), [np.mean(losses) for losses in kinds.values()], width=0.6, color=_BLUE, label="Mean loss")
+    axes.axhline(findings.metrics["alpha"], color=_GREY, linewidth=1, linestyle=(0, (4, 3)), label="Allowed loss α")
+    axes.set(xlabel="Bound", ylabel="Loss", xlim=(-0.8, len(kinds) - 0.2))
+    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    return "Each patient's loss at the threshold that the others give."
 
 
 def _risk_coverage(axes: Axes, findings: Findings) -> str:

@@ -25,6 +25,10 @@ class Store:
     database: Path | None = None  # a SQLite file, with the runs' files beside it. Any other store is remote.
     takes_files: bool = True
 
+    @property
+    def is_remote(self) -> bool:
+        return self.database is None
+
 
 def choose_store(output_dir: Path, tracking_uri: str | None) -> Store:
     """Return the store at ``tracking_uri``, else at ``MLFLOW_TRACKING_URI``, else the one in ``output_dir``."""
@@ -66,6 +70,11 @@ def prepare(store: Store) -> str | None:
             for statement in (
                 "UPDATE experiments SET artifact_location = ? WHERE artifact_location GLOB ?",
                 "UPDATE runs SET artifact_uri = ? || '/' || run_uuid || '/artifacts' WHERE artifact_uri GLOB ?",
+                "UPDATE logged_models SET artifact_location = ? || '/models/' || model_id || '/artifacts' "
+                "WHERE artifact_location GLOB ?",
+                # What follows the last "/models/" is as long as "m-", an id and "/artifacts".
+                "UPDATE model_versions SET storage_location = ? || '/models/' || substr(storage_location, -44) "
+                "WHERE storage_location GLOB ? || '/models/m-*/artifacts'",
             ):
                 connection.execute(statement, (here, f"file:*/{ARTIFACT_FOLDER}*"))
     return here

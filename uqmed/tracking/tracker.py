@@ -2,7 +2,6 @@
 
 import logging
 import math
-import os
 import platform
 import shlex
 import time
@@ -14,11 +13,15 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Self
 
 from uqmed.errors import InputError
+from uqmed.tracking.entities import MODEL_NAME, DataSet, PackedModel
+from uqmed.tracking.library import configure_mlflow, kind_of_failure
 from uqmed.tracking.names import flatten, legal_name
 from uqmed.tracking.privacy import looks_like_path, may_hold_path, setting_as_text
 from uqmed.tracking.stores import choose_store, default_store
 
 if TYPE_CHECKING:
+    from pandas import DataFrame
+
     from uqmed.tracking.run import Run
 
 logger = logging.getLogger("uqmed")
@@ -58,13 +61,14 @@ class Tracker:
     ) -> None:
         if not 0 < len(experiment or "") <= MAX_EXPERIMENT_LENGTH:  # MLflow's refusal would pass for a failed store
             raise InputError(f"--experiment needs a name of 1 to {MAX_EXPERIMENT_LENGTH} characters.")
-        _configure_mlflow()
+        configure_mlflow()
         self._output_dir = Path(output_dir).resolve()
         self._store = choose_store(self._output_dir, tracking_uri)
         self._experiment, self._run_name, self._share_private = experiment, run_name, share_private
         self._is_open = False
         self._run: Run | None = None
         self._parent: Tracker | None = None
+        self.model_uri: str | None = None  # of the model that the run has logged
 
     def nested(self, run_name: str) -> "Tracker":
         """A tracker for a run below this one, which has to be open."""
@@ -82,6 +86,7 @@ class Tracker:
         # MLflow drops what it cannot send, so a server's requests are kept for the local store.
         self._history: list[Callable[[Run], None]] = []
         self._settings: dict[str, str] = {}
+        self.model_uri = None
         self._start()
         self._is_open = True
         versions = {name: version(package) for name, package in PACKAGES.items()}
@@ -107,12 +112,22 @@ class Tracker:
                     public[free_name] = text
         self._record(lambda run: run.log_settings(everything if self._gets_private(run) else public))
 
-    def log_metrics(self, metrics: Mapping[str, float | None], step: int | None = None) -> None:
-        """Log metrics in one request, but for ``None``, NaN and infinity, which MLflow makes 1.8e308."""
+    def log_metrics(
+        self,
+        metrics: Mapping[str, float | None],
+        step: int | None = None,
+        *,
+        of_model: bool = False,
+        data: DataSet | None = None,
+    ) -> None:
+        """Log metrics in one request, but for ``None``, NaN and infinity, which MLflow makes 1.8e308.
+
+        Those ``of_model`` are shown with the model that the run has logged or used too, as measured on ``data``.
+        """
         numbers = {legal_name(name): float(value) for name, value in metrics.items() if value is not None}
         numbers = {name: value for name, value in numbers.items() if math.isfinite(value)}
         now = int(time.time() * 1000)
-        self._record(lambda run: run.log_metrics(numbers, now, int(step or 0)))
+        self._record(lambda run: run.log_metrics(numbers, now, int(step or 0), of_model, data))
 
     def log_file(self, path: Path, *, private: bool) -> None:
         """Copy a file into the run. It is ``private`` if it shows an image, a case id or a path."""
@@ -127,8 +142,34 @@ class Tracker:
 
         self._record(log)
 
+    def log_table(self, name: str, table: "DataFrame") -> None:
+        """Log a table that names no case, in the form that MLflow's UI shows."""
+        self._record(lambda run: run.log_table(name, table))
+
+    def log_data(self, data: DataSet) -> None:
+        self._record(lambda run: run.log_data(data))
+
+    def log_model(self, model: PackedModel) -> None:
+        """A server gets it too, so its files and settings must hold nothing private."""
+        settings = {
+            legal_name(name): setting_as_text(name, value)[:MAX_SETTING_LENGTH]
+            for name, value in model.settings.items()
+            if not may_hold_path(name, value)
+        }
+
+        def log(run: "Run") -> None:
+            if run.store.takes_files:
+                run.log_model(model, settings)
+                self.model_uri = f"runs:/{run.id}/{MODEL_NAME}"
+
+        self._record(log)
+
+    def use_model(self, digest: str, model_id: str | None = None) -> None:
+        """Link the run to the store's model with this digest, if any: of several, ``model_id`` or else the newest."""
+        self._record(lambda run: run.use_model(digest, model_id))
+
     def _gets_private(self, run: "Run") -> bool:
-        return self._share_private or run.store.database is not None
+        return self._share_private or not run.store.is_remote
 
     def _claim_name(self, name: str, text: str) -> str:
         # MLflow refuses to change a setting.
@@ -163,7 +204,7 @@ class Tracker:
                 self._leave_store(error)
 
     def _leave_store(self, error: Exception) -> None:
-        failed, cause = self._store, _kind_of_failure(error)
+        failed, cause, self.model_uri = self._store, kind_of_failure(error), None
         if self._run is not None:
             with suppress(Exception):
                 self._run.abandon()
@@ -185,24 +226,3 @@ class SilentTracker(Tracker):
 
     def _start(self) -> None:
         pass
-
-
-def _configure_mlflow() -> None:
-    """Make MLflow silent, quick to give up, and unwilling to call home. It takes switches from the environment only."""
-    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
-    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # that link includes the URI's password
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "5")
-    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
-    os.environ.setdefault("MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER", "false")
-    # A pooled connection would go on writing to a database that has been moved or deleted.
-    os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
-    # MLflow reads this variable on import, which may be past.
-    logging.getLogger("mlflow").setLevel(os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING").upper())
-
-
-def _kind_of_failure(error: BaseException) -> str:
-    """Name the system's error, or else MLflow's code. Its messages hold the URI with the password."""
-    cause: BaseException | None = error
-    while cause and not (isinstance(cause, TimeoutError) or getattr(cause, "errno", None)):
-        cause = cause.__cause__ or cause.__context__
-    return type(cause).__name__ if cause else getattr(error, "error_code", type(error).__name__)

@@ -14,8 +14,9 @@ _PROBLEMS_SHOWN = 10
 
 
 def mlflow_line(tracker: Tracker) -> str:
+    model = f"The model is logged as {tracker.model_uri}\n" if tracker.model_uri else ""
     # The UI opens in a view for language models, which shows no runs.
-    return f'MLflow, in its view "Model training": {tracker.ui_command}'
+    return f'{model}MLflow, in its view "Model training": {tracker.ui_command}'
 
 
 def calibration_lines(promises: Sequence[Promise], triage: Triage | None, quality_name: str, origin: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from difflib import get_close_matches
 from inspect import signature
 from pathlib import Path
@@ -64,6 +64,7 @@ class Config:
         self._declared = training | inference if infers else inference | training
         self.trains = "train" in training.get("stages", ())
         self._complete(dict(self.config))
+        self.changed = {name: item for name, item in self.config.items() if item != self._declared.get(name)}
         self.triage.after(None)  # which refuses two rules at once
         if infers and set(self.settings.stages) != {"infer"}:
             raise InputError("The stage infer takes data without labels. Run it by itself.")
@@ -194,18 +195,23 @@ class Config:
 
     def items_of(self, *stages: str) -> dict[str, Any]:
         """All that these stages go by, as it is written."""
-        items: dict[str, Any] = {}
-        waiting = {name for stage in stages for name in _ITEMS[stage]}
-        while waiting := (waiting & self.config.keys()) - items.keys() - {"job"}:
-            items |= {name: self.config[name] for name in waiting}
-            waiting = _references(items)
-        return items
+        return needed_items(self.config, (name for stage in stages for name in _ITEMS[stage]))
 
     def recipe(self, *stages: str, more: object = None) -> str:
         """A digest that differs wherever the config could change these stages' results."""
         items = sorted((name, item) for name, item in self.items_of(*stages).items() if name not in _NO_EFFECT)
         wrapped = [path.read_bytes() for path in sorted(self.configs.parent.glob("original/configs/*.*"))]
         return digest_of(__version__, items, wrapped, more)[:12]
+
+
+def needed_items(config: Mapping[str, Any], names: Iterable[str]) -> dict[str, Any]:
+    """The items with these names and all that they refer to, in the config's order. An import serves all items."""
+    items: dict[str, Any] = {}
+    waiting = {*names, *(name for name, item in config.items() if re.search(r"'\$(import|from) ", repr(item)))}
+    while waiting := (waiting & config.keys()) - items.keys() - {"job"}:
+        items |= {name: config[name] for name in waiting}
+        waiting = _references(items)
+    return {name: item for name, item in config.items() if name in items}
 
 
 def _read(path: Path) -> dict[str, Any]:

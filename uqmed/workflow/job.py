@@ -12,6 +12,7 @@ from typing import Any
 from monai.bundle import ConfigParser
 
 from uqmed import __version__, processes
+from uqmed.bundle_folders import make_importable
 from uqmed.data import Case, Pseudonyms, find_cases
 from uqmed.data.structures import require_raters
 from uqmed.engines.calibrator import has_estimates
@@ -23,9 +24,12 @@ from uqmed.model.folder import Manifest, digest
 from uqmed.results import names_in_use
 from uqmed.structures import Structures
 from uqmed.tracking import Tracker
+from uqmed.tracking.stores import choose_store
 from uqmed.tracking.tracker import SilentTracker
 from uqmed.workflow.config import Config
 from uqmed.workflow.models import ModelStore
+from uqmed.workflow.packing import portable_config, require_same_model
+from uqmed.workflow.run_names import run_name
 from uqmed.workflow.selection import Selection, refuse_inputs_below
 from uqmed.workflow.settings import CALIBRATION_FIELDS, RunSettings, is_plain
 from uqmed.workflow.structures import choose_structures
@@ -51,6 +55,9 @@ class Job(Config):
     def __init__(self, parser: ConfigParser, configs: Path) -> None:
         self.parent: Parent | None = parser.get().pop("parent", None)
         super().__init__(parser, configs)
+        self.root = Path(self.settings.bundle_root).absolute()
+        make_importable(self.root)
+        self.portable = portable_config(self)  # before a stage or a comparison changes it
         self.notes: list[str] = []
         self.problems: dict[str, str] = {}
         self.closing_lines: list[str] = []
@@ -98,15 +105,28 @@ class Job(Config):
     def new_tracker(self, purpose: str) -> Tracker:
         options = self._values("tracking_uri", "experiment", "share_private")
         kind = Tracker if processes.is_first() else SilentTracker
-        return kind(self.output_dir, run_name=f"{self.configs.parent.name} {purpose}", **options)
+        name = run_name(purpose, self.data_name, self.changed, self.configs.parent.name)
+        return kind(self.output_dir, run_name=name, **options)
+
+    @cached_property
+    def is_discreet(self) -> bool:
+        """Whether the run goes to a server that is to get nothing private."""
+        return not self.settings.share_private and choose_store(self.output_dir, self.settings.tracking_uri).is_remote
+
+    @property
+    def data_name(self) -> str:
+        """For MLflow and the model. Only once the data is listed is it known whether its name may be a patient's."""
+        if self.is_discreet or not (self.parent or "selection" in vars(self)):
+            return ""
+        place = Path(self.settings.dataset_dir or self.settings.prediction_dir or "").expanduser().absolute()
+        parts = [place.parent.name, place.stem] if place.is_file() else [place.name]
+        return " ".join(map(self.scrub, parts)).removesuffix(" dataset")
 
     @cached_property
     def models(self) -> ModelStore:
         brought = "shipped" if self.stages[0] == "fit" and not self.trains else None
-        source, shipped = self.settings.ckpt_dir or brought, Path(self.settings.bundle_root).absolute() / "models"
-        return ModelStore(
-            self.stages, source, shipped, self.output_dir / "models", self.settings.overwrite, self.unfinished
-        )
+        places = self.settings.ckpt_dir or brought, self.root / "models", self.output_dir / "models"
+        return ModelStore(self.stages, *places, self.settings.overwrite, self.unfinished, self.settings.tracking_uri)
 
     @cached_property
     def selection(self) -> Selection:
@@ -186,6 +206,8 @@ class Job(Config):
             | manifest.settings
         )
         self.require_calibrated_as_asked(self.calibrated_settings)
+        if self.models.fetched and self.stages[0] in ("evaluate", "infer"):
+            require_same_model(self.portable, self.models.fetched.folder, manifest.settings, self.models.origin)
 
     def ready_model(self) -> UncertaintyModel:
         """The config's model, with the weights and the calibration that the job has so far."""
@@ -218,7 +240,8 @@ class Job(Config):
         names = {*self.items_of(*self.stages), *RunSettings.model_fields.keys() - TrainingSettings.model_fields.keys()}
         found = {name: self.config[name] for name in (names | {"seed"}) - CALIBRATION_FIELDS.keys()}
         plain = {name: value for name, value in found.items() if is_plain(value) and not isinstance(value, list)}
-        return {name: self.scrub(value) if isinstance(value, str) else value for name, value in plain.items()}
+        settled = {name: value for name, value in plain.items() if value not in (None, "auto")}
+        return {name: self.scrub(value) if isinstance(value, str) else value for name, value in settled.items()}
 
     @property
     def calibrated_settings(self) -> dict[str, Any]:

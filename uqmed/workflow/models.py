@@ -19,6 +19,7 @@ from uqmed.model.folder import (
     digest,
     read_weights,
 )
+from uqmed.tracking.fetching import FetchedModel, is_model_uri
 from uqmed.workflow.unfinished import Unfinished
 
 _MAKING = ("train", "fit", "calibrate")
@@ -30,6 +31,7 @@ class ModelStore:
     Attributes:
         source: Where the model was read from, if from anywhere.
         origin: Which model this is, in words.
+        fetched: The copy of a model that ``ckpt_dir`` names in an MLflow store.
     """
 
     def __init__(
@@ -40,14 +42,16 @@ class ModelStore:
         target: Path,
         overwrite: bool,
         unfinished: Unfinished,
+        tracking_uri: str | None = None,
     ) -> None:
         self.target = target
         self._unfinished, self._overwrite = unfinished, overwrite
-        self.source = _source(stages[0], ckpt_dir, shipped, target)
+        self.fetched = FetchedModel(str(ckpt_dir), tracking_uri, target.parent) if is_model_uri(ckpt_dir) else None
+        self.source = self.fetched.folder / "models" if self.fetched else _source(stages[0], ckpt_dir, shipped, target)
         self.current = _read(self.source) if self.source else None
-        self.origin = (
-            f"the weights that came with the bundle ({shipped})" if self.source == shipped else str(self.source)
-        )
+        self.origin = str(ckpt_dir if self.fetched else self.source)
+        if self.source == shipped:
+            self.origin = f"the weights that came with the bundle ({shipped})"
         self._making = [stage for stage in stages if stage in _MAKING]
         self._replaces = bool(self._making) and (target / NETWORK_FILE).exists()
         if self._replaces and not overwrite and self._loses_weights():

@@ -9,6 +9,7 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import torch
 from monai.utils import set_determinism
 from torch import nn
@@ -25,8 +26,9 @@ from uqmed.model.folder import Manifest, ModelFolder, load_weights
 from uqmed.networks.outputs import one_output
 from uqmed.report import write_figures
 from uqmed.results.table import FORMAT_VERSION
-from uqmed.summary import promises
-from uqmed.workflow import closing
+from uqmed.summary import Findings
+from uqmed.summary.calibration import calibration_findings
+from uqmed.workflow import closing, lineage
 from uqmed.workflow.failures import stopped_with_a_message
 from uqmed.workflow.job import Job
 from uqmed.workflow.survey import Survey
@@ -72,8 +74,7 @@ def run_stages(job: Job) -> dict[str, dict[str, float]]:
         {"train": train, "fit": fit, "calibrate": calibrate}.get(stage, run_cases)(job)
         times[stage] = {"seconds": time.monotonic() - started, "cpu_seconds": time.process_time() - cpu_started}
         job.tracker.log_metrics({f"{stage}/{clock}": value for clock, value in times[stage].items()})
-    if job.models.current is not None:
-        job.tracker.log_settings({"model": job.models.current.manifest.settings, **job.calibrated_settings})
+    job.tracker.log_settings(job.settings_in_use | lineage.model_settings(job))
     if processes.is_first() and job.learns:
         job.unfinished.clear()
     return times
@@ -91,6 +92,7 @@ def train(job: Job) -> None:
         raise InputError(
             f"{error}\nEach level of the network halves the image, so choose a size that allows it."
         ) from None
+    _log_training_data(job)
     with _channels_last(network):
         job.get("train::trainer").run()
     structures = job.get("model").task.structures
@@ -111,6 +113,7 @@ def fit(job: Job) -> None:
         model.note(**named)
         return job.models.keep(model.stored(), "fit")
     training, validation = job.get("fit::dataloader"), job.get("validate::dataloader")
+    _log_training_data(job)
     # From another seed than the network's, so that a copy of it starts from other weights.
     torch.manual_seed(seed_epoch(training, job.settings.seed, 0))
     model.inferer.build_network = lambda: job.build_anew("network_def")
@@ -130,38 +133,49 @@ def calibrate(job: Job) -> None:
     calibration = CaseSet(job.cases("calibration"), reader)
     training = spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)
     calibrator.estimate(CaseSet(job.cases("val"), reader), CaseSet(training, reader, labelled=False))
-    source = job.scrub(Path(job.settings.dataset_dir or "").absolute().name)
+    source = job.data_name or "the calibration data"
     source += ", degraded by simulation" * getattr(reader, "simulate", False)
     source += ", each predicted by one fold" * job.selection.cohort.is_cross_validation
     thresholds = calibrator.set_thresholds(calibration, source)
+    # As it will be read from its folder, so that it has the same digest in this job and in later ones.
+    model.calibration = model.calibration.model_copy(update={"weights": model.stored().digest})
     job.models.keep(model.stored(), "calibrate")
     job.notes += calibrator.notes
     job.problems |= {name: one.message for name, one in calibrator.problems.items()}
     numbers = model.calibration.scales | {
         model.task.named(key): bound.threshold for key, bound in thresholds.bounds.items()
     }
-    job.tracker.log_metrics({f"calibrate/{name}": value for name, value in numbers.items()})
+    numbers |= {"patients": thresholds.patients}
+    accept_from = thresholds.triage and thresholds.triage.accept_from
+    job.tracker.log_metrics(
+        {f"calibrate/{name}": value for name, value in {**numbers, "accept_from": accept_from}.items()}
+    )
+    for use, role in (("validation", "val"), ("calibration", "calibration")):
+        lineage.log_data(job, use, job.cases(role))
+    lineage.log_model(job, model)
+    _log_findings(job, findings := calibration_findings(model), "calibration_")
     job.closing_lines = closing.calibration_lines(
-        promises(model), thresholds.triage, model.task.quality_name, thresholds.origin
+        findings.promises, thresholds.triage, model.task.quality_name, thresholds.origin
     )
 
 
 def run_cases(job: Job) -> None:
     """``evaluate`` and ``infer``, which differ only in the labels."""
-    job.ready_model()
+    is_evaluation = "infer" not in job.stages
+    lineage.link_model(job, job.ready_model())
     evaluator: CaseEvaluator = job.get("evaluator")
     evaluator.run()
     summary = evaluator.summary
     job.problems |= {row["case_id"]: row["message"] for row in summary.rows if row["status"] != "ok"}
     for warning in summary.warnings:
         logger.warning(warning)
-    job.tracker.log_metrics({**evaluator.state.metrics, "format_version": FORMAT_VERSION})
+    data = lineage.log_data(job, "evaluation" if is_evaluation else "inference", job.cases("test"))
+    job.tracker.log_metrics(evaluator.state.metrics, of_model=is_evaluation, data=data)
+    job.tracker.log_metrics({"format_version": FORMAT_VERSION})
     for path in summary.files:
         job.tracker.log_file(path, private=True)
     if summary.findings and summary.report:
-        with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
-            for figure in write_figures(Path(folder), summary.findings):
-                job.tracker.log_file(figure, private=False)
+        _log_findings(job, summary.findings)
         job.closing_lines = closing.result_lines(summary.findings, summary.report)
 
 
@@ -175,6 +189,23 @@ def _channels_last(network: nn.Module) -> Iterator[None]:
         network.to(memory_format=torch.channels_last)  # type: ignore[call-overload]
     yield
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
+
+
+def _log_findings(job: Job, findings: Findings, prefix: str = "") -> None:
+    """Their plots and their table of structures, none of which shows a case."""
+    if not processes.is_first():
+        return
+    with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
+        for figure in write_figures(Path(folder), findings):
+            job.tracker.log_file(figure.rename(figure.with_name(prefix + figure.name)), private=False)
+    if findings.by_structure:
+        table = pd.DataFrame.from_dict(dict(findings.by_structure), orient="index").round(4)
+        job.tracker.log_table("by_structure", table.reset_index(names="structure"))
+
+
+def _log_training_data(job: Job) -> None:
+    for use, section in (("training", "train"), ("validation", "validate")):
+        lineage.log_data(job, use, job.get(f"{section}::dataset").data)
 
 
 def _seen(job: Job, earlier: Manifest) -> dict[str, Any]:

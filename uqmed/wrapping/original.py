@@ -1,9 +1,7 @@
 """The parts of a wrapped bundle, as uqmed's stages call them."""
 
 import re
-import sys
 from collections.abc import Callable, Sequence
-from importlib import invalidate_caches
 from pathlib import Path
 from typing import Any
 
@@ -15,8 +13,10 @@ from monai.data import MetaTensor, to_affine_nd
 from monai.inferers import Inferer, SimpleInferer
 from torch import Tensor, nn
 
+from uqmed.bundle_folders import make_importable
 from uqmed.errors import InputError
 from uqmed.inferers.windows import run_on
+from uqmed.workflow.config import needed_items
 from uqmed.wrapping.loading import Loading
 from uqmed.wrapping.postprocessing import invert_geometry_alone, steps_of, up_to_saving
 
@@ -34,14 +34,7 @@ _LOADED_ON_A_GPU = r"""map_location\s*=\s*(torch\.device\(['"]cuda[:\d]*['"]\)|[
 def open_config(folder: Path, config: str, device: str = "cpu") -> ConfigParser:
     """Make a bundle's own Python packages importable, and read its config."""
     folder = folder.absolute()
-    # Every bundle calls its package `scripts`, so that of another must not answer.
-    own = any(folder.rglob("*.py"))
-    for name, module in list(sys.modules.items()):
-        if own and name.split(".")[0] == "scripts" and not str(getattr(module, "__file__", "")).startswith(str(folder)):
-            del sys.modules[name]
-    if own:
-        sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
-        invalidate_caches()
+    make_importable(folder)
     parser = ConfigParser()
     parser.read_config(folder / config)
     _free_of_its_machine(parser.get(), folder)
@@ -92,6 +85,7 @@ class Original(Inferer):
         parser = open_config(Path(folder), config)
         parts = {name: first_item(parser, _IDS[name]) for name in ("preprocessing", "postprocessing")}
         parts["inferer"] = first_item(open_config(Path(folder), config, device), _IDS["inferer"])
+        self._config = Path(folder).absolute() / config
         self.spatial_dims = spatial_dims
         self.network = network
         self.inferer = parts["inferer"] or SimpleInferer()
@@ -119,6 +113,18 @@ class Original(Inferer):
         if self._is_flat(inputs.shape[2:]):
             return self.inferer(inputs[..., 0], network)[..., None]
         return self.inferer(inputs, network)
+
+    def config_in_use(self) -> tuple[Path, dict[str, Any]]:
+        """The config's path, and its items without those of data and results, which may name patients."""
+        config = ConfigParser.load_config_files(self._config)
+        ids = [item.split("::") for item in (*NETWORK_IDS, *(item for some in _IDS.values() for item in some))]
+        for name in ("dataset", "evaluator"):
+            if isinstance(config.get(name), dict):
+                config[name] = {key: item for key, item in config[name].items() if [name, key] in ids}
+            else:
+                config.pop(name, None)
+        config |= dict.fromkeys(config.keys() & {"bundle_root", "dataset_dir", "output_dir"}, ".")
+        return self._config, needed_items(config, (parts[0] for parts in ids))
 
     @property
     def takes_volumes(self) -> bool:

@@ -1,0 +1,25 @@
+"""MLflow's own switches and errors."""
+
+import logging
+import os
+
+
+def configure_mlflow() -> None:
+    """Make MLflow silent, quick to give up, and unwilling to call home. It takes switches from the environment only."""
+    os.environ["MLFLOW_DISABLE_TELEMETRY"] = "true"
+    os.environ["MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT"] = "true"  # that link includes the URI's password
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_TIMEOUT", "5")
+    os.environ.setdefault("MLFLOW_HTTP_REQUEST_MAX_RETRIES", "1")
+    os.environ.setdefault("MLFLOW_HTTP_RESPECT_RETRY_AFTER_HEADER", "false")
+    # A pooled connection would go on writing to a database that has been moved or deleted.
+    os.environ.setdefault("MLFLOW_SQLALCHEMYSTORE_POOLCLASS", "NullPool")
+    # MLflow reads this variable on import, which may be past.
+    logging.getLogger("mlflow").setLevel(os.environ.setdefault("MLFLOW_LOGGING_LEVEL", "WARNING").upper())
+
+
+def kind_of_failure(error: BaseException) -> str:
+    """Name the system's error, or else MLflow's code. Its messages hold the URI with the password."""
+    cause: BaseException | None = error
+    while cause and not (isinstance(cause, TimeoutError) or getattr(cause, "errno", None)):
+        cause = cause.__cause__ or cause.__context__
+    return type(cause).__name__ if cause else getattr(error, "error_code", type(error).__name__)
