@@ -103,6 +103,13 @@ def _parser() -> argparse.ArgumentParser:
         compare.add_argument(f"--{name}", nargs="+", default=argparse.SUPPRESS, help=words, metavar="VALUE")
     compare.set_defaults(action=_compare)
 
+    cohort = commands.add_parser("cohort", help="mean volumes and differences between groups, with intervals")
+    cohort.add_argument("folder", type=Path, help="the output folder of infer; cohort.csv is written there")
+    cohort.add_argument("--labelled", type=Path, required=True, help="that of evaluate, on a random part of the cohort")
+    cohort.add_argument("--by", help="the column that names the groups", metavar="COLUMN")
+    cohort.add_argument("--table", type=Path, help="has that column, beside patient_id or case_id; else cases.csv")
+    cohort.set_defaults(action=_cohort)
+
     new = commands.add_parser("new", help="an editable copy of a bundle")
     new.add_argument("bundle", help=bundle_help)
     new.add_argument("folder", type=Path)
@@ -155,6 +162,12 @@ def _compare(options: argparse.Namespace, settings: list[str]) -> None:
 
     given = {name: " ".join(words) for name, words in vars(options).items() if name in _COMPARE_OPTIONS}
     compare(options.bundle, options.overlay, **parse_settings(settings), **given)
+
+
+def _cohort(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.cli.cohort import cohort
+
+    cohort(options.folder, options.labelled, options.by, options.table)
 
 
 def _new(options: argparse.Namespace, settings: list[str]) -> None:

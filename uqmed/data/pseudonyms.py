@@ -64,6 +64,11 @@ class Pseudonyms:
         for kind, number in (name.split("-") for name in self._record.names()):
             self._highest[kind] = max(self._highest[kind], int(number))
 
+    @property
+    def patient_ids(self) -> dict[str, str]:
+        """The PatientID behind each pseudonym."""
+        return {pseudonym: patient_id for patient_id, pseudonym in self._record.patients.items()}
+
     def patient(self, series: DicomSeries) -> str:
         record = self._record
         if patient_id := series.patient_id.strip():

@@ -34,6 +34,7 @@ class Table:
     other_columns: tuple[str, ...]  # as written
     rows: tuple[Row, ...]
     problems: tuple[str, ...]  # rows that cannot be divided into the columns
+    further: str = ""  # the name under which the rows hold the column that was asked for
 
     def family(self, name: str) -> list[str]:
         """The columns ``name``, ``name_1``, ``name_2`` and so on, in that order."""
@@ -41,11 +42,13 @@ class Table:
         return sorted(members, key=lambda column: int(column.partition("_")[2] or -1))
 
 
-def read_table(path: Path, limits: Limits) -> Table:
+def read_table(path: Path, limits: Limits, further: str = "") -> Table:
+    """A table that is read for a ``further`` column needs that, and no images."""
     lines = [f"{line}\n" for line in read_text(path, limits).split("\n")]
-    start, delimiter = _find_header(lines, path)
+    start, delimiter = _find_header(lines, path, further)
     (_, header), *records = _records(lines, start, delimiter, path)
-    names = [_column(cell) for cell in header]
+    wanted = further and (_column(further) or further)
+    names = [wanted if further and _letters(cell) == _letters(further) else _column(cell) for cell in header]
     if repeated := sorted({name for name in names if name and names.count(name) > 1}):
         raise InputError(f"{path} has more than one column {listed(repeated)}. Remove or rename the others.")
     rows, problems = [], []
@@ -65,7 +68,7 @@ def read_table(path: Path, limits: Limits) -> Table:
         elif any(row.cells.values()):
             rows.append(row)
     others = tuple(cell for cell, name in zip(header, names, strict=True) if cell and not name)
-    return Table(path, tuple(filter(None, names)), others, tuple(rows), tuple(problems))
+    return Table(path, tuple(filter(None, names)), others, tuple(rows), tuple(problems), wanted)
 
 
 def near_miss(column: str, written: tuple[str, ...], cutoff: float = 0.6) -> str | None:
@@ -78,7 +81,7 @@ def near_miss(column: str, written: tuple[str, ...], cutoff: float = 0.6) -> str
 def missing_column(path: Path, column: str, written: tuple[str, ...]) -> str:
     if guess := near_miss(column, written):
         return f"{path} has no column '{column}'. If {guess!r} is meant, rename it."
-    content = "label file or class" if column == "label" else f"{column} file"
+    content = {"label": "label file or class", "image": "image file"}.get(column, column)
     return f"{path} has no column '{column}'. Add one that gives each case's {content}."
 
 
@@ -93,7 +96,7 @@ def _column(name: str) -> str | None:
     return _BY_LETTERS.get(letters)
 
 
-def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
+def _find_header(lines: list[str], path: Path, further: str) -> tuple[int, str]:
     """The line and the delimiter that give the most known column names. This passes over titles and ``sep=;``."""
     candidates = [
         (start, delimiter, cells) for delimiter in _DELIMITERS for start, cells in _first_rows(lines, delimiter)
@@ -105,7 +108,9 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
         start, _, cells = candidate
         known = set(filter(None, map(_column, cells)))
         return (
-            any(name.startswith(("image", "prediction")) for name in known),
+            _letters(further) in map(_letters, cells)
+            if further
+            else any(name.startswith(("image", "prediction")) for name in known),
             len(known),
             len(cells) > 1,
             -start,
@@ -114,7 +119,7 @@ def _find_header(lines: list[str], path: Path) -> tuple[int, str]:
 
     start, delimiter, cells = best = max(candidates, key=likeness)
     if not likeness(best)[0]:
-        raise InputError(missing_column(path, "image", tuple(cell.strip()[:40] for cell in cells)))
+        raise InputError(missing_column(path, further or "image", tuple(cell.strip()[:40] for cell in cells)))
     return start, delimiter
 
 
