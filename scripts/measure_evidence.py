@@ -93,6 +93,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="openkbp or acdc")
     parser.add_argument("folds", type=Path)
+    parser.add_argument("--methods", nargs="+", default=["plain", "last_layer", "laplace", "vvl"])
     options = parser.parse_args()
     data, (_, fitting, calibration) = options.data, SETS[options.data.name]
     networks = [network_for(data).eval() for _ in range(FOLDS)]
@@ -110,14 +111,15 @@ def main() -> None:
     rows: dict[str, dict[str, tuple[str, ...]]] = {
         "plain": {"masks": (), "probabilities": _PROBABILITIES, "three folds": _FOLDS},
         "last_layer": {"last_layer": (*_PROBABILITIES, "agreement")},
+        "laplace": {"laplace": _PROBABILITIES},
         "vvl": {"vvl": (*_PROBABILITIES, "agreement")},
     }
     rows["plain"]["three folds and probabilities"] = _PROBABILITIES + _FOLDS
     print("| Evidence |", " | ".join(_SHOWN), "|")
-    for method, sources in rows.items():
+    for method in options.methods:
         model = uqmed.attach(networks[0], task="segmentation", method=method, example=training[0], window=window)
         records = list(records_of(model.fit(training, validation=validation, max_epochs=3), unseen, folds))
-        for title, names in sources.items():
+        for title, names in rows[method].items():
             figures = resplit(model, [with_only(one, names) for one in records], calibration, fitting, (), RESPLITS)
             print(f"| {title} |", " | ".join(figures[name] for name in _SHOWN), "|", flush=True)
 

@@ -16,6 +16,7 @@ from uqmed.inferers.baselines.scratch import ScratchGaussianInferer, ScratchGene
 from uqmed.inferers.baselines.whole_network import MeanFieldInferer, SparseInferer
 from uqmed.inferers.bayescap import BayesCapInferer
 from uqmed.inferers.error_cap import ErrorCapInferer
+from uqmed.inferers.laplace import LaplaceInferer
 from uqmed.inferers.last_layer import LastLayerInferer
 from uqmed.inferers.predictions import CategoricalPrediction, ContinuousPrediction, Prediction
 from uqmed.inferers.segmentation import SegmentationPrediction
@@ -25,7 +26,7 @@ from uqmed.inferers.windows import Windows
 METHODS: dict[str, type[UncertaintyInferer]] = {
     method.name: method
     for method in (
-        *(BayesCapInferer, VVLInferer, LastLayerInferer, ErrorCapInferer, AsStoredInferer),
+        *(BayesCapInferer, VVLInferer, LastLayerInferer, LaplaceInferer, ErrorCapInferer, AsStoredInferer),
         *(NoiseTTAInferer, AffineTTAInferer, CorruptionTTAInferer, FullTTAInferer, DropoutInferer, DropoutTTAInferer),
         *(ScratchGaussianInferer, ScratchGeneralizedInferer),
         *(PlainInferer, EnsembleInferer, MeanFieldInferer, SparseInferer),
@@ -42,6 +43,7 @@ __all__ = [
     "EnsembleInferer",
     "ErrorCapInferer",
     "FullTTAInferer",
+    "LaplaceInferer",
     "LastLayerInferer",
     "MeanFieldInferer",
     "NoiseTTAInferer",

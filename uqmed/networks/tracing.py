@@ -98,7 +98,7 @@ def adds_to_output(network: nn.Module, name: str, example: Tensor) -> bool:
     changes: list[Tensor] = []
 
     def disturb(module: nn.Module, inputs: tuple[Tensor, ...], output: Tensor) -> Tensor:
-        changes.append(torch.arange(output.numel(), device=output.device).view(output.shape).sin())
+        changes.append(torch.arange(output.numel(), device=output.device).view(output.shape).sin().to(output.dtype))
         return output + changes[-1]
 
     before = network(example)
