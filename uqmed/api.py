@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence, Sized
+from contextlib import suppress
 from copy import deepcopy
 from dataclasses import replace
 from inspect import signature
@@ -30,7 +31,7 @@ from uqmed.inferers import METHODS
 from uqmed.model import Result, UncertaintyModel
 from uqmed.model.assessment import assess
 from uqmed.model.folder import ModelFolder
-from uqmed.tasks import TASKS
+from uqmed.tasks import TASKS, OneObject
 
 
 class Model(UncertaintyModel):
@@ -173,8 +174,8 @@ def attach(
 
     Args:
         task: ``"regression"``, ``"segmentation"`` or ``"classification"``.
-        method: ``"bayescap"``, ``"vvl"``, ``"last_layer"`` or ``"error_cap"``. By default the task's first that
-            applies to the network.
+        method: ``"bayescap"``, ``"last_layer"``, ``"vvl"`` or ``"error_cap"``. By default the task's first that
+            applies to the network and takes the options.
         example: A batch of images that the network takes.
         output: The key or index of the output, where the network has several and the usual one is not meant.
         roi_size: Runs larger images in sliding windows of this size, and fits on such patches.
@@ -188,8 +189,14 @@ def attach(
     """
     kind = choose("task", task, TASKS)
     network = _copy(network)
-    usable = (name for name in kind.default_methods if METHODS[name].applies_to(network))
-    method = method or next(usable, kind.default_methods[0])  # which then says why it does not apply
+    if method is None:
+        usable = (name for name in kind.default_methods if METHODS[name].applies_to(network))
+        method = next(usable, kind.default_methods[0])  # which then says why it does not apply
+        if method == "last_layer":
+            shared = {"example": example, "output": output, "roi_size": roi_size, "window": window, "seed": seed}
+            with suppress(InputError):  # vvl takes more networks and more options, and names any other fault too
+                return attach(network, task=task, method=method, **shared, **options)
+            method = "vvl"
     inferer = choose("method", method, METHODS)
     takes = [set(signature(part).parameters) for part in (kind, inferer)]
     if unknown := options.keys() - takes[0] - takes[1]:
@@ -220,7 +227,8 @@ def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = Non
         raise InputError(f"The model in {folder} is for stored predictions. Open it with uqmed.Pipeline.")
     inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
     named = {"structures": stored.manifest.structures} if stored.manifest.structures else {}
-    model = Model(_copy(network), choose("task", task.name, TASKS)(**task.options | named), inferer)
+    kind = OneObject if "in_stack" in task.options else choose("task", task.name, TASKS)
+    model = Model(_copy(network), kind(**task.options | named), inferer)
     with seeded(0, model.device):
         model.restore(stored, Path(folder))
     return model

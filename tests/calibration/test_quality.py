@@ -28,3 +28,15 @@ def test_held_out_estimates_have_not_seen_the_patients_other_slices():
 def test_three_patients_give_estimates_within_the_limits_for_any_scores():
     model, _ = QualityModel.fit({"score": np.arange(3.0)}, np.array([0, 0.5, 1]), np.arange(3), (0, 1))
     assert model.expect({"score": np.array([-1e9, 1, 1e9])}).numpy() == pytest.approx([0, 0.5, 1], abs=0.01)
+
+
+def test_scores_of_shape_are_used_only_where_they_help():
+    rng = np.random.default_rng(0)
+    doubt, form, *noise = rng.normal(size=(10, 40))
+    scores = {"doubt": doubt} | {f"shape_{number}": values for number, values in enumerate(noise)}
+
+    def names(scores, quality):
+        return QualityModel.fit(scores, quality + 0.1 * rng.normal(size=40), np.arange(40), (-9, 9))[0].names
+
+    assert names(scores, doubt) == ["doubt"]
+    assert "shape_form" in names(scores | {"shape_form": form}, doubt + form)

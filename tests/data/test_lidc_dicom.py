@@ -46,6 +46,17 @@ def test_each_slice_of_a_nodule_has_four_masks_inside_the_contours(tmp_path, ren
     assert on_ct(cases[3]).sum(axis=(1, 2, 3)).tolist() == [9, 9, 0, 0]
 
 
+def test_a_whole_nodule_is_the_stack_that_its_position_gives(tmp_path):
+    lidc_series(tmp_path, READERS)
+    cases = find_cases(tmp_path, labelled=True, whole_nodules=True).cases
+    for case, unlabelled in zip(cases, find_cases(tmp_path, labelled=False).cases, strict=True):
+        assert case.case_id == unlabelled.case_id
+        assert np.array_equal(load_case(case, labels=ONE).image.array, load_case(unlabelled, labels=None).image.array)
+    slices = sum(on_ct(case) for case in find_cases(tmp_path, labelled=True).cases[:3])
+    whole = load_case(cases[0], labels=ONE)
+    assert np.array_equal(io.paste(by_rater(whole), whole.image, io.read_image(cases[0].images[0].whole)), slices)
+
+
 def test_the_slices_of_one_series_are_different_cases(tmp_path):
     lidc_series(tmp_path, READERS)
     contents, places = zip(*map(Identities().of, find_cases(tmp_path, labelled=True).cases), strict=True)

@@ -22,6 +22,8 @@ _CURVATURES = (0.0, 0.1, 0.5)
 REACH = 5.0
 # A task whose answers are right or wrong gives, under this name, the chance that its probabilities claim.
 CONFIDENCE = "confidence"
+# Scores whose names start so are used only if they help, as few patients cannot afford many.
+OPTIONAL = "shape_"
 
 
 class QualityModel(Record):
@@ -54,6 +56,15 @@ class QualityModel(Record):
         cls, scores: Mapping[str, np.ndarray], quality: np.ndarray, patients: np.ndarray, limits: tuple[float, float]
     ) -> tuple[Self, np.ndarray]:
         """Also gives each case's estimate by a model that did not see its patient."""
+        needed = {name: values for name, values in scores.items() if not name.startswith(OPTIONAL)}
+        choices = [needed, scores] if len(needed) < len(scores) else [scores]
+        fits = [cls._fit(chosen, quality, patients, limits) for chosen in choices]
+        return min(fits, key=lambda fit: np.square(fit[1] - quality).mean())
+
+    @classmethod
+    def _fit(
+        cls, scores: Mapping[str, np.ndarray], quality: np.ndarray, patients: np.ndarray, limits: tuple[float, float]
+    ) -> tuple[Self, np.ndarray]:
         table = np.column_stack(list(scores.values()))
         centre, spread = table.mean(0), np.where(table.std(0) > 1e-6 * np.abs(table).max(0), table.std(0), 1.0)
         prior = scores.get(CONFIDENCE, np.zeros(len(table)))

@@ -20,6 +20,7 @@ from uqmed.stored import LARGEST, Record, StoredFile
 
 _FACTORS = ("interval", "volume", "margin")  # the bounds whose threshold multiplies a width
 _SHARING = ("outer", "inner", "volume", "dice", "margin")
+_LEAST_SHARE = 0.1  # a few single slices among volumes promise nothing for slices
 _RARE = 19  # a structure that is expected in fewer calibration patients shares its thresholds
 
 
@@ -74,11 +75,12 @@ class Thresholds(Record):
         bounds = fitted(records, "")
         site_bounds = {site: fitted([r for r in records if r.site == site], f" at site {site}") for site in sites}
         shift, triage = _fit_triage(records, estimates, rule)
+        kinds = Counter(record.spatial_dims for record in scored)
         return cls(
             guarantee=guarantee,
             patients=patients,
             cases=len(records),
-            spatial_dims=sorted({record.spatial_dims for record in scored}),
+            spatial_dims=sorted(dims for dims, count in kinds.items() if count >= _LEAST_SHARE * len(scored)),
             bounds=bounds,
             site_bounds=site_bounds,
             shift=shift,

@@ -27,6 +27,7 @@ class Search:
     contrasts: Sequence[str] = ()  # of a BIDS folder
     label_contrast: str | None = None
     takes_any_contrast: bool = False
+    whole_nodules: bool = False  # whether a labelled case of LIDC is a nodule, or one of its slices
     notes: list[str] = field(default_factory=list)
     skipped: list[Path] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)

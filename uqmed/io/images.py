@@ -9,9 +9,10 @@ from uqmed.io.doubts import logged
 from uqmed.io.formats import Format, format_of
 from uqmed.io.nifti import read_nifti
 from uqmed.io.npz import read_row
+from uqmed.io.patches import read_stack
 from uqmed.io.pictures import read_picture
 from uqmed.io.refusals import check_affine, check_finite, reading
-from uqmed.io.scan import ArrayRow, DicomSeries, Limits, NoduleSlice, Scan, Source
+from uqmed.io.scan import ArrayRow, DicomSeries, Limits, NoduleSlice, PatchStack, Scan, Source
 
 
 def read_image(source: Source, limits: Limits = Limits()) -> Scan:
@@ -32,6 +33,8 @@ def read_stored(source: Source, limits: Limits) -> Scan:
     """Read an image in the number type that its file has."""
     if isinstance(source, ArrayRow):
         return read_row(source, limits)
+    if isinstance(source, PatchStack):
+        return read_stack(source, limits)
     if isinstance(source, NoduleSlice):
         from uqmed.io.lidc_nodules import read_nodule_slice
 

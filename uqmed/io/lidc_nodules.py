@@ -16,7 +16,7 @@ from uqmed.io.dicom.series import series_grid
 from uqmed.io.grids import LPS_TO_RAS, paste
 from uqmed.io.images import read_image
 from uqmed.io.lidc_xml import READERS, Contour, Outline, read_outlines
-from uqmed.io.patches import patch_grid, scaled_patch
+from uqmed.io.patches import REACH_MM, patch_grid, scaled_patch
 from uqmed.io.scan import DicomSeries, Limits, NoduleSlice, Scan
 
 Voxels = set[tuple[int, int, int]]  # (column, row, slice)
@@ -52,23 +52,23 @@ class Nodule:
 def read_nodule_slice(source: NoduleSlice, limits: Limits) -> Scan:
     """Maps of one slice would fill a whole CT, so its grid is the patch. The affine lays that over the CT."""
     stamps = tuple((stat.st_mtime_ns, stat.st_size) for stat in map(Path.stat, source.files))
-    slices = _all_slices(source.whole, source.xml, limits, stamps)
+    slices = _all_slices(source.whole, source.xml, source.is_stack, limits, stamps)
     if source.index not in slices:
         raise InputError(f"{source.xml} or its CT has changed since the cases were listed. Run the job again.")
     patch, masks = slices[source.index]
     return Scan((masks if source.is_label else patch.array).copy(), patch.affine.copy())
 
 
-@lru_cache(maxsize=32)  # a few megabytes each, as only the patches are kept
+@lru_cache(maxsize=16)  # a few megabytes each, as only the patches are kept
 def _all_slices(
-    series: DicomSeries, xml: Path, limits: Limits, stamps: object
+    series: DicomSeries, xml: Path, are_stacks: bool, limits: Limits, stamps: object
 ) -> dict[object, tuple[Scan, np.ndarray]]:
     """Cut every slice of every nodule from one reading of the CT. ``stamps`` keeps changed files out of the cache."""
     ct = read_image(series, limits)
     slices: dict[object, tuple[Scan, np.ndarray]] = {}
     for number, nodule in enumerate(locate_nodules(series, read_outlines(xml, limits), xml)):
-        for position in map(nodule.position, nodule.slices):
-            grid = patch_grid(ct, position, f"nodule {number}", reach_mm=0)
+        for position in [nodule.position()] if are_stacks else map(nodule.position, nodule.slices):
+            grid = patch_grid(ct, position, f"nodule {number}", REACH_MM * are_stacks)
             slices[number, position] = scaled_patch(ct, grid), nodule.masks(grid)
     return slices
 

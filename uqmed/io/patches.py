@@ -7,8 +7,10 @@ from nibabel.orientations import axcodes2ornt, inv_ornt_aff, io_orientation, orn
 
 from uqmed.errors import InputError
 from uqmed.io.grids import LPS_TO_RAS, paste
-from uqmed.io.labels import WHITE
-from uqmed.io.scan import Scan
+from uqmed.io.labels import WHITE, picture_labels
+from uqmed.io.pictures import read_picture
+from uqmed.io.refusals import check_size, reading
+from uqmed.io.scan import Limits, PatchStack, Scan
 
 PATCH_PIXELS = 128  # of the CT's own size
 REACH_MM = 20.0
@@ -40,6 +42,23 @@ def scaled_patch(ct: Scan, grid: Scan) -> Scan:
     span = values.max(axis=(1, 2), keepdims=True, where=inside, initial=-np.inf) - low
     scaled = np.divide(values - low, span, out=np.zeros_like(values), where=inside & (span > 0))
     return Scan(np.rint(scaled * WHITE).astype(np.float32), grid.affine)
+
+
+def read_stack(stack: PatchStack, limits: Limits) -> Scan:
+    """With the axes of ``patch_grid``. The pictures state no spacing."""
+    slices: list[np.ndarray] = []
+    doubts: dict[str, None] = {}
+    for path in stack.files:
+        with reading(path):
+            picture = read_picture(path, limits)
+        slices.append(picture_labels(path, picture)[None] if stack.is_label else picture.values)
+        doubts |= {} if stack.is_label else dict.fromkeys(picture.doubts)
+        if slices[-1].shape != slices[0].shape:
+            raise InputError(
+                f"{path} differs from {stack.files[0].name} in size or colour. Restore the nodule's files."
+            )
+        check_size(stack.whole, (*slices[0].shape, len(stack.files)), limits, "voxels")
+    return Scan(np.stack(slices, axis=-1).swapaxes(1, 2), LPS_TO_RAS.copy(), has_spacing=False, doubts=tuple(doubts))
 
 
 def inside_of(ct: Scan, grid: Scan) -> np.ndarray:

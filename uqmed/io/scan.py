@@ -40,17 +40,27 @@ class NoduleSlice:
     index: tuple[int, tuple[float, float, float]]  # the nodule's number, and the patch's centre in LPS
     xml: Path
     is_label: bool = False
+    is_stack: bool = False  # with the slices above and below, as a case with a position is cut
 
     @property
     def files(self) -> tuple[Path, ...]:
         return *self.whole.files, self.xml
 
 
-Source = Path | DicomSeries | ArrayRow | NoduleSlice
+@dataclass(frozen=True)
+class PatchStack:
+    """The pictures in one folder of LIDC's patch set, from feet to head, as a volume."""
+
+    whole: Path
+    files: tuple[Path, ...]
+    is_label: bool = False
+
+
+Source = Path | DicomSeries | ArrayRow | NoduleSlice | PatchStack
 
 
 def whole_source(source: Source) -> Path | DicomSeries:
-    return source.whole if isinstance(source, ArrayRow | NoduleSlice) else source
+    return source.whole if isinstance(source, ArrayRow | NoduleSlice | PatchStack) else source
 
 
 def first_file(source: Source) -> Path:

@@ -1,8 +1,10 @@
 """The layers and networks that the methods add."""
 
 from uqmed.networks.caps import PaperCap, SmallCap
+from uqmed.networks.mobile_unet import MobileUNet, picture_unet
+from uqmed.networks.nodule_net import NoduleNet, nodule_network
 from uqmed.networks.outputs import StoredOutput
 from uqmed.networks.restoration import RestorationNet
 from uqmed.networks.variational import VariationalNetwork
 
-__all__ = ["RestorationNet", "StoredOutput"]
+__all__ = ["MobileUNet", "NoduleNet", "RestorationNet", "StoredOutput", "nodule_network", "picture_unet"]

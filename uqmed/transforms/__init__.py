@@ -12,7 +12,7 @@ from uqmed.transforms.corruptions import (
     ZoomBlurd,
 )
 from uqmed.transforms.degradations import Holesd, LowResolutiond, MotionBlurd
-from uqmed.transforms.patches import Patchd
+from uqmed.transforms.patches import OffCentred, Patchd, WithNeighboursd
 from uqmed.transforms.preprocessing import MatchChannelsd, Respaced, ScaleSlicesd, SliceLastd
 
 __all__ = [
@@ -27,10 +27,12 @@ __all__ = [
     "MatchChannelsd",
     "MotionBlurd",
     "NotApplicable",
+    "OffCentred",
     "Patchd",
     "Respaced",
     "Saturationd",
     "ScaleSlicesd",
     "SliceLastd",
+    "WithNeighboursd",
     "ZoomBlurd",
 ]

@@ -148,6 +148,7 @@ class Job(Config):
             prediction_dir=predictions or None,
             contrasts=self.settings.contrast or (),
             label_contrast=self.settings.label_contrast,
+            **self._values("whole_nodules"),
         )
         self.pseudonyms.save()
         refuse_inputs_below(self.output_dir / "cases", cohort)

@@ -69,6 +69,10 @@ def _nodule_cases(scan: Case, series: DicomSeries, xmls: list[Path], search: Sea
         if not search.labelled:
             cases.append(replace(scan, case_id=name, group=name, position=nodule.position()))
             continue
+        if search.whole_nodules:
+            stack = NoduleSlice(series, (number, nodule.position()), xmls[0], is_stack=True)
+            cases.append(Case(name, scan.patient_id, (stack,), (replace(stack, is_label=True),)))
+            continue
         for j, k in enumerate(nodule.slices):
             patch = NoduleSlice(series, (number, nodule.position(k)), xmls[0])
             masks = replace(patch, is_label=True)

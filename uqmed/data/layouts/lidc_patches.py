@@ -1,10 +1,12 @@
 """LIDC cut into patches: ``LIDC-IDRI-0001/nodule-0/{images,mask-0,…,mask-3}/slice-0.png``."""
 
 import re
+from itertools import pairwise
 from pathlib import Path
 
 from uqmed.data.case import Case
 from uqmed.data.search import Search
+from uqmed.io.scan import PatchStack, first_file
 
 NAME = "LIDC patches"
 _RATERS = 4
@@ -16,7 +18,10 @@ def find(search: Search) -> list[Case] | None:
     if not any(nodules.values()):
         return None
     search.skipped += [patient for patient in patients if not nodules[patient]]
-    return [case for patient in patients for nodule in nodules[patient] for case in _slices(nodule, search)]
+    stacks = [_slices(nodule, search) for patient in patients for nodule in nodules[patient]]
+    if search.whole_nodules:
+        return [_whole(slices) for slices in stacks if slices]
+    return [case for slices in stacks for case in slices]
 
 
 def _nodules(patient: Path, search: Search) -> list[Path]:
@@ -47,6 +52,16 @@ def _slices(nodule: Path, search: Search) -> list[Case]:
             )
         )
     return cases
+
+
+def _whole(slices: list[Case]) -> Case:
+    columns = [tuple(map(first_file, files)) for files in zip(*(case.sources for case in slices), strict=True)]
+    image, *masks = (PatchStack(files[0].parent, files, is_label=bool(place)) for place, files in enumerate(columns))
+    problem = next((case.problem for case in slices if case.problem), None)
+    numbers = [int(number) for path in image.files for number in re.findall(r"\d+$", path.stem)]
+    if gaps := [number + 1 for number, after in pairwise(numbers) if after != number + 1]:
+        problem = f"{image.whole} lacks slice {gaps[0]}, so the nodule is not whole. Restore it, or remove the nodule."
+    return Case(str(slices[0].group), slices[0].patient_id, (image,), tuple(masks), problem=problem)
 
 
 def _number(path: Path) -> tuple[int, str]:
