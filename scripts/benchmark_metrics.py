@@ -25,6 +25,7 @@ from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.metrics.voxels import by_confidence
 from uqmed.tasks import Segmentation
+from uqmed.tasks.base import Needs
 
 Metric = tuple[Callable[..., object], Callable[[], Any]]  # adds a case; gives the ECE
 
@@ -54,7 +55,7 @@ def ece_alone(confidence: Tensor, right: Tensor) -> Statistics:
 def observed(logits: Tensor, label: Tensor) -> Observation:
     prediction = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=False, features=logits.new_ones(1))
     annotation = (task := Segmentation()).as_label(label, prediction, None)
-    return Observation(task.reduced(prediction, {}, {}, annotation), logits, annotation)
+    return Observation(task.reduced(prediction, Needs(label=annotation)), logits, annotation)
 
 
 def simulated(seed: int, device: torch.device) -> tuple[Tensor, Tensor]:

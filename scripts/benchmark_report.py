@@ -53,7 +53,7 @@ def segmentation(channels: int, *size: int) -> Case:
     logits = blob(size)
     image = logits.sigmoid() + 0.1 * torch.randn(1, channels, *size)
     prediction = CategoricalPrediction(features=torch.zeros(1, 1), logits=logits, plain_logits=logits, exclusive=False)
-    reduced = Segmentation().reduced(prediction, {}, {})
+    reduced = Segmentation().reduced(prediction)
     # A run has computed these for the case's scores by the time that it is drawn.
     _ = reduced.masks, reduced.uncertainty
     label = Annotation([Mask.of((logits > 1)[0, 0].numpy())], size)

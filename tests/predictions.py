@@ -22,7 +22,7 @@ def dense(logits, exclusive=None, **fields):
 
 def categorical(logits, exclusive=None, labels=None, **fields):
     """``labels`` stand for a postprocessing's."""
-    prediction = Segmentation().reduced(dense(logits, exclusive, **fields), {}, {})
+    prediction = Segmentation().reduced(dense(logits, exclusive, **fields))
     if labels is None:
         return prediction
     masks = reference_masks(labels, logits.shape, prediction.exclusive)

@@ -1,19 +1,22 @@
 import subprocess
 import sys
+from unittest.mock import Mock
 
 import nibabel
 import numpy as np
 import pytest
 import torch
 
+import uqmed
 from tests.cohorts import save
+from tests.inferers.makers import small_network
 from uqmed import io
 from uqmed.data import Case
 from uqmed.datasets import CaseReader
 from uqmed.datasets.cases import failure_text
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
-from uqmed.structures import Structures
+from uqmed.model.observing import observe
 
 
 def test_a_header_is_refused_by_the_memory_that_it_would_take(tmp_path):
@@ -27,16 +30,24 @@ def test_a_header_is_refused_by_the_memory_that_it_would_take(tmp_path):
         io.read_image(path, Limits(memory_gb=2))
 
 
-def test_many_structures_are_refused_before_the_network_runs_where_few_are_not(tmp_path):
-    case = Case("a", "a", (save(tmp_path / "a.nii", np.random.default_rng(0).random((100, 100, 50), np.float32)),))
+def test_many_structures_are_refused_before_the_network_runs_unless_windows_make_them_fit(tmp_path):
+    case = Case("a", "a", (save(tmp_path / "a.nii", np.random.default_rng(0).random((200, 100, 60), np.float32)),))
+    sample = CaseReader(dict, labels="mask", limits=Limits(memory_gb=0.9)).sample(case, labelled=False)
 
-    def read(count):
-        reader = CaseReader(dict, labels="mask", structures=Structures.numbered(count), limits=Limits(memory_gb=0.9))
-        return reader.sample(case, labelled=False)
+    class Ran(Exception):
+        pass
 
-    assert read(5).inputs.shape[2:] == (100, 100, 50)
-    with pytest.raises(InputError, match=r"105 channels.*at least 1\.0 GB.*stored_predictions"):
-        read(105)
+    def run(count, roi_size=None):
+        network, example = small_network(count + 1, 3), torch.zeros(1, 1, 4, 4, 4)
+        model = uqmed.attach(network, task="segmentation", method="plain", example=example, roi_size=roi_size)
+        model.network.register_forward_pre_hook(Mock(side_effect=Ran))
+        observe(model, sample)
+
+    for fitting in ((5,), (105, 32)):
+        with pytest.raises(Ran):
+            run(*fitting)
+    with pytest.raises(InputError, match=r"105 channels.*at least 1\.1 GB.*stored_predictions"):
+        run(105)
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="needs a cap on a process")

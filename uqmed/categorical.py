@@ -40,8 +40,8 @@ def entropy(logits: Tensor, exclusive: bool) -> Tensor:
         log_probability = logits.log_softmax(1)
         return -(log_probability.exp() * log_probability).sum(1, keepdim=True)
     size = logits.abs()
-    odds = (-size).exp()
-    return odds.log1p() + size * odds / (1 + odds)
+    lesser = (-size).sigmoid()  # an exponential that underflows would take twenty times as long
+    return size * lesser - (-lesser).log1p()
 
 
 def masks(logits: Tensor, exclusive: bool) -> Tensor:
@@ -77,9 +77,14 @@ def negative_log_likelihood(logits: Tensor, reference: Tensor, exclusive: bool) 
     return losses.mean(1, keepdim=True)
 
 
+def as_bytes(masks: Tensor) -> Tensor:
+    """Without a copy, which a graph cannot do."""
+    return masks.byte() if torch.compiler.is_exporting() else masks.view(torch.uint8)
+
+
 def as_float(masks: Tensor) -> Tensor:
     """By way of bytes, which a CPU converts several times faster than Booleans."""
-    return (masks if torch.compiler.is_exporting() else masks.view(torch.uint8)).float()
+    return as_bytes(masks).float()
 
 
 def totals(maps: Tensor) -> Tensor:

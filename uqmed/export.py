@@ -94,7 +94,7 @@ class _Graph(nn.Module):
         self.sees_appearance = is_from_python
 
     def forward(self, image: Tensor) -> dict[str, Tensor]:
-        prediction = self.task.reduced(self.inferer(image, self.network), self.bounds, {})
+        prediction = self.task.reduced(self.inferer(image, self.network))
         bounds = self.task.bounds(prediction, self.bounds)
         maps = {"prediction": prediction.output, "uncertainty": prediction.uncertainty}
         maps |= {name: bound for name, bound in (("lower", bounds.lower), ("upper", bounds.upper)) if bound is not None}

@@ -1,5 +1,7 @@
 """Refusing what cannot fit in memory, before the system kills the run."""
 
+import ctypes
+import platform
 from contextlib import suppress
 from functools import cache
 from pathlib import Path
@@ -32,6 +34,12 @@ def require_memory(needed_bytes: float, limit_gb: float | None, what: str, cure:
             f"{what} needs at least {needed:,.1f} GB of memory, and there are {limit:,.1f} GB. {cure} "
             "If there is more, say so with --memory_gb."
         )
+
+
+def return_free_memory() -> None:
+    """glibc keeps what small blocks leave behind, and never builds a large one from it."""
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def is_out_of_memory(error: BaseException) -> bool:

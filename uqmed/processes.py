@@ -49,6 +49,11 @@ def leave() -> None:
         _place.update(count=1)
 
 
+def become_helper() -> None:
+    """In a forked process, which leaves to its parent all that the job has only one of."""
+    _place.update(rank=1, count=1)
+
+
 def count() -> int:
     return _place["count"]
 

@@ -49,7 +49,7 @@ def ready(network, form=lambda labels: labels, method="last_layer", options=None
 
 def observed(task, logits, labels, exclusive):
     batch = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=exclusive, features=logits)
-    prediction = task.reduced(batch, {}, {})
+    prediction = task.reduced(batch)
     return prediction, [Observation(prediction.case(i), logits, labels[i : i + 1]) for i in range(len(logits))]
 
 

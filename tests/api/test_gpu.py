@@ -72,7 +72,7 @@ def evaluated(model, batches, folder, decollate=True):
 )
 def test_ones_own_engine_on_a_gpu_agrees_with_the_cpu(kind, window, tmp_path, monkeypatch):
     monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
-    monkeypatch.setattr("uqmed.inferers.crops._SMALL", 0)  # so that structures get boxes, as in large volumes
+    monkeypatch.setattr("uqmed.inferers.cropping._SMALL", 0)  # so that structures get boxes, as in large volumes
     (channels, options), test = KINDS[kind], batches_of(kind, 2, 3)
     network, own = network_of(channels), window and SlidingWindowInferer(12, 4, **WINDOWS[window])
     model = uqmed.attach(deepcopy(network).to(GPU), example=test[0], window=own, **options)
@@ -90,10 +90,21 @@ def test_ones_own_engine_on_a_gpu_agrees_with_the_cpu(kind, window, tmp_path, mo
 
 
 @pytest.mark.parametrize("kind", [kind for kind in KINDS if "first" not in kind])
-def test_a_gpu_holds_no_map_of_a_volume_that_is_stitched_on_the_cpu(kind):
+@pytest.mark.parametrize("in_slabs", [True, False])
+def test_a_gpu_holds_no_map_of_a_volume_that_is_stitched_on_the_cpu(kind, in_slabs, monkeypatch):
+    monkeypatch.setattr("uqmed.inferers.base._LARGE", 0 if in_slabs else 2**20)
     (channels, options), window = KINDS[kind], SlidingWindowInferer(24, overlap=0, device="cpu")
     small, large = torch.rand(1, 1, 24, 24, 48), torch.rand(1, 1, 48, 48, 48)
     model = uqmed.attach(network_of(channels, nn.Conv3d).to(GPU), example=small, window=window, **options)
     peaks = [peak_bytes(partial(model.predict, images)) for images in (small, small, large)][1:]
     # The least map has a byte for each voxel. Each window leaves only its pooled features.
     assert peaks[0] > 0 and peaks[1] - peaks[0] < 0.2 * (large.numel() - small.numel())
+
+
+@pytest.mark.parametrize("kind", [kind for kind in KINDS if "first" not in kind and "tta" not in kind])
+def test_slabs_on_a_gpu_give_the_maps_of_the_whole_volume(kind, monkeypatch):
+    (channels, options), image = KINDS[kind], torch.rand(1, 1, 30, 8, 8)
+    model = uqmed.attach(network_of(channels, nn.Conv3d).to(GPU), example=image, roi_size=8, **options)
+    expected = model.predict(image)
+    monkeypatch.setattr("uqmed.inferers.base._LARGE", 0)
+    torch.testing.assert_close(model.predict(image).uncertainty.cpu(), expected.uncertainty.cpu(), atol=0.01, rtol=0.01)

@@ -26,7 +26,7 @@ def before(monkeypatch):
     """Has a function of the case's id called before each read, prediction or write."""
     steps = {
         "read": (CaseReader, "sample", lambda reader, case: case.case_id),
-        "predict": (evaluator, "assess", lambda model, sample: sample.case_id),
+        "predict": (evaluator, "observe", lambda model, sample: sample.case_id),
         "write": (io, "write_map", lambda stem, *_: stem.parent.name),
     }
 

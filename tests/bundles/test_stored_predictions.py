@@ -104,3 +104,18 @@ def test_an_npz_is_oriented_by_its_label_map_or_doubted(run, tmp_path):
 def test_there_is_nothing_to_train(run, tmp_path):
     with pytest.raises(SystemExit, match="trains no network"):
         run(BUNDLE, "train", tmp_path, tmp_path / "out")
+
+
+def test_workers_give_the_calibration_rows_and_maps_of_one_process(run, tmp_path):
+    rows, _ = write_cases(tmp_path / "in", "labels", count=9)
+    alone, shared = tmp_path / "alone", tmp_path / "shared"
+    for out, workers in ((alone, 0), (shared, 2)):
+        run(BUNDLE, "all", tmp_path / "in", out, alpha=0.3, num_workers=workers)
+    rows[4]["prediction"].write_text("cut off")
+    for out, workers in ((alone, 0), (shared, 2)):
+        with pytest.raises(SystemExit, match="c4"):
+            run(BUNDLE, "infer", tmp_path / "in", out, num_workers=workers)
+    for name in ("cases.csv", "structures.csv", "evaluation_cases.csv", "models/calibration.json"):
+        assert (shared / name).read_text() == (alone / name).read_text()
+    assert np.array_equal(read_map(shared, "c8", "uncertainty"), read_map(alone, "c8", "uncertainty"))
+    assert (shared / "report.html").stat().st_size == pytest.approx((alone / "report.html").stat().st_size, rel=0.01)

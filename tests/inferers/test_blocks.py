@@ -5,7 +5,7 @@ import pytest
 import torch
 
 from tests.predictions import regressed, segmented
-from uqmed.inferers.samples import SampleAverage
+from uqmed.inferers.samples import SampleAverage, agreements
 from uqmed.regrid import Grid, Regrid
 from uqmed.tasks import Regression, Segmentation
 
@@ -46,7 +46,7 @@ def test_segmentation(same_in_blocks, channels, exclusive):
         average, task = SampleAverage(exclusive), Segmentation()
         for sample in samples:
             average.add(sample)
-        spreads = {name: getattr(average, name) for name in ("mutual_information", "agreement")}
+        spreads = {"mutual_information": average.mutual_information, **agreements(average.overlaps)}
         case = segmented(average.logits, label, exclusive, plain_logits=samples[0], **spreads)
         return everything(task, case, dict.fromkeys(task.bound_names(case.prediction), 0.5))
 

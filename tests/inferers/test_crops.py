@@ -14,6 +14,7 @@ from uqmed.metrics.observation import Observation
 from uqmed.networks import StoredOutput
 from uqmed.regrid import Grid, Regrid
 from uqmed.tasks import Segmentation
+from uqmed.tasks.base import Needs
 
 TASK = Segmentation()
 SIZE = (40, 36, 30)
@@ -30,7 +31,7 @@ TARGETS = {
 
 @pytest.fixture(autouse=True)
 def _small_maps_are_cropped_in_blocks(monkeypatch):
-    monkeypatch.setattr("uqmed.inferers.crops._SMALL", 0)
+    monkeypatch.setattr("uqmed.inferers.cropping._SMALL", 0)
     monkeypatch.setattr("uqmed.inferers.blocks._VOXELS_A_THREAD", 2**13 // torch.get_num_threads())
 
 
@@ -60,7 +61,7 @@ def test_maps_and_bounds_are_those_of_all_logits_resampled(structures, exclusive
     suffixes = categorical.suffixes(structures)
     thresholds = {kind + suffix: value for kind, value in (("outer", margin), ("inner", 2.1)) for suffix in suffixes}
     prediction = dense(logits, exclusive, plain_logits=plain)
-    found = TASK.reduced(prediction, thresholds, SCALES, regrid=regrid).resampled(regrid)
+    found = TASK.reduced(prediction, Needs(thresholds, SCALES, regrid=regrid)).resampled(regrid)
     assert stacked(found.logits).numel() > 1.5 * sum(crop.values.numel() for crop in found.logits)
 
     moved, masks = regrid(logits), categorical.masks(regrid(plain), exclusive)
@@ -79,7 +80,9 @@ def test_a_truth_far_from_the_prediction_has_the_losses_of_the_bounds_as_written
     image, label = label, TASK.as_label(label, prediction, regrid.target.shape)
 
     def observed(thresholds, known):
-        return Observation(TASK.reduced(prediction, thresholds, SCALES, known, regrid).resampled(regrid), image, label)
+        return Observation(
+            TASK.reduced(prediction, Needs(thresholds, SCALES, known, regrid)).resampled(regrid), image, label
+        )
 
     case, metrics = observed({}, label), TASK.metrics(SCALES)
     losses, measured = TASK.losses(case), metrics.summarise(metrics.measure(case))
@@ -90,7 +93,7 @@ def test_a_truth_far_from_the_prediction_has_the_losses_of_the_bounds_as_written
         assert all(achieved["loss_" + name] == losses[name][index] for name in thresholds)
     assert 0 < losses["outer_1"][1050] < 1 and losses["outer_1"][-1] == 0
 
-    monkeypatch.setattr("uqmed.inferers.crops._SMALL", 2**30)
+    monkeypatch.setattr("uqmed.inferers.cropping._SMALL", 2**30)
     assert measured == pytest.approx(metrics.summarise(metrics.measure(observed({}, label))), abs=1e-5)
 
 
@@ -98,13 +101,13 @@ def test_a_truth_far_from_the_prediction_has_the_losses_of_the_bounds_as_written
 def test_nan_far_from_any_structure_is_not_cropped_away(exclusive):
     logits = balls(2, exclusive)
     logits[0, -1, -1, 0, -1] = torch.nan
-    assert TASK.scores(TASK.reduced(dense(logits, exclusive), {}, {}), None)["mean_entropy"].isnan()
+    assert TASK.scores(TASK.reduced(dense(logits, exclusive)), None)["mean_entropy"].isnan()
 
 
 def test_an_absent_structure_takes_one_voxel_and_is_certain_background():
     logits = balls(2, True)
     logits[:, 2] = -50
-    found = TASK.reduced(dense(logits), {}, {})
+    found = TASK.reduced(dense(logits))
     assert found.logits[1].values.numel() == 1 and stacked(found.log_odds)[:, 1].max() < -40
     assert torch.stack(list(TASK.scores(found, None).values())).isfinite().all()
 
@@ -118,4 +121,4 @@ def test_a_stored_label_map_gives_what_its_logits_would_and_stays_one_channel():
     assert torch.equal(found.plain_logits, labels)
     torch.testing.assert_close(found.logits, expected.logits)
     torch.testing.assert_close(found.features, expected.features, atol=1e-3, rtol=1e-4)
-    assert torch.equal(TASK.reduced(found, {}, {}).output, labels)
+    assert torch.equal(TASK.reduced(found).output, labels)

@@ -9,7 +9,7 @@ from tests.inferers.makers import attached, small_network, train
 from tests.predictions import categorical, regrid
 from uqmed.errors import InputError
 from uqmed.inferers import METHODS
-from uqmed.inferers.samples import SampleAverage
+from uqmed.inferers.samples import SampleAverage, agreements
 from uqmed.tasks import Segmentation
 
 VARIANTS = {
@@ -92,7 +92,7 @@ def test_agreement_is_the_mean_dice_of_all_pairs():
     average = SampleAverage(exclusive=False)
     for sample in ([1.0, 1.0], [1.0, -1.0], [-1.0, 1.0]):
         average.add(torch.tensor([[sample]]))
-    assert float(average.agreement) == pytest.approx((2 / 3 + 2 / 3 + 0) / 3)
+    assert float(agreements(average.overlaps)["agreement"]) == pytest.approx((2 / 3 + 2 / 3 + 0) / 3)
 
 
 @pytest.mark.parametrize("channels", [1, 3])

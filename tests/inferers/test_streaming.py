@@ -13,7 +13,7 @@ from tests.predictions import categorical as predicted
 from tests.predictions import regrid
 from uqmed import categorical
 from uqmed.inferers import BayesCapInferer, LastLayerInferer, VVLInferer, Windows
-from uqmed.inferers.samples import SampleAverage
+from uqmed.inferers.samples import SampleAverage, agreements
 from uqmed.networks.convolutions import quick_convolutions
 
 
@@ -54,7 +54,7 @@ def test_agreement_takes_the_pairs_that_are_at_most_eight_apart(exclusive, count
         average.add(sample)
     masks = [categorical.masks(sample, exclusive) for sample in samples]
     pairs = [categorical.dice(masks[a], masks[b]) for a, b in combinations(range(count), 2) if b - a <= 8]
-    torch.testing.assert_close(average.agreement, torch.stack(pairs).mean((0, 2)))
+    torch.testing.assert_close(agreements(average.overlaps)["agreement"], torch.stack(pairs).mean((0, 2)))
 
 
 def test_stacks_of_samples_over_slices_give_what_whole_passes_do():

@@ -56,8 +56,10 @@ def wrapped(tmp_path, form, *options):
     return tmp_path / "ours"
 
 
-@pytest.mark.parametrize("name", ZOO)
-def test_the_zoos_forms_give_the_masks_that_their_authors_meant(name, run, tmp_path, monkeypatch):
+@pytest.mark.parametrize(("name", "in_slabs"), [*((name, True) for name in ZOO), ("whole body", False)])
+def test_the_zoos_forms_give_the_masks_that_their_authors_meant(name, in_slabs, run, tmp_path, monkeypatch):
+    if in_slabs:
+        monkeypatch.setattr("uqmed.inferers.base._LARGE", 0)
     form, rng, rows = {"inferer": WINDOWS} | ZOO[name], np.random.default_rng(0), []
     for number in range(4):
         image, label = blob((12, 10, 8), rng)

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from uqmed.categorical import to_label_map
 from uqmed.errors import InputError, listed
+from uqmed.inferers.blocks import blockwise
 from uqmed.regrid import Grid, Regrid
 
 
@@ -24,23 +25,34 @@ class Regions:
         """A postprocessed prediction as it is written, and as the network's labels."""
         structures = len(self.values)
         if output.shape[1] == 1:
-            masks = output > 0 if structures == 1 else self._masks(output, "The postprocessed prediction")
-            return output, self._labels(masks)
+            return output, (output > 0).view(torch.uint8) if structures == 1 else self._of_label_map(output)
         if output.shape[1] not in (structures, structures + 1):
             raise InputError(f"The postprocessing gives {output.shape[1]} channels for {structures} structures.")
-        labels = self._labels(output[:, -structures:] > 0)
-        return output if self.overlapping else labels, labels
+        masks = output[:, -structures:] > 0
+        return (output, masks.view(torch.uint8)) if self.overlapping else (to_label_map(masks),) * 2
 
-    def _labels(self, masks: Tensor) -> Tensor:
-        return masks.to(torch.uint8) if self.overlapping else to_label_map(masks)
-
-    def _masks(self, label_map: Tensor, what: str) -> Tensor:
-        if unknown := sorted(set(label_map.flatten().bincount().nonzero()[:, 0].tolist()) - {0, *self._known}):
+    def _of_label_map(self, label_map: Tensor) -> Tensor:
+        found = label_map.flatten().bincount().nonzero()[:, 0].tolist()
+        if unknown := sorted({*found} - {0, *self._known}):
             raise InputError(
-                f"{what} holds the value {listed(unknown)}, for which the network has no class: it knows "
-                f"{listed(self._known, most=12)}. Say which values each class has with --regions."
+                f"The postprocessed prediction holds the value {listed(unknown)}, for which the network has no class: "
+                f"it knows {listed(self._known, most=12)}. Say which values each class has with --regions."
             )
-        return torch.cat([torch.isin(label_map, label_map.new_tensor(region)) for region in self.values], dim=1)
+        values = torch.arange(found[-1] + 1, device="cpu")[None, None]
+        table = torch.cat([torch.isin(values, values.new_tensor(region)) for region in self.values], dim=1)
+        table = (table.byte() if self.overlapping else to_label_map(table))[0]
+        return blockwise(lambda block: table[:, block[:, 0].long()].transpose(0, 1), label_map)
+
+
+@dataclass(frozen=True, eq=False)
+class InTwoSteps:
+    """A postprocessing whose first step takes each voxel by itself, and so can run on slabs of the raw output."""
+
+    voxelwise: Callable[[Tensor], Tensor]
+    rest: Callable[[Tensor, MetaTensor], MetaTensor]
+
+    def __call__(self, raw: Tensor, inputs: MetaTensor) -> MetaTensor:
+        return self.rest(self.voxelwise(raw), inputs)
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,15 +63,18 @@ class Postprocessing:
     inputs: MetaTensor
     regions: Regions | None
 
-    def apply(self, raw: Tensor, grid: Grid) -> tuple[Tensor, Tensor | None]:
+    def begin(self, raw: Tensor) -> Tensor:
+        """What ``finish`` takes, of the raw output or of a slab of it. It may be a view of ``raw``."""
+        return self.transform.voxelwise(raw) if isinstance(self.transform, InTwoSteps) else raw
+
+    def finish(self, begun: Tensor, grid: Grid) -> tuple[Tensor, Tensor | None]:
         """The result on ``grid`` and on the CPU, and for a segmentation the same as the network's labels."""
-        result = self.transform(raw, self.inputs)
+        result = (self.transform.rest if isinstance(self.transform, InTwoSteps) else self.transform)(begun, self.inputs)
         regrid, values = Regrid(Grid.of(result), grid), result.as_tensor()[None].cpu()
         if self.regions is None:
             return regrid(values.float()), None
-        if (
-            (labels := values.to(torch.uint8 if values.max() < 256 else torch.int32)) != values
-        ).any() or labels.min() < 0:
+        labels = values.to(torch.uint8 if float(values.max()) < 256 else torch.int32)
+        if (labels != values).any() or labels.min() < 0:
             raise InputError(
                 "The bundle's postprocessing gives values that are no labels. "
                 "End it with AsDiscreted, and wrap it again."

@@ -13,14 +13,12 @@ from uqmed.categorical import IGNORED
 from uqmed.data import Case, LoadedCase, content_hash, load_case
 from uqmed.datasets.postprocessing import Postprocessing, Regions
 from uqmed.datasets.sample import Sample, own_grid
-from uqmed.errors import InputError, UnscorableError, counted, first_cause, input_error_in
+from uqmed.errors import InputError, UnscorableError, first_cause, input_error_in
 from uqmed.io.refusals import size_text
 from uqmed.io.scan import Limits, Scan
-from uqmed.memory import require_memory
 from uqmed.regrid import Grid, Regrid
 from uqmed.structures import Annotation, Mask, Structures
 from uqmed.structures.masks import label_map, whole
-from uqmed.structures.names import FEW
 from uqmed.transforms.corruptions import Corruption
 from uqmed.transforms.preprocessing import IS_PICTURE, NO_SPACING
 
@@ -74,7 +72,6 @@ class CaseReader:
 
     def sample_of(self, case: Case, loaded: LoadedCase) -> Sample:
         inputs = self.preprocessed(loaded.image)
-        self._require_room(inputs.shape[1:])
         values = [member.values for member in self.structures.members]
         regions = Regions(values, self.overlapping) if self.labels == "mask" else None
         return Sample.of(
@@ -84,15 +81,9 @@ class CaseReader:
             inputs=inputs.as_tensor()[None],
             label=self._reference(loaded),
             network_grid=Grid.of(inputs),
+            memory_gb=self.limits.memory_gb,
             postprocessing=self.postprocessing and Postprocessing(self.postprocessing, inputs, regions),
         )
-
-    def _require_room(self, size: torch.Size) -> None:
-        """For the network's output and the method's, each with a channel for every structure."""
-        count = len(self.structures)
-        what = f"An output of {counted(count, 'channel')} on the network's grid of {size_text(size)}"
-        stored = ", or store the network's masks and use the bundle stored_predictions" * (count > FEW)
-        require_memory(2 * 4 * count * size.numel(), self.limits.memory_gb, what, f"Crop the image{stored}.")
 
     def pair(self, case: Case) -> tuple[Tensor, Tensor, str]:
         """The image and its label on the network's grid, and the image's hash."""
@@ -139,12 +130,8 @@ class CaseReader:
             )
         if scan.array.min() == scan.array.max():
             raise UnscorableError("The image is blank: all its values are equal. Check the export.")
-        # A copy, since some transforms work in place.
-        values = torch.tensor(scan.array[..., None] if scan.is_picture else scan.array)
-        image = MetaTensor(values, affine=torch.from_numpy(own_grid(scan).affine))
-        image.meta.update({IS_PICTURE: scan.is_picture, NO_SPACING: scan.is_picture or not scan.has_spacing})
         try:
-            result = self.preprocessing({"image": image})["image"]
+            result = self.preprocessing({"image": _as_image(scan)})["image"]
         except RuntimeError as error:
             raise input_error_in(error) or InputError(f"The preprocessing failed: {first_cause(error)}") from error
         if not isinstance(result, MetaTensor) or result.ndim != 4:
@@ -158,6 +145,14 @@ class CaseReader:
         if self.label_preprocessing is not None:
             label = MetaTensor(self.label_preprocessing(label)).as_tensor()
         return label[None]
+
+
+def _as_image(scan: Scan) -> MetaTensor:
+    """A copy, since some transforms work in place."""
+    values = torch.tensor(scan.array[..., None] if scan.is_picture else scan.array)
+    image = MetaTensor(values, affine=torch.from_numpy(own_grid(scan).affine))
+    image.meta.update({IS_PICTURE: scan.is_picture, NO_SPACING: scan.is_picture or not scan.has_spacing})
+    return image
 
 
 def corrupt(loaded: LoadedCase, corruption: Corruption) -> LoadedCase:

@@ -2,7 +2,7 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -43,6 +43,7 @@ class Sample:
     label: Tensor | Annotation | None = None
     covered: Tensor | None = None
     network_grid: Grid | None = None  # that of ``inputs``, where results have to be moved to that of ``scan``
+    memory_gb: float | None = None  # what there is for it, if not the machine's
     postprocessing: Postprocessing | None = None  # the user's own
     stored: Tensor | None = None  # a predicted image as its file holds it
     outputs: StoredOutputs | None = None  # or a stored segmentation
@@ -67,6 +68,10 @@ class Sample:
         }
         listed = {name: getattr(case, name) for name in ("case_id", "patient_id", "person", "site", "group")}
         return cls(**listed | read | fields, scan=loaded.image, grid=loaded.grid)
+
+    def without_inputs(self) -> Self:
+        """Once the network has run, only their shape is needed."""
+        return replace(self, inputs=self.inputs.new_zeros(()).expand(self.inputs.shape), postprocessing=None)
 
     @property
     def own_grid(self) -> Grid:

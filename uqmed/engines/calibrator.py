@@ -2,8 +2,10 @@
 
 import logging
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import closing
 from functools import partial
-from itertools import repeat, zip_longest
+from itertools import starmap, zip_longest
+from pathlib import Path
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -18,14 +20,16 @@ from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import Calibration, Thresholds
 from uqmed.datasets.cases import CaseSet, Unreadable
 from uqmed.datasets.sample import Sample
-from uqmed.engines.predictions import KeptPredictions, batches_of, predict_together
+from uqmed.engines.kept import KeptPredictions
+from uqmed.engines.predictions import batches_of, predict_together
+from uqmed.engines.workers import in_workers, workers_for
 from uqmed.errors import InputError, counted
 from uqmed.inferers import AsStoredInferer, Prediction
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
 from uqmed.model.folder import person_mark
-from uqmed.model.observing import examine, observe, require_finite
+from uqmed.model.observing import Predicted, examine, observe, predict, require_finite
 from uqmed.progress import tracked
 from uqmed.structures import Structures
 
@@ -51,10 +55,14 @@ class Calibrator:
 
     A setting that ``guarantee`` or ``triage`` leaves open stays as the model was calibrated before.
 
+    Args:
+        scratch_dir: Where validation predictions wait for their scales. By default the folder for temporary files.
+
     Attributes:
         problems: The cases that could not be read or scored.
         notes: What was chosen.
         voxels_a_batch: Lets small cases run together, which is faster but changes the last bits of their results.
+        num_workers: The processes that share the cases, for stored predictions.
     """
 
     ENOUGH_TRAINING_CASES = 600  # for the shift detector
@@ -64,6 +72,7 @@ class Calibrator:
         model: UncertaintyModel,
         guarantee: Guarantee | None = None,
         triage: TriageRule | None = None,
+        scratch_dir: Path | None = None,
     ) -> None:
         self.model = model
         earlier = model.calibration.thresholds
@@ -75,15 +84,20 @@ class Calibrator:
         self.problems: dict[str, Unreadable] = {}
         self.notes: list[str] = []
         self.voxels_a_batch = 0
-        self._kept = KeptPredictions(model)
+        self.num_workers = 0
+        self._kept = KeptPredictions(scratch_dir)
 
     def estimate(self, validation: Samples, training: Samples = ()) -> None:
         """Fit the scales, the expected quality and the shift detector. ``validation`` is read twice."""
+        with closing(self._kept):
+            self._estimate(validation, training)
+
+    def _estimate(self, validation: Samples, training: Samples) -> None:
         model, earlier = self.model, self.model.calibration
         listed = validation.data if isinstance(validation, CaseSet) else validation
         if self._keeps_stored(len({case.patient_id for case in listed})):
             return
-        model.calibration, self._kept = Calibration(), KeptPredictions(model)
+        model.calibration = Calibration()
         try:
             found = self._each(validation, "Scaling", self._scale_statistics)
         finally:
@@ -93,9 +107,7 @@ class Calibrator:
             return
         scales = model.task.scales(total(sums for _, sums in found))
         model.calibration = Calibration(scales=scales)
-        cases = self._each(
-            validation, "Estimating", lambda sample, found: self._scored(sample, self._kept.scaled(sample) or found)
-        )
+        cases = self._each(validation, "Estimating", self._scored)
         if patients >= FEWEST_TO_ESTIMATE:
             seen = self._each(training, "Describing the training images", self._describe, predicts=False)
             records = [case.record for case in cases if not np.isnan(case.record.quality)]
@@ -167,7 +179,7 @@ class Calibrator:
         )
 
     def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> _Case:
-        observation, signals = observe(self.model, sample, prediction)
+        observation, signals = observe(self.model, sample, self._kept.scaled(sample, self.model.inferer) or prediction)
         record = record_of(self.model, sample, observation, signals, losses=losses)
         bits = "" if sample.person or not sample.has_image else sketch(sample.image)
         names = self.model.task.bound_names(observation.prediction)
@@ -186,33 +198,49 @@ class Calibrator:
         return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
 
     def _scale_statistics(self, sample: Sample, prediction: Prediction | None) -> tuple[str, Statistics]:
-        observation = observe(self.model, sample, self._kept.keep(sample, prediction))[0]
+        observation = observe(self.model, sample, self._keep(sample, predict(self.model, sample, prediction)))[0]
         return sample.patient_id, self.model.task.scale_statistics(observation)
+
+    def _keep(self, sample: Sample, predicted: Predicted) -> Predicted:
+        if self.model.inferer.runs_network:
+            self._kept.keep(sample, predicted)
+        return predicted
 
     def _predicted(self, samples: Samples) -> Iterator[tuple[Sample | Unreadable, Prediction | None]]:
         for batch in batches_of(samples, self.voxels_a_batch):
             together = len(batch) > 1 and batch[-1] not in self._kept
             yield from zip_longest(batch, predict_together(self.model, batch) if together else ())
+            batch.clear()  # before the next is read
 
     @torch.no_grad()
     def _each(
         self, samples: Samples, title: str, measure: Callable[[Sample, Prediction | None], T], *, predicts: bool = True
     ) -> list[T]:
         """What ``measure`` gives for all processes' cases. A bad file is noted, while a bad tensor raises."""
-        results: list[T] = []
         if are_files := isinstance(samples, CaseSet):
             samples = CaseSet(processes.share(samples.data), samples.reader, labelled=samples.labelled)
-        shown = tracked(samples, title) if isinstance(samples, CaseSet) else samples
-        for sample, prediction in self._predicted(shown) if predicts else zip(shown, repeat(None)):
-            if isinstance(sample, Unreadable):
-                self.problems[sample.case_id] = sample
-                continue
+
+        def attempt(sample: Sample | Unreadable, prediction: Prediction | None = None) -> T | Unreadable:
             try:
-                results.append(measure(sample, prediction))
+                return sample if isinstance(sample, Unreadable) else measure(sample, prediction)
             except Exception as error:
                 if not are_files:
                     raise
-                self.problems[sample.case_id] = Unreadable.of(sample, error)
+                return Unreadable.of(sample, error)  # type: ignore[arg-type]
+
+        outcomes: Iterable[T | Unreadable]
+        if isinstance(samples, CaseSet) and (count := workers_for(self.model, self.num_workers, len(samples))):
+            outcomes = in_workers(lambda index: attempt(samples[index]), range(len(samples)), count)
+        else:
+            outcomes = starmap(attempt, self._predicted(samples)) if predicts else map(attempt, samples)
+        results: list[T] = []
+        if isinstance(samples, CaseSet):
+            outcomes = (outcome for _, outcome in zip(tracked(samples.data, title), outcomes, strict=True))
+        for outcome in outcomes:
+            if isinstance(outcome, Unreadable):
+                self.problems[outcome.case_id] = outcome
+            else:
+                results.append(outcome)
         parts = processes.gathered((results, self.problems))
         self.problems = {case: cause for _, problems in parts for case, cause in problems.items()}
         return [result for some, _ in parts for result in some]

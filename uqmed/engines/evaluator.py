@@ -1,7 +1,7 @@
 """An evaluator that takes whole cases, one at a time."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Sequence
 from contextlib import closing
 from copy import copy
 from functools import partial
@@ -11,12 +11,15 @@ from ignite.engine import Events
 from monai.engines import Evaluator, IterationEvents
 
 from uqmed import processes
-from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, read_ahead
+from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, is_large, read_ahead
 from uqmed.datasets.sample import Sample
+from uqmed.engines.workers import in_workers, workers_for
 from uqmed.handlers.backlog import Backlog
 from uqmed.handlers.recorder import Recorder, Summary
+from uqmed.memory import return_free_memory
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import assess, error_row
+from uqmed.model.assessment import Row, assess_observed, error_row
+from uqmed.model.observing import observe
 from uqmed.results import name_cases
 
 logger = logging.getLogger(__name__)
@@ -33,6 +36,7 @@ class CaseEvaluator(Evaluator):
         scrub: Takes identifiers out of a message.
         settings: Text that differs wherever settings would change a result.
         overwrite: Whether another model's results move to ``earlier/``, where they would stop a run without labels.
+        num_workers: The processes that share the cases, for stored predictions.
 
     Example:
         >>> evaluator = CaseEvaluator(model, CaseSet(cases, reader), [TableWriter(model, "results")])
@@ -49,8 +53,10 @@ class CaseEvaluator(Evaluator):
         scrub: Callable[[str], str] = str,
         settings: str = "",
         overwrite: bool = False,
+        num_workers: int = 0,
     ) -> None:
         self.model, self.dataset, self.settings, self.overwrite = model, dataset, settings, overwrite
+        self.num_workers = num_workers
         self.recorder = Recorder(model, scrub)
         self.backlog = Backlog(self.recorder.fail)
         self._own = processes.share(range(len(dataset)))
@@ -66,9 +72,8 @@ class CaseEvaluator(Evaluator):
 
     def run(self, global_epoch: int = 1) -> None:  # type: ignore[override]
         self._named, self._finished = copy(self.dataset), dict[int, dict[str, Any]]()
-        # Nothing is read before the first iteration, when the cases have their names.
-        self._upcoming = read_ahead(partial(self._named.__getitem__, i) for i in self._own if i not in self._finished)
-        with closing(self.backlog), closing(self._upcoming):
+        self._steps = self._run_cases()
+        with closing(self.backlog), closing(self._steps):
             super().run(global_epoch)
 
     def _name_cases(self) -> None:
@@ -87,18 +92,42 @@ class CaseEvaluator(Evaluator):
         if index in self._own and index in self._finished:
             self.summary.rows.append(self._finished[index])
         elif index in self._own:
-            self._run_case(next(self._upcoming))
+            next(self._steps)
         engine.fire_event(IterationEvents.FORWARD_COMPLETED)
         engine.fire_event(IterationEvents.MODEL_COMPLETED)
         return engine.state.output
+
+    def _run_cases(self) -> Generator[None, None, None]:
+        """One for each step. Nothing is read before the first, when the cases have their names."""
+        indices = [index for index in self._own if index not in self._finished]
+        if count := workers_for(self.model, self.num_workers, len(indices)):
+            for row in in_workers(self._row_in_worker, indices, count):
+                yield self.summary.rows.append(row)
+            return
+        with closing(read_ahead(partial(self._named.__getitem__, index) for index in indices)) as upcoming:
+            for _ in indices:
+                yield self._run_case(next(upcoming))
+
+    def _row_in_worker(self, index: int) -> Row:
+        """As under ``torchrun``, its files wait for the first process to publish them."""
+        processes.become_helper()
+        self._run_case(self._named[index])
+        self.backlog.wait()
+        self.state.output = {}
+        return self.summary.rows.pop()
 
     def _run_case(self, sample: Sample | Unreadable) -> None:
         if isinstance(sample, Unreadable):
             return self.recorder.add_row(error_row(sample.case_id, sample.patient_id, sample.message))
         try:
-            case = assess(self.model, sample)
+            observed = observe(self.model, sample)
+            if is_large(sample):
+                sample = sample.without_inputs()
+            case = assess_observed(self.model, sample, *observed)
         except Exception as error:
             return self.recorder.add_row(error_row(sample.case_id, sample.patient_id, failure_text(error)))
+        if is_large(sample):
+            return_free_memory()
         observation = case.observation
         self.state.output.update(image=observation.image, label=observation.label, pred=observation.prediction)
         return self.recorder.add(case)

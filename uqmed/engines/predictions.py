@@ -1,4 +1,4 @@
-"""Running the network less often for many cases."""
+"""Running the network on several small cases at once."""
 
 from collections.abc import Iterable, Iterator
 from typing import Any
@@ -10,10 +10,6 @@ from uqmed.inferers import AsStoredInferer, Prediction
 from uqmed.model import UncertaintyModel
 
 SMALL_BATCH = 2**18  # voxels
-
-# Little beside what a job needs anyway, so that its memory hardly grows with the cases.
-_BYTES_KEPT = 2**27
-_BYTES_A_VOXEL = 16
 
 
 def batches_of(samples: Iterable[Any], voxels: int) -> Iterator[list[Any]]:
@@ -36,28 +32,3 @@ def predict_together(model: UncertaintyModel, batch: list[Sample]) -> list[Predi
         return [model.inferer.of_stored(sample.outputs) for sample in batch if sample.outputs]
     prediction = model.inferer(model.for_inferer(torch.cat([sample.inputs for sample in batch])), model.network)
     return [prediction.case(index) for index in range(len(batch))]
-
-
-class KeptPredictions:
-    """Keeps unscaled predictions, while there is room, so that the network runs once on a validation case."""
-
-    def __init__(self, model: UncertaintyModel) -> None:
-        self.model = model
-        self._kept: dict[tuple[str, str], Prediction] = {}
-        self._room = _BYTES_KEPT
-
-    def __contains__(self, sample: Sample) -> bool:
-        return (sample.case_id, sample.content) in self._kept
-
-    def keep(self, sample: Sample, prediction: Prediction | None) -> Prediction | None:
-        if self._room < _BYTES_A_VOXEL * sample.inputs.numel() or not self.model.inferer.runs_network:
-            return prediction
-        if prediction is None:
-            (prediction,) = predict_together(self.model, [sample])
-        self._room -= sum(part.nbytes for part in prediction.values() if torch.is_tensor(part))
-        self._kept[sample.case_id, sample.content] = prediction
-        return prediction
-
-    def scaled(self, sample: Sample) -> Prediction | None:
-        prediction, inferer = self._kept.pop((sample.case_id, sample.content), None), self.model.inferer
-        return None if prediction is None else prediction.scaled(inferer.scale, inferer.power)

@@ -74,11 +74,7 @@ class AsStoredInferer(UncertaintyInferer):
             deployed=None if stored.label_map is None else torch.from_numpy(stored.label_map)[None, None],
             features=self.features_of(stored),
         )
-        # What lies beyond a crop's reach must stay beyond every threshold.
-        scaled = [
-            replace(one, values=one.values.where(one.values <= ABSENT, one.values / self.scale))
-            for one in prediction.logits
-        ]
+        scaled = [crop.divided(self.scale) for crop in prediction.logits]
         return replace(prediction, logits=scaled, plain_logits=scaled if stored.logits is None else prediction.logits)
 
     def features_of(self, stored: StoredOutputs) -> Tensor:

@@ -1,23 +1,27 @@
 """What all methods share."""
 
 from abc import abstractmethod
-from collections.abc import Callable, Iterable, Sequence
-from itertools import chain
+from collections import defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from itertools import chain, repeat
 from typing import Any, ClassVar, NamedTuple
 
 import torch
-from monai.inferers import Inferer
+from monai.inferers import Inferer, SlidingWindowInferer
 from monai.networks import eval_mode
-from monai.utils import convert_to_tensor
+from monai.utils import convert_to_tensor, fall_back_tuple
 from torch import Tensor, nn
 
 from uqmed.errors import InputError
 from uqmed.inferers.features import FeaturePool, feature_layers
 from uqmed.inferers.predictions import Prediction
-from uqmed.inferers.windows import Several, run_on, several_maps, takes_whole
+from uqmed.inferers.slabs import Joined, Several, in_slabs, sliding_slabs
+from uqmed.inferers.windows import run_on, several_maps, sliding_window, takes_whole
 from uqmed.networks.tracing import Layer, hooked, trace
 
 Batches = Iterable[tuple[Tensor, Tensor]]
+
+_LARGE = 2**20  # voxels
 
 
 class Fitness(NamedTuple):
@@ -60,6 +64,7 @@ class UncertaintyInferer(nn.Module, Inferer):
         self.window = window
         self.options = options  # stored with the weights, to build the same inferer again
         self.build_network: Callable[[], nn.Module] | None = None  # gives a copy its first weights, as in training
+        self._takes_slabs = False
         self.scale = self.power = 1.0  # set by calibration
 
     @classmethod
@@ -71,6 +76,8 @@ class UncertaintyInferer(nn.Module, Inferer):
         layers = trace(network, example)
         self._feature_layers = feature_layers(layers)
         self._build(network, example, layers)
+        # Features of a network without layers are pooled from its whole output.
+        self._takes_slabs = bool(self._feature_layers) and network(example).shape[2:] == example.shape[2:]
         self.to(example.device).eval()
 
     def forward(self, inputs: Tensor, network: nn.Module) -> Prediction:
@@ -81,6 +88,20 @@ class UncertaintyInferer(nn.Module, Inferer):
         with eval_mode(self) if self.training else torch.no_grad():
             prediction = self.returns.join([self._predict(batch, network) for batch in batches])
             return self._scaled(prediction.beside_its_maps())
+
+    def slabs(self, inputs: Tensor, network: nn.Module) -> Iterator[Prediction] | None:
+        """The prediction in parts along the first axis of space, if the method can give this case so.
+
+        The numbers of the last part, such as its features, are those of the whole case.
+        """
+        if self.training or not self._is_large(inputs):
+            return None
+        slabs = self._predict_slabs(convert_to_tensor(inputs, track_meta=False), network)
+        return slabs and (self._scaled(slab.beside_its_maps()) for slab in slabs)
+
+    def _predict_slabs(self, inputs: Tensor, network: nn.Module) -> Iterator[Prediction] | None:
+        """It is read without gradients."""
+        return None
 
     def _scaled(self, prediction: Any) -> Prediction:
         return prediction.scaled(self.scale, self.power)
@@ -104,6 +125,12 @@ class UncertaintyInferer(nn.Module, Inferer):
 
     def _plain_maps(self, inputs: Tensor, network: nn.Module, predictor: Several) -> tuple[Sequence[Tensor], Tensor]:
         """The maps of a predictor that calls the frozen network once for each window, and the features."""
+        if self._slides(inputs):
+            wholes = defaultdict[int, Joined](lambda: Joined(inputs.shape[2]))
+            for slab, features in self._plain_slabs(inputs, network, predictor):  # noqa: B007
+                for index, part in enumerate(slab):
+                    wholes[index].add(part)
+            return [whole.map for whole in wholes.values() if whole.map is not None], features
         pool = FeaturePool(self._feature_layers)
         with hooked(network, pool.hooks):
             maps = several_maps(self.window, inputs, run_on(self._device(inputs, network), predictor))
@@ -111,6 +138,35 @@ class UncertaintyInferer(nn.Module, Inferer):
             pool.add("input", [inputs])
             pool.add("result", maps)
         return maps, pool.features(len(inputs))
+
+    def _plain_slabs(
+        self, inputs: Tensor, network: nn.Module, predictor: Several
+    ) -> Iterator[tuple[Sequence[Tensor], Tensor]]:
+        """The same for one case in slabs, each with the features so far."""
+        if (window := self._slides(inputs)) is None:
+            maps, features = self._plain_maps(inputs, network, predictor)
+            yield from zip(in_slabs(maps), repeat(features))
+            return
+        pool = FeaturePool(self._feature_layers)
+
+        def pooled(part: Tensor) -> Sequence[Tensor]:
+            with hooked(network, pool.hooks):
+                return predictor(part)
+
+        for slab in sliding_slabs(window, inputs, run_on(self._device(inputs, network), pooled)):
+            yield slab, pool.features(1)
+
+    def share_held(self, inputs: Tensor) -> float:
+        """The least share of the network's output that exists at once."""
+        window, size = self._slides(inputs), inputs.shape[2:]
+        return min(fall_back_tuple(window.roi_size, size)[0] / size[0], 1) if window else 1
+
+    def _slides(self, inputs: Tensor) -> SlidingWindowInferer | None:
+        """The windows that are stitched slab by slab, which spares whole maps of their weights and sums."""
+        return sliding_window(self.window, inputs) if self._is_large(inputs) else None
+
+    def _is_large(self, inputs: Tensor) -> bool:
+        return self._takes_slabs and len(inputs) == 1 and inputs.ndim == 5 and inputs.shape[2:].numel() >= _LARGE
 
     def _build(self, network: nn.Module, example: Tensor, layers: list[Layer]) -> None:
         """Make the added weights, and refuse a network that the method cannot serve."""

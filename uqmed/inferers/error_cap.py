@@ -1,7 +1,8 @@
 """A cap for segmentation."""
 
-from collections.abc import Sequence
-from itertools import chain
+from collections.abc import Iterator, Sequence
+from functools import partial
+from itertools import chain, starmap
 
 import torch
 from monai.inferers import Inferer
@@ -61,13 +62,19 @@ class ErrorCapInferer(CapInferer):
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
         if isinstance(network, StoredOutput) and network.has_label_map(inputs):
             return self._of_label_map(inputs, network)
+        return self._prediction(*self._plain_maps(inputs, network, partial(self._both_logits, network)))
 
-        def predictor(window: Tensor) -> Sequence[Tensor]:
-            maps = self.frozen_maps(window, network)
-            return maps[1], self._logits(maps)
+    def _predict_slabs(self, inputs: Tensor, network: nn.Module) -> Iterator[CategoricalPrediction] | None:
+        if isinstance(network, StoredOutput):
+            return None
+        return starmap(self._prediction, self._plain_slabs(inputs, network, partial(self._both_logits, network)))
 
-        (plain, logits), features = self._plain_maps(inputs, network, predictor)
-        return CategoricalPrediction(logits=logits, plain_logits=plain, exclusive=self.exclusive, features=features)
+    def _both_logits(self, network: nn.Module, window: Tensor) -> Sequence[Tensor]:
+        maps = self.frozen_maps(window, network)
+        return maps[1], self._logits(maps)
+
+    def _prediction(self, maps: Sequence[Tensor], features: Tensor) -> CategoricalPrediction:
+        return CategoricalPrediction(logits=maps[1], plain_logits=maps[0], exclusive=self.exclusive, features=features)
 
     def _of_label_map(self, inputs: Tensor, network: StoredOutput) -> CategoricalPrediction:
         """The map stands for its own logits, whose features are pooled one class at a time."""

@@ -1,26 +1,31 @@
 """A variational last layer, in one pass of the network."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import starmap
 from typing import Any
 
 import torch
 from monai.inferers import Inferer
 from torch import Tensor, nn
 from torch.func import functional_call
+from torch.nn import functional as F
 
 from uqmed.errors import InputError
 from uqmed.inferers.blocks import blocks
 from uqmed.inferers.features import feature_layers
 from uqmed.inferers.predictions import CategoricalPrediction
-from uqmed.inferers.samples import SampleAverage, dice_by_structure, mean_dice
+from uqmed.inferers.samples import SampleAverage, agreements
+from uqmed.inferers.slabs import Several
 from uqmed.inferers.vvl import VVLInferer
-from uqmed.inferers.windows import Several
 from uqmed.networks.convolutions import quick_convolutions
 from uqmed.networks.tracing import Layer, adds_to_output, hooked
 
 _STACK = 8  # samples for each pass of the network, which bounds the memory
+
+# From a window to its maps, and from the stitched maps and the features to their prediction.
+_Steps = tuple[Several, Callable[[Sequence[Tensor], Tensor], CategoricalPrediction]]
 
 
 class LastLayerInferer(VVLInferer):
@@ -81,7 +86,12 @@ class LastLayerInferer(VVLInferer):
             raise InputError(f"What follows the layer {self._name!r} cannot run on a stack of samples. Use vvl.")
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        return (self._from_moments if self._closed_form else self._from_stacks)(inputs, network)
+        predictor, prediction = self._moments(network) if self._closed_form else self._stacks(network, len(inputs))
+        return prediction(*self._plain_maps(inputs, network, predictor))
+
+    def _predict_slabs(self, inputs: Tensor, network: nn.Module) -> Iterator[CategoricalPrediction]:
+        predictor, prediction = self._moments(network, late=True) if self._closed_form else self._stacks(network, 1)
+        return starmap(prediction, self._plain_slabs(inputs, network, predictor))
 
     def _logits(self, images: Tensor, network: nn.Module) -> Tensor:
         return self._predict(images, network).logits
@@ -89,20 +99,19 @@ class LastLayerInferer(VVLInferer):
     def _prediction(self, **maps: Any) -> CategoricalPrediction:
         return CategoricalPrediction(exclusive=self.exclusive, use_mean=self._use_mean, **maps)
 
-    def _from_moments(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        (plain, logits, variance), features = self._plain_maps(inputs, network, self._moments(network))
-        for mean, spread in blocks(logits, variance):
-            mean.mul_(torch.rsqrt(1 + math.pi / 8 * spread))
-        return self._prediction(logits=logits, plain_logits=plain, logit_variance=variance, features=features)
+    def _moments(self, network: nn.Module, *, late: bool = False) -> _Steps:
+        """From the variational logits' mean and variance.
 
-    def _moments(self, network: nn.Module) -> Several:
-        """A predictor of the plain logits and of the variational logits' mean and variance."""
+        With ``late``, a layer that widens each voxel by itself has its input stitched, and gives the mean afterwards.
+        """
         layer = network.get_submodule(self._name)
         gaussians = dict(zip(("weight", "bias"), self.variational.gaussians(), strict=False))
         shifts = {kind: mean - getattr(layer, kind) for kind, (mean, _) in gaussians.items()}
         variances = {kind: (2 * gaussian.log_sigma).exp() for kind, (_, gaussian) in gaussians.items()}
+        is_plain = type(layer) in (nn.Conv2d, nn.Conv3d) and layer.groups == 1
+        late = late and is_plain and _widens_each_voxel(layer)
 
-        if self.exclusive and type(layer) in (nn.Conv2d, nn.Conv3d) and layer.groups == 1:
+        if self.exclusive and is_plain:
             # Only the classes' mean is used, which one channel gives.
             variances = {kind: values.mean(0, keepdim=True) for kind, values in variances.items()}
 
@@ -112,14 +121,24 @@ class LastLayerInferer(VVLInferer):
                 plain = network(window)
             hidden, *rest = seen[0]
             with quick_convolutions(hidden):
-                mean = functional_call(layer, shifts, (hidden, *rest)).add_(plain)
+                mean = hidden if late else functional_call(layer, shifts, (hidden, *rest)).add_(plain)
                 variance = functional_call(layer, variances, (hidden.square(), *rest))
             # Two classes have one logit, their difference, whose variance is the sum of both.
             return plain, mean, 2 * variance.mean(1, keepdim=True) if self.exclusive else variance
 
-        return predictor
+        def prediction(maps: Sequence[Tensor], features: Tensor) -> CategoricalPrediction:
+            plain, logits, variance = maps
+            if late:
+                shift = {kind: values.to(plain) for kind, values in shifts.items()}
+                logits = F.conv1d(logits.flatten(2), shift["weight"].flatten(2), shift.get("bias"))
+                logits = logits.view(plain.shape).add_(plain)
+            for mean, spread in blocks(logits, variance):
+                mean.mul_(torch.rsqrt(1 + math.pi / 8 * spread))
+            return self._prediction(logits=logits, plain_logits=plain, logit_variance=variance, features=features)
 
-    def _from_stacks(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
+        return predictor, prediction
+
+    def _stacks(self, network: nn.Module, cases: int) -> _Steps:
         """Each window's samples are averaged at once, so no sample of a whole volume is ever held."""
         overlaps: list[Tensor] = []
 
@@ -128,13 +147,14 @@ class LastLayerInferer(VVLInferer):
             plain = next(outputs).clone()
             for sample in outputs:
                 average.add(sample)
-            overlaps[:] = [sum(overlaps, average.overlaps.unflatten(0, (len(inputs), -1)).sum(1))]
+            overlaps[:] = [sum(overlaps, average.overlaps.unflatten(0, (cases, -1)).sum(1))]
             return plain, average.logits, average.mutual_information
 
-        (plain, logits, information), features = self._plain_maps(inputs, network, predictor)
-        spreads = {"mutual_information": information, "agreement": mean_dice(overlaps[0])}
-        spreads["agreements"] = dice_by_structure(overlaps[0])
-        return self._prediction(logits=logits, plain_logits=plain, features=features, **spreads)
+        def prediction(maps: Sequence[Tensor], features: Tensor) -> CategoricalPrediction:
+            named = dict(zip(("plain_logits", "logits", "mutual_information"), maps, strict=True))
+            return self._prediction(features=features, **named, **agreements(overlaps[0]))
+
+        return predictor, prediction
 
     def _sampled(self, window: Tensor, network: nn.Module) -> Iterator[Tensor]:
         """The plain logits and then each sample's. What follows the layer runs on a stack of several samples."""
@@ -147,3 +167,8 @@ class LastLayerInferer(VVLInferer):
             with hooked(network, {self._name: partial(stack, slice(start, start + _STACK))}):
                 outputs = network(window).split(len(window))
             yield from outputs[bool(start) :]
+
+
+def _widens_each_voxel(layer: Any) -> bool:
+    is_pointwise = {*layer.kernel_size, *layer.stride} == {1} and set(layer.padding) == {0}
+    return is_pointwise and layer.in_channels < layer.out_channels

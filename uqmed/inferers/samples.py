@@ -1,6 +1,7 @@
 """Running statistics of sampled logits."""
 
 import math
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -75,11 +76,6 @@ class SampleAverage:
         """(batch, structure, pair, 2): the voxels in both masks of a pair of samples, and the sum of their sizes."""
         return torch.stack(self._pairs).permute(2, 3, 0, 1)
 
-    @property
-    def agreement(self) -> Tensor:
-        """The mean Dice of all pairs of samples, for each case; beyond nine samples, of those at most eight apart."""
-        return mean_dice(self.overlaps)
-
     def prediction(self, plain: Tensor, features: Tensor, *, use_mean: bool) -> CategoricalPrediction:
         return CategoricalPrediction(
             logits=self.logits,
@@ -87,18 +83,14 @@ class SampleAverage:
             exclusive=self.exclusive,
             use_mean=use_mean,
             mutual_information=self.mutual_information,
-            agreement=self.agreement,
-            agreements=dice_by_structure(self.overlaps),
             features=features,
+            **agreements(self.overlaps),
         )
 
 
-def dice_by_structure(overlaps: Tensor) -> Tensor:
-    both, sizes = overlaps.unbind(3)
-    return (2 * both / sizes).nan_to_num(1.0).mean(2)
-
-
-def mean_dice(overlaps: Tensor) -> Tensor:
+def agreements(overlaps: Tensor) -> dict[str, Any]:
+    """The mean Dice of all pairs of samples, by case and by structure; beyond nine, of those at most eight apart."""
     both, sizes = overlaps.unbind(3)
     scores = 2 * both / sizes  # NaN for a structure that neither sample has
-    return torch.where(scores.isnan().all(1), 1.0, scores.nanmean(1)).mean(1)
+    of_cases = torch.where(scores.isnan().all(1), 1.0, scores.nanmean(1)).mean(1)
+    return {"agreement": of_cases, "agreements": scores.nan_to_num(1.0).mean(2)}

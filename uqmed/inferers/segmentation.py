@@ -149,7 +149,7 @@ class SegmentationPrediction(Categorical):
     def scaled(self, scale: float, power: float = 1.0) -> Self:
         if scale == 1:
             return self
-        return replace(self, logits=[replace(crop, values=crop.values / scale) for crop in self.logits])
+        return replace(self, logits=[crop.divided(scale) for crop in self.logits])
 
     def pruned(self, *, labelled: bool, postprocessed: bool) -> Self:
         if labelled:

@@ -1,5 +1,6 @@
 """A softmax over crops, whose cost grows with their voxels and not with classes × the whole map."""
 
+import math
 from collections.abc import Sequence
 
 import torch
@@ -37,5 +38,6 @@ class Softmax:
         return crop.values == self._best[:, :, *crop.box]
 
     def log_odds(self, crop: Crop, log_probability: Tensor) -> Tensor:
-        of_others = log_probability - (-log_probability.exp().clamp_max(0.5)).log1p()
+        # Bounded below, since arithmetic near underflow is slow.
+        of_others = log_probability - log_probability.clamp(-30, -math.log(2)).exp_().neg_().log1p_()
         return torch.where(self.is_likeliest(crop), crop.values - self._rest[:, :, *crop.box], of_others)

@@ -3,18 +3,20 @@
 import logging
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import torch
 from monai.inferers import Inferer
 from torch import Tensor, nn
+from torch.nn import functional as F
 
 from uqmed.categorical import is_exclusive
 from uqmed.errors import InputError, choose
 from uqmed.inferers.base import Fitness, Judge, UncertaintyInferer
 from uqmed.inferers.predictions import CategoricalPrediction
-from uqmed.inferers.samples import SampleAverage
+from uqmed.inferers.samples import SampleAverage, agreements
 from uqmed.losses.elbo import ELBOLoss, VariationalOutput
 from uqmed.networks.convolutions import quick_convolutions
 from uqmed.networks.copies import reinitialised
@@ -109,6 +111,24 @@ class VVLInferer(UncertaintyInferer):
         # The plain pass comes last, so that its logits are not in memory beside a sample's.
         average = self._average(lambda sample: self._windowed(inputs, network, sample))
         return average.prediction(*self._plain_pass(inputs, network), use_mean=self._use_mean)
+
+    def _predict_slabs(self, inputs: Tensor, network: nn.Module) -> Iterator[CategoricalPrediction] | None:
+        """All samples pass over each window together, unless their slabs would be more than the whole average."""
+        return self._averaged_slabs(inputs, network) if (len(self._noise) + 1) * self.share_held(inputs) < 3 else None
+
+    def _averaged_slabs(self, inputs: Tensor, network: nn.Module) -> Iterator[CategoricalPrediction]:
+        def predictor(part: Tensor) -> Sequence[Tensor]:
+            samples = (_quickly(sample, part) for sample in self._weight_samples())
+            # A softmax needs only the differences from the background, which halves the maps of two classes.
+            return network(part), *(logits[:, 1:] - logits[:, :1] if self.exclusive else logits for logits in samples)
+
+        overlaps: Tensor | int = 0
+        for (plain, *samples), features in self._plain_slabs(inputs, network, predictor):
+            average = SampleAverage(self.exclusive)
+            for sample in samples:
+                average.add(F.pad(sample, (0, 0) * 3 + (int(self.exclusive), 0)))
+            overlaps = overlaps + average.overlaps
+            yield replace(average.prediction(plain, features, use_mean=self._use_mean), **agreements(overlaps))
 
     def _scaled(self, prediction: CategoricalPrediction) -> CategoricalPrediction:
         """In place, as these logits are never the network's own, and a copy would set the peak of memory."""

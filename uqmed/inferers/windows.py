@@ -4,11 +4,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
-from monai.inferers import Inferer, SlidingWindowInferer
+from monai.inferers import Inferer, SimpleInferer, SlidingWindowInferer, SlidingWindowInfererAdapt
 from monai.utils import ensure_tuple_rep
 from torch import Tensor
 
-Several = Callable[[Tensor], Sequence[Tensor]]
+from uqmed.inferers.slabs import Several
 
 _SLICES_A_BATCH = 4
 _SLICES_A_SLAB = 16  # are gathered at once, as neighbours along the last axis share the cache's lines
@@ -34,7 +34,10 @@ class Windows(Inferer):
             return _by_slices(inputs, lambda slices: [network(slices)])[0]
         if self.takes_whole(inputs):
             return network(inputs)
-        return SlidingWindowInferer(self._sides(inputs), mode="gaussian")(inputs, network)
+        return self.sliding(inputs)(inputs, network)
+
+    def sliding(self, inputs: Tensor) -> SlidingWindowInferer:
+        return SlidingWindowInferer(self._sides(inputs), mode="gaussian")
 
     def _sides(self, inputs: Tensor) -> tuple[int, ...]:
         return tuple(map(min, self.roi_size or inputs.shape[2:], inputs.shape[2:]))
@@ -51,6 +54,17 @@ class Windows(Inferer):
 
 def takes_whole(window: Inferer | None, inputs: Tensor) -> bool:
     return window is None or (isinstance(window, Windows) and window.takes_whole(inputs))
+
+
+def sliding_window(window: Inferer | None, inputs: Tensor) -> SlidingWindowInferer | None:
+    """MONAI's plain sliding windows, also as a wrapped bundle's, if that is how a volume is to be taken."""
+    if inputs.ndim != 5 or inputs.shape[-1] == 1 or takes_whole(window, inputs):
+        return None
+    if isinstance(window, Windows):
+        return None if window.takes_slices(inputs) else window.sliding(inputs)
+    inner: Any = getattr(window, "inferer", window)
+    is_plain = type(inner) is SlidingWindowInferer or (type(inner) is SlidingWindowInfererAdapt and inputs.is_cpu)
+    return inner if is_plain and not (inner.buffer_steps or inner.with_coord) else None
 
 
 def stitches_on_cpu(window: Inferer | None) -> bool:
@@ -75,29 +89,17 @@ def several_maps(window: Inferer | None, inputs: Tensor, predictor: Several) -> 
     """Lay a predictor of several maps over an image. Any inferer can, since it gets them stacked as channels."""
     if isinstance(window, Windows) and window.takes_slices(inputs):
         return _by_slices(inputs, predictor)
-    if window is None or takes_whole(window, inputs):
+    is_simple = type(getattr(window, "inferer", window)) is SimpleInferer and inputs.shape[-1] > 1
+    if window is None or is_simple or takes_whole(window, inputs):
         return predictor(inputs)
     channels: list[int] = []
-    is_first_apart = _takes_tuples(window, inputs)
 
-    def stacked(part: Tensor) -> Any:
+    def stacked(part: Tensor) -> Tensor:
         maps = list(predictor(part))
         channels[:] = [each.shape[1] for each in maps]
-        if is_first_apart and len(maps) > 1:
-            return maps[0].clone(), torch.cat(maps[1:], dim=1)  # MONAI weights its outputs in place
         return torch.cat(maps, dim=1) if len(maps) > 1 else maps[0]
 
-    result = window(inputs, stacked)
-    if isinstance(result, Tensor):
-        return result.split(channels, dim=1)
-    return result[0], *result[1].split(channels[1:], dim=1)
-
-
-def _takes_tuples(window: Inferer, inputs: Tensor) -> bool:
-    """MONAI's sliding windows do, also as a wrapped bundle's, so a volume's plain output can outlive its other maps."""
-    inner = getattr(window, "inferer", window)
-    is_known = isinstance(inner, Windows) or (type(inner) is SlidingWindowInferer and not inner.buffer_steps)
-    return is_known and inputs.ndim == 5 and inputs.shape[-1] > 1
+    return window(inputs, stacked).split(channels, dim=1)
 
 
 def _by_slices(inputs: Tensor, predictor: Several) -> list[Tensor]:

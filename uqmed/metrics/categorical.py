@@ -40,7 +40,7 @@ class CategoricalMetrics(MetricSet[SegmentationPrediction]):
         if not prediction.by_distance:
             variants["plain_"] = prediction.plain_logits
             if self.plain_temperature is not None:
-                variants["tempered_"] = voxels.divided(prediction.plain_logits, self.plain_temperature)
+                variants["tempered_"] = [crop.divided(self.plain_temperature) for crop in prediction.plain_logits]
             for variant, logits in (("plain_", prediction.plain_logits), ("predictive_", prediction.logits)):
                 masks = [crop.mask for crop in masks_of(logits, prediction.exclusive)]
                 sums |= self._dice_and_iou(variant, dices(paired(masks, annotation)))

@@ -1,7 +1,6 @@
 """How well a segmentation's probabilities describe its voxels. Only the crops are visited."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 
 import numpy as np
 import torch
@@ -82,10 +81,6 @@ def of_answer(logits: Tensor, truth: Tensor, exclusive: bool) -> Statistics:
     log_probability = logits.float().log_softmax(1)
     errors, wrong = (log_probability.exp() - as_float(truth)).square(), ~truth.gather(1, logits.argmax(1, keepdim=True))
     return _sums("", (-log_probability[truth], errors, log_probability.exp().amax(1), as_float(wrong)), None)
-
-
-def divided(logits: Sequence[Crop], temperature: float) -> list[Crop]:
-    return [replace(crop, values=crop.values / temperature) for crop in logits]
 
 
 def _sums(prefix: str, maps: Sequence[Tensor], region: Tensor | None) -> Statistics:

@@ -45,7 +45,10 @@ class Assessment:
 
 def assess(model: UncertaintyModel, sample: Sample, prediction: Prediction | None = None) -> Assessment:
     """The one way from an image to a result. A sample that is a batch of several cases gets an empty row."""
-    observation, signals = observe(model, sample, prediction)
+    return assess_observed(model, sample, *observe(model, sample, prediction))
+
+
+def assess_observed(model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals) -> Assessment:
     result = _result(model, sample, observation, signals)
     row = _row(model, sample, observation, signals, result) if len(sample.inputs) == 1 else {}
     return Assessment(sample, observation, result, row)

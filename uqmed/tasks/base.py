@@ -2,7 +2,7 @@
 
 import re
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, Literal
 
@@ -32,6 +32,27 @@ class Bounds:
     lower: Tensor | None = None
     upper: Tensor | None = None
     volumes: dict[str, Tensor] = field(default_factory=dict)  # in voxels
+
+
+@dataclass(frozen=True)
+class Needs:
+    """A reduced prediction must serve bounds at ``thresholds`` after ``regrid``, and with a ``label`` the metrics."""
+
+    thresholds: Mapping[str, float] = field(default_factory=dict)
+    scales: Mapping[str, float] = field(default_factory=dict)
+    label: Any = None
+    regrid: Regrid | None = None
+    is_replaced: bool = False  # the output will be a postprocessing's, or a file's
+
+    @property
+    def everything(self) -> bool:
+        """Whether metrics or a caller may read any of its maps."""
+        return self.label is not None or self.regrid is None
+
+    @property
+    def plain(self) -> bool:
+        """Whether the frozen network's own logits are read again."""
+        return self.everything or not self.is_replaced
 
 
 class Task(ABC, Generic[P]):
@@ -80,19 +101,13 @@ class Task(ABC, Generic[P]):
         maps |= {"lower": bounds.lower, "upper": bounds.upper, "probability": prediction.probability}  # type: ignore[dict-item]
         return {name: values for name, values in maps.items() if values is not None}
 
-    def reduced(
-        self,
-        prediction: Any,
-        thresholds: Mapping[str, float],
-        scales: Mapping[str, float],
-        label: Any = None,
-        regrid: Regrid | None = None,
-    ) -> P:
-        """An inferer's prediction as all later steps take it, still on the network's grid.
-
-        It keeps what bounds at ``thresholds`` need after ``regrid``, and with a ``label`` what losses and metrics do.
-        """
+    def reduced(self, prediction: Any, needs: Needs = Needs()) -> P:
+        """An inferer's prediction as all later steps take it, still on the network's grid."""
         return prediction
+
+    def reduced_slabs(self, slabs: Iterator[Any], size: Sequence[int], needs: Needs) -> P:
+        """The same from an inferer's ``slabs``, which make up a map of ``size``."""
+        raise NotImplementedError
 
     @abstractmethod
     def likelihood(self, output: Tensor, label: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from uqmed.categorical import suffixes
+from uqmed.categorical import as_bytes, suffixes
 from uqmed.inferers.crops import NOTHING, Crop, stacked
 from uqmed.inferers.segmentation import SegmentationPrediction
 from uqmed.metrics.observation import Observation
@@ -112,7 +112,7 @@ def _outer(mask: Crop, log_odds: Crop, margin: float) -> Crop:
 
 
 def _as_bytes(masks: Sequence[Crop]) -> Tensor:
-    return stacked([mask.map(Tensor.byte) for mask in masks])
+    return stacked([mask.map(as_bytes) for mask in masks])
 
 
 def _nothing(mask: Crop) -> Crop:

@@ -1,8 +1,8 @@
 """Segmentation: binary, with several classes, or with several labels."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields, replace
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -10,30 +10,27 @@ import torch
 from torch import Tensor, nn
 
 from uqmed import categorical
-from uqmed.calibration.scales import HIGHEST_TEMPERATURE, best_temperature, nll_by_temperature
+from uqmed.calibration.scales import best_temperature, nll_by_temperature
 from uqmed.categorical import suffixes, totals
 from uqmed.errors import InputError
 from uqmed.inferers.base import Batches, Fitness
-from uqmed.inferers.crops import crop_labels, crop_logits, stacked
-from uqmed.inferers.predictions import Categorical, CategoricalPrediction
-from uqmed.inferers.segmentation import SegmentationPrediction, masks_of, whole_masks
+from uqmed.inferers.crops import stacked
+from uqmed.inferers.predictions import CategoricalPrediction
+from uqmed.inferers.segmentation import SegmentationPrediction, whole_masks
 from uqmed.metrics.categorical import CategoricalMetrics
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.overlap import annotation_of, dices, mean_of_known, pairs_of
 from uqmed.metrics.statistics import Statistics
-from uqmed.regrid import Regrid
-from uqmed.structures import Annotation, Box, Mask, Structures
-from uqmed.tasks import mask_bounds
-from uqmed.tasks.base import MARGINS, Bounds, Task, shared_fitness
+from uqmed.structures import Annotation, Structures
+from uqmed.structures.names import FEW
+from uqmed.tasks import mask_bounds, reducing
+from uqmed.tasks.base import MARGINS, Bounds, Needs, Task, shared_fitness
 from uqmed.tasks.mask_bounds import FACTORS, MaskBounds
 from uqmed.tasks.postprocessing import central_object, without_specks
 from uqmed.tasks.temperature import by_temperature
 from uqmed.tasks.written import written_maps
 
 Case = Observation[SegmentationPrediction]
-
-# How far below the likeliest class a crop follows a logit: to a probability of 10⁻⁷, and well past any threshold.
-_DEPTH, _PAST_A_THRESHOLD = 16.0, 8.0
 
 
 class Segmentation(Task[SegmentationPrediction]):
@@ -120,32 +117,13 @@ class Segmentation(Task[SegmentationPrediction]):
         judged = self.structures.judged if self.structures else range(len(label.masks))
         return replace(label, masks=[mask if index in judged else None for index, mask in enumerate(label.masks)])
 
-    def reduced(
-        self,
-        prediction: CategoricalPrediction | SegmentationPrediction,
-        thresholds: Mapping[str, float],
-        scales: Mapping[str, float],
-        label: Annotation | None = None,
-        regrid: Regrid | None = None,
-    ) -> SegmentationPrediction:
-        """With a label each crop holds the true structure too, so the losses at all thresholds are exact."""
+    def reduced(self, prediction: Any, needs: Needs = Needs()) -> SegmentationPrediction:  # noqa: B008
         if isinstance(prediction, SegmentationPrediction):
             return prediction
-        margins = [value for name, value in thresholds.items() if name.startswith(("inner", "outer"))]
-        depth = max(_DEPTH, max(margins, default=0) + _PAST_A_THRESHOLD)
-        if label is not None:  # metrics divide by temperatures, of which calibration has yet to try all
-            depth *= max(1, scales.get("plain_temperature", HIGHEST_TEMPERATURE), 1 / scales.get("scale", 1))
-        exclusive, margin = prediction.exclusive, regrid.support if regrid else 0
-        truths = label.masks if label else [None] * (prediction.logits.shape[1] - exclusive)
-        needed = [_on_networks_grid(truth, regrid) for truth in truths]
-        logits = plain = crop_logits(prediction.logits, exclusive, depth, margin, needed)
-        if not prediction.plain_logits.is_floating_point():
-            plain = crop_labels(prediction.plain_logits, margin, needed)
-        elif prediction.plain_logits is not prediction.logits:
-            plain = crop_logits(prediction.plain_logits, exclusive, depth, margin, needed)
-        masks = masks_of(logits if prediction.use_mean else plain, exclusive)
-        shared = {field.name: prediction[field.name] for field in fields(Categorical)}
-        return self._cleaned(SegmentationPrediction.around(masks, logits, plain_logits=plain, **shared))
+        return self.reduced_slabs(iter([prediction]), prediction.logits.shape[2:], needs)
+
+    def reduced_slabs(self, slabs: Iterator[Any], size: Sequence[int], needs: Needs) -> SegmentationPrediction:
+        return self._cleaned(reducing.reduced(slabs, size, needs))
 
     def _cleaned(self, prediction: SegmentationPrediction) -> SegmentationPrediction:
         if not self.options["smallest_slice"] and not self.options["keep_central"]:
@@ -186,7 +164,8 @@ class Segmentation(Task[SegmentationPrediction]):
         }
 
     def scales(self, sums: Statistics) -> dict[str, float]:
-        return {name: best_temperature(values)[0] for name, values in sums.items() if values[-1]}
+        found = {name: best_temperature(values)[0] for name, values in sums.items() if values[-1]}
+        return found | ({"reach": reducing.REACH} if found and len(self.structures or ()) > FEW else {})
 
     def scores(self, prediction: SegmentationPrediction, images: Tensor) -> dict[str, Tensor]:
         size, mass, peak = (prediction.sums[name] for name in ("size", "mass", "peak"))
@@ -206,7 +185,7 @@ class Segmentation(Task[SegmentationPrediction]):
         }
         if prediction.agreement is not None:
             scores["agreement"] = prediction.agreement
-            scores["epistemic_share"] = totals(prediction.epistemic).mean(1) / (entropy + 1e-4 * voxels)
+            scores["epistemic_share"] = prediction.epistemic_total.mean(1) / (entropy + 1e-4 * voxels)
         # These crowd towards 1, where the differences that matter are small.
         crowded = [name for name in ("soft_dice", "agreement") if name in scores]
         return scores | {f"{name}_gap": (1.01 - scores[name]).log() for name in crowded}
@@ -241,9 +220,3 @@ class Segmentation(Task[SegmentationPrediction]):
         return written_maps(
             prediction, bounds, structures or self.structures or Structures.numbered(len(prediction.logits))
         )
-
-
-def _on_networks_grid(truth: Mask | None, regrid: Regrid | None) -> Box | None:
-    if truth is None or not truth.count:
-        return None
-    return regrid.inverse().covering(truth.box) if regrid else truth.box

@@ -128,7 +128,8 @@ def fit(job: Job) -> None:
 
 def calibrate(job: Job) -> None:
     model, reader = job.ready_model(), job.get("reader")
-    calibrator = Calibrator(model, job.guarantee, job.triage)
+    calibrator = Calibrator(model, job.guarantee, job.triage, job.output_dir)
+    calibrator.num_workers = job.config.get("num_workers", 0)
     calibrator.voxels_a_batch = SMALL_BATCH if job.parent else 0
     calibration = CaseSet(job.cases("calibration"), reader)
     training = spread(job.cases("train"), Calibrator.ENOUGH_TRAINING_CASES)

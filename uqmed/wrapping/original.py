@@ -11,14 +11,24 @@ from monai import transforms
 from monai.bundle import ConfigParser
 from monai.data import MetaTensor, to_affine_nd
 from monai.inferers import Inferer, SimpleInferer
+from monai.utils import convert_to_tensor
 from torch import Tensor, nn
 
 from uqmed.bundle_folders import make_importable
+from uqmed.datasets.postprocessing import InTwoSteps
 from uqmed.errors import InputError
+from uqmed.inferers.blocks import blockwise
 from uqmed.inferers.windows import run_on
 from uqmed.workflow.config import needed_items
 from uqmed.wrapping.loading import Loading
-from uqmed.wrapping.postprocessing import invert_geometry_alone, steps_of, up_to_saving
+from uqmed.wrapping.postprocessing import (
+    invert_geometry_alone,
+    makes_labels,
+    steps_of,
+    takes_bytes,
+    up_to_saving,
+    voxelwise_start,
+)
 
 NETWORK_IDS = ("network_def", "evaluator::network", "network")
 # What the evaluator is given comes first, whatever the config calls it.
@@ -108,6 +118,9 @@ class Original(Inferer):
         for step in (*self.before.transforms, *self.after):
             if isinstance(step, transforms.MapTransform):
                 step.allow_missing_keys = True  # some name the label too
+        self._first = [] if network is not None else voxelwise_start(self.after)
+        self._rest = self.after[len(self._first) :]
+        self.postprocess = InTwoSteps(self._voxelwise, self._finish)
 
     def __call__(self, inputs: Tensor, network: Callable[..., Tensor], *args: Any, **kwargs: Any) -> Tensor:
         if self._is_flat(inputs.shape[2:]):
@@ -134,23 +147,39 @@ class Original(Inferer):
         return not self.takes_volumes and tuple(shape[2:]) == (1,)
 
     def preprocess(self, data: dict[str, MetaTensor]) -> dict[str, MetaTensor]:
-        image = data["image"]
-        if len(self.keys) not in (1, len(image)):
-            raise InputError(f"The bundle reads {', '.join(self.keys)}. Give them as the columns image_1, image_2, ….")
-        loaded: dict[str, Any] = {}
-        ways = {}
-        for loading, part in zip(self.loadings, image.as_tensor().chunk(len(self.keys)), strict=True):
-            own = MetaTensor(part, meta=image.meta)
-            entries, ways[loading.key] = loading(own, is_2d=not self.takes_volumes)
-            loaded |= entries
-        theirs, to_world = self.before(loaded), ways.get("image", ways[self.keys[0]])
+        """``data`` is used up."""
+        theirs, to_world = self._loaded(data.pop("image"))
+        # Compose would hold the image as it was loaded through all its steps.
+        for step in [self.before] if self.before.lazy is not False else self.before.transforms:
+            theirs = transforms.apply_transform(step, theirs)
         if "image" in theirs and "image" not in self.keys:
             theirs["image"] = _with_geometry(theirs["image"], theirs.get(self.keys[0]))
         inputs = _as_volume(theirs["image" if "image" in theirs else self.keys[0]], to_world, torch.float32)
         inputs.meta[_THEIRS] = (theirs, to_world)
         return {"image": inputs}
 
-    def postprocess(self, raw: Tensor, inputs: MetaTensor) -> MetaTensor:
+    def _loaded(self, image: MetaTensor) -> tuple[Any, np.ndarray]:
+        if len(self.keys) not in (1, len(image)):
+            raise InputError(f"The bundle reads {', '.join(self.keys)}. Give them as the columns image_1, image_2, ….")
+        loaded: dict[str, Any] = {}
+        ways = {}
+        for loading, part in zip(self.loadings, image.as_tensor().chunk(len(self.keys)), strict=True):
+            entries, ways[loading.key] = loading(MetaTensor(part, meta=image.meta), is_2d=not self.takes_volumes)
+            loaded |= entries
+        return loaded, ways.get("image", ways[self.keys[0]])
+
+    def _voxelwise(self, raw: Tensor) -> Tensor:
+        return blockwise(self._of_block, raw) if self._first else raw
+
+    def _of_block(self, raw: Tensor) -> Tensor:
+        data: Any = {"pred": raw[0].clone()}  # a step may work in place
+        for step in self._first:
+            data = transforms.apply_transform(step, data)
+        values = convert_to_tensor(data["pred"], track_meta=False)[None]
+        is_labels = makes_labels(self._first[-1]) and not any(self._first[-1].rounding)
+        return values.byte() if is_labels and raw.shape[1] <= 256 and takes_bytes(self._rest) else values
+
+    def _finish(self, raw: Tensor, inputs: MetaTensor) -> MetaTensor:
         """``raw`` is used up."""
         theirs, to_world = inputs.meta[_THEIRS]
         image = theirs["image" if "image" in theirs else self.keys[0]]
@@ -161,7 +190,7 @@ class Original(Inferer):
         data: Any = {**theirs, "pred": MetaTensor(raw[0].reshape(-1, *image.shape[1:])).copy_meta_from(image)}
         # Empties the callers' reference, or a volume's logits would stay in memory through all the steps.
         raw.set_()  # type: ignore[call-overload]
-        for step in self.after:
+        for step in self._rest:
             # These two keep the network's grid, and mostly leave one channel of many to be moved.
             if not isinstance(step, transforms.Activationsd | transforms.AsDiscreted):
                 data = {key: value.cpu() if isinstance(value, Tensor) else value for key, value in data.items()}

@@ -1,6 +1,7 @@
 """A bundle's postprocessing as its authors meant it, up to what it saves."""
 
 from collections.abc import Sequence
+from itertools import takewhile
 from typing import Any
 
 from monai import transforms
@@ -57,6 +58,27 @@ def makes_labels(step: Any) -> bool:
     if not isinstance(step, transforms.AsDiscreted):
         return False
     return any(step.argmax) or any(option is not None for option in (*step.threshold, *step.rounding))
+
+
+def voxelwise_start(steps: Sequence[Any]) -> list[Any]:
+    """The first steps, as far as they take each voxel of the prediction by itself."""
+
+    def is_voxelwise(step: Any) -> bool:
+        if type(step) not in (transforms.Activationsd, transforms.AsDiscreted, transforms.EnsureTyped):
+            return False
+        options = getattr(step.converter, "kwargs", {})
+        return {*step.keys} <= {"pred", "label"} and not any(getattr(step, "other", ())) and not options.get("dim")
+
+    return list(takewhile(is_voxelwise, steps))
+
+
+def takes_bytes(steps: Sequence[Any]) -> bool:
+    """Whether labels come out of them alike as bytes and as floats, since they only move them."""
+    moves = ("monai.transforms.spatial", "monai.transforms.croppad")
+    return all(
+        type(step) in (transforms.Invertd, transforms.DeleteItemsd) or type(step).__module__.startswith(moves)
+        for step in steps
+    )
 
 
 def decides_nothing(steps: Sequence[Any]) -> bool:

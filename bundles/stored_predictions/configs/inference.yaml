@@ -45,4 +45,4 @@ handlers:
   - {_target_: uqmed.handlers.Progress, title: Predicting}
 evaluator:
   {_target_: uqmed.engines.CaseEvaluator, model: "@model", dataset: "@dataset", val_handlers: "@handlers",
-   scrub: $@job.scrub, settings: $@job.recipe("infer"), overwrite: "@overwrite"}
+   scrub: $@job.scrub, settings: $@job.recipe("infer"), overwrite: "@overwrite", num_workers: "@num_workers"}

@@ -1,5 +1,7 @@
 """The network's own probabilities."""
 
+from collections.abc import Iterator
+
 from monai.inferers import Inferer
 from torch import Tensor, nn
 
@@ -25,6 +27,12 @@ class PlainInferer(UncertaintyInferer):
         super().__init__(window, activation=activation)
 
     def _predict(self, inputs: Tensor, network: nn.Module) -> CategoricalPrediction:
-        plain, features = self._plain_pass(inputs, network)
+        return self._prediction(*self._plain_pass(inputs, network))
+
+    def _predict_slabs(self, inputs: Tensor, network: nn.Module) -> Iterator[CategoricalPrediction]:
+        for (plain,), features in self._plain_slabs(inputs, network, lambda window: [network(window)]):
+            yield self._prediction(plain, features)
+
+    def _prediction(self, plain: Tensor, features: Tensor) -> CategoricalPrediction:
         exclusive = is_exclusive(self.options["activation"], plain.shape[1])
         return CategoricalPrediction(logits=plain, plain_logits=plain, exclusive=exclusive, features=features)
