@@ -1,11 +1,12 @@
 """The one table of an engine's run, and what ties handlers to it."""
 
 from bisect import insort
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
+import numpy as np
 from ignite.engine import Engine, Events
 
 from uqmed import processes
@@ -16,7 +17,8 @@ from uqmed.handlers.backlog import deferred
 from uqmed.handlers.base import predicted_samples
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import Assessment, Row, assess, error_row
-from uqmed.results import EVALUATE, INFER, REPORT_FILE, Results, name_sample
+from uqmed.monitoring import Stream
+from uqmed.results import EVALUATE, INFER, REPORT_FILE, LiveResults, Results, name_sample
 from uqmed.structures.rows import STRUCTURES
 from uqmed.summary import Findings, measure, summarise
 
@@ -88,6 +90,10 @@ class Recorder:
             self.add(assess(self.model, name_sample(results, sample, numbered), prediction))
 
     def add(self, case: Assessment) -> None:
+        self.add_row(self.written(case))
+
+    def written(self, case: Assessment) -> Row:
+        """The case's row, once the writers have had it."""
         try:
             case.row.update(measure(self.model, case))
             for writer in self.writers:
@@ -96,7 +102,7 @@ class Recorder:
             if isinstance(error, WriteError) or is_disk_full(error):
                 raise
             self.fail(case.row, failure_text(error))
-        self.add_row(case.row)
+        return case.row
 
     def add_row(self, row: Row) -> None:
         self._complete(row)
@@ -130,12 +136,48 @@ class Recorder:
         numbers = {name: value for name, value in numbers.items() if name in findings.metrics or name not in own}
         summary.rows, summary.findings = list(findings.rows), replace(findings, metrics=numbers)
         if results is not None:
-            results.settle(summary.rows, self._conclude)
+            results.settle(self._in_stream(summary.rows) if results.stage == INFER else summary.rows, self._conclude)
             summary.files = sorted(path for writer in self.writers for path in writer.write(summary.findings))
+
+    def _in_stream(self, rows: list[Row]) -> list[Row]:
+        """So that ``uqmed monitor`` follows daily runs too. The order of a run's files is no order of arrival."""
+        earlier = [record.row for record in self.results.records.values()]
+        stream = Stream(self.model, earlier, random := np.random.default_rng(len(earlier)))
+        added = {index: stream.admit(rows[index]) for index in random.permutation(len(rows))}
+        return [row | added[index] for index, row in enumerate(rows)]
 
     def _conclude(self, row: Row, folder: Path, target: Path) -> None:
         for writer in self.writers:
             writer.conclude(row, folder, target)
+
+
+class LiveRecorder(Recorder):
+    """Takes over an evaluator's writers for a service, in which each case is final at once and no run ends."""
+
+    def __init__(
+        self, model: UncertaintyModel, writers: Sequence["Writer"], results: LiveResults, scrub: Callable[[str], str]
+    ) -> None:
+        super().__init__(model, scrub)
+        self.attach(Engine(lambda *_: None))
+        for writer in writers:
+            writer.attach(self._engine)
+            writer.reset()
+        self._results = self._live = results
+
+    def settings(self, of_evaluator: str) -> str:
+        """As ``CaseEvaluator`` spells them, so that ``infer`` passes over the cases that were served."""
+        return f"{of_evaluator} {[type(writer).__name__ for writer in self.writers]}"
+
+    def start_case(self) -> None:
+        self._live.start_case()
+        for writer in self.writers:
+            writer.reset()
+
+    def add_row(self, row: Row) -> None:
+        self._complete(row)
+        if row["status"] == "ok":
+            self._conclude(row, *[self.results.workspace(row["case_id"])] * 2)
+        self.results.add(row)
 
 
 class CaseHandler:

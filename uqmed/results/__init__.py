@@ -8,7 +8,10 @@ from uqmed.results.folder import (
     REPORT_FILE,
     TABLE_FILES,
     Results,
+    inferred_rows,
     names_in_use,
+    private_folder,
 )
+from uqmed.results.live import LiveResults
 from uqmed.results.naming import name_cases, name_sample
 from uqmed.results.table import FORMAT_VERSION

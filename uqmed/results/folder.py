@@ -1,5 +1,6 @@
 """The results of one stage in an output folder."""
 
+import os
 import shutil
 import time
 from collections.abc import Callable, Iterator, Sequence
@@ -13,8 +14,8 @@ from uqmed.files import digest_of, file_digest, whole_file, writing
 from uqmed.results.earlier import EARLIER, FINISHED, free, move, rows_of_first_release
 from uqmed.results.ids import Ids, folder_name
 from uqmed.results.maps import digests, move_in
-from uqmed.results.records import CaseRecord, Input, Row, read_records
-from uqmed.results.table import FORMAT_VERSION, Table, cell
+from uqmed.results.records import LASTING, CaseRecord, Input, Row, each_record, read_records
+from uqmed.results.table import FORMAT_VERSION, Table, cell, unfinished_line
 from uqmed.stored import StoredFile
 from uqmed.structures.rows import LESIONS, STRUCTURES
 
@@ -72,6 +73,7 @@ class Results:
     def _make_ready(self, replace: bool) -> None:
         with writing(self.output_dir):
             self._share_with_other_stage()
+            self._cut_unfinished_lines()
             self.records = {record.case_id: record for record in read_records(self._own).values()}
             self.publish()
             shutil.rmtree(self._waiting, ignore_errors=True)  # the maps of cases that were cut off
@@ -87,6 +89,13 @@ class Results:
                     f"{self.model}). Choose another --output_dir, or pass --overwrite true to move them to {EARLIER}/."
                 )
 
+    def _cut_unfinished_lines(self) -> None:
+        """A service adds to the tables' ends, while the case's record still waits."""
+        for path in map(self.path, TABLE_FILES) if any(self._waiting.glob("[!.]*.json")) else ():
+            if (start := unfinished_line(path)) is not None:
+                shutil.copy(path, free(self.output_dir / EARLIER / path.name))  # in case the line is the user's
+                os.truncate(path, start)
+
     def _load(self) -> None:
         records = read_records(self._own.parent, "*/*.json") | read_records(self._own.parent, "*/waiting/*.json")
         self.records = {record.case_id: record for path, record in records.items() if path.parent == self._own}
@@ -101,10 +110,13 @@ class Results:
         """The inputs' ids. Every process has to ask for the same inputs."""
         case_ids = self.ids.assign(inputs, names_patient)
         for case_id, one in zip(case_ids, inputs, strict=True):
-            earlier = self.records.get(case_id)
+            earlier = self.record(case_id)
             self._inputs[case_id] = one
             self._folders[case_id] = (earlier and earlier.row.get("folder")) or self.ids.new_folder(case_id)
         return case_ids
+
+    def record(self, case_id: str) -> CaseRecord | None:
+        return self.records.get(case_id)
 
     def finished_row(self, case_id: str) -> Row | None:
         """The row of a case that is complete under its key. A map that the user has changed counts as there."""
@@ -136,7 +148,16 @@ class Results:
         return self._own / "attachments" / f"{digest_of(case_id)}.json"
 
     def add(self, row: Row) -> None:
-        """Take a case whose maps are all written. If it failed, its earlier results stay."""
+        """Take a case whose maps are all written."""
+        if (record := self._new_record(row)) is None:
+            return
+        self._submit(record)
+        if processes.is_first() and (started := time.monotonic()) >= self._next_publication:
+            self.publish()
+            self._next_publication = started + (time.monotonic() - started) * _WAIT_PER_SECOND_OF_WRITING
+
+    def _new_record(self, row: Row) -> CaseRecord | None:
+        """None for a case that has failed and has earlier results, which stay."""
         case_id, earlier, files = row["case_id"], self.records.get(row["case_id"]), {}
         if row["status"] == "ok":
             files = digests(self.workspace(case_id))
@@ -144,12 +165,9 @@ class Results:
                 folder = self.output_dir / self._folders[case_id]
                 files = {name: digest for name, digest in earlier.files.items() if (folder / name).exists()} | files
         elif earlier and earlier.is_ok:
-            return
+            return None
         row = self._completed(row, self._folders[case_id] if files else None)
-        self._submit(CaseRecord(input=self._inputs[case_id], row=row, key=self.keys.get(case_id, ""), files=files))
-        if processes.is_first() and (started := time.monotonic()) >= self._next_publication:
-            self.publish()
-            self._next_publication = started + (time.monotonic() - started) * _WAIT_PER_SECOND_OF_WRITING
+        return CaseRecord(input=self._inputs[case_id], row=row, key=self.keys.get(case_id, ""), files=files)
 
     def settle(self, rows: Sequence[Row], conclude: Callable[[Row, Path, Path], None] | None = None) -> None:
         """End a run with its final rows. ``conclude`` may write a case's files anew, from its folder to another."""
@@ -234,9 +252,9 @@ class Results:
 
     def _completed(self, row: Row, folder: str | None) -> Row:
         # Of the hidden columns, a later run needs only the further tables' and what the test of its batch reads.
-        row = {
-            name: value for name, value in row.items() if not name.startswith("_") or name in ("_sketch", *UNIT_TABLES)
-        }
+        kept, earlier = ("_sketch", *UNIT_TABLES, *LASTING), self.records.get(row["case_id"])
+        row = {name: value for name, value in row.items() if not name.startswith("_") or name in kept}
+        row |= {name: value for name, value in (earlier.row if earlier else {}).items() if name in {*LASTING} - {*row}}
         return row | {"model": self.model, "format_version": FORMAT_VERSION} | ({"folder": folder} if folder else {})
 
     def _submit(self, record: CaseRecord) -> None:
@@ -268,6 +286,16 @@ class Results:
         self._own.rename(self._own.with_name(name))
         self._own.mkdir()
         self.records = {}
+
+
+def inferred_rows(output_dir: Path) -> Iterator[Row]:
+    """With their hidden columns, one at a time. It takes no lock, and changes nothing."""
+    return (record.row for _, record in each_record(output_dir / _RECORDS / INFER))
+
+
+def private_folder(output_dir: Path, name: str, *, of_model: bool) -> Path:
+    """For what else is kept beside the records. One that is ``of_model`` is set aside with its model's results."""
+    return output_dir / _RECORDS / INFER / name if of_model else output_dir / _RECORDS / name
 
 
 def names_in_use(output_dir: Path) -> Iterator[str]:

@@ -3,8 +3,8 @@
 import hashlib
 import re
 import unicodedata
-from collections import Counter, defaultdict, deque
-from collections.abc import Callable, Iterable, Sequence
+from collections import Counter, defaultdict
+from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from uqmed.results.records import CaseRecord, Input
 
@@ -35,23 +35,41 @@ class Ids:
     """
 
     def __init__(self, records: Sequence[CaseRecord], taken: Iterable[str], folders: Iterable[str]) -> None:
-        self._taken = {*taken, *(record.case_id for record in records)}
-        self.patients = {record.case_id: record.row["patient_id"] for record in records}
-        self._patient_ids = set(self.patients.values())
+        self._taken = set(taken)
+        self.patients: dict[str, str] = {}
+        self._patient_ids: set[str] = set()
         self._on_disk = set(map(folded, folders))
-        self._folders = self._on_disk | {
-            folded(record.row["folder"].removeprefix("cases/")) for record in records if record.files
-        }
-        self._given: set[str] = set()
+        self._folders = set(self._on_disk)
         self._numbers = Counter[str]()
-        self._by_clue: dict[_Clue, deque[str]] = defaultdict(deque)
+        self._by_clue: dict[_Clue, list[str]] = defaultdict(list)
         with_results = {record.case_id for record in records if record.is_ok}
         for record in records:
-            identity, place = record.input.identity, record.input.place
-            clues: list[_Clue] = [("here", identity, place), ("named", identity, record.input.name)]
-            clues += [("moved", identity), ("gone", place)] if record.case_id in with_results else [("failed", place)]
-            for clue in clues:
-                self._by_clue[clue].append(record.case_id)
+            self._note(record, record.case_id in with_results)
+        self.start_run()
+
+    def start_run(self) -> None:
+        """What the last run gave out, and made no record of, is free again."""
+        self._given: set[str] = set()
+        self._new_folders: set[str] = set()
+
+    def _note(self, record: CaseRecord, has_results: bool) -> None:
+        self._taken.add(record.case_id)
+        self.patients[record.case_id] = record.row["patient_id"]
+        self._patient_ids.add(record.row["patient_id"])
+        if record.files:
+            self._folders.add(_folder_of(record))
+        for clue in _clues_to(record, has_results):
+            self._by_clue[clue].append(record.case_id)
+
+    def update(self, before: CaseRecord | None, after: CaseRecord | None) -> None:
+        """Follow a change in the output folder, without reading it again."""
+        if before:
+            for clue in _clues_to(before, before.is_ok):
+                self._by_clue[clue] = [case_id for case_id in self._by_clue[clue] if case_id != before.case_id]
+            if before.files:
+                self._folders.discard(_folder_of(before))
+        if after:
+            self._note(after, after.is_ok)
 
     def assign(self, inputs: Sequence[Input], names_patient: Sequence[bool]) -> list[str]:
         """Each input's earlier id, else its own name, else that with a number.
@@ -59,28 +77,33 @@ class Ids:
         ``names_patient`` marks the inputs whose id is their patient's too, and so must not be another patient's.
         """
         ids: dict[int, str] = {}
+        unseen: dict[_Clue, Iterator[str]] = {}
         # The surest clues come first for all inputs, so that a copy does not take its original's id.
         for clues in zip(*map(_clues, inputs), strict=True):
             for index, clue in enumerate(clues):
-                waiting = self._by_clue.get(clue)
-                while waiting and index not in ids:
-                    if (case_id := waiting.popleft()) not in self._given:
+                for case_id in () if index in ids else unseen.setdefault(clue, iter(self._by_clue.get(clue, ()))):
+                    if case_id not in self._given:
                         self._given.add(ids.setdefault(index, case_id))
+                        break
 
         def is_free(name: str, index: int) -> bool:
+            is_taken = name in self._taken or name in self._given
             is_patient = names_patient[index] and name in self._patient_ids
-            return not (name in self._taken or is_patient or folded(folder_name(name)) in self._on_disk)
+            return not (is_taken or is_patient or folded(folder_name(name)) in self._on_disk)
 
         for numbered in (False, True):
             for index, one in enumerate(inputs):
                 if index not in ids and (numbered or is_free(one.name, index)):
                     ids[index] = self._first_free(one.name, lambda name: is_free(name, index))  # noqa: B023
-                    self._taken.add(ids[index])
+                    self._given.add(ids[index])
         return [ids[index] for index in range(len(inputs))]
 
     def new_folder(self, case_id: str) -> str:
-        name = self._first_free(folder_name(case_id), lambda name: folded(name) not in self._folders, "~")
-        self._folders.add(folded(name))
+        def is_free(name: str) -> bool:
+            return folded(name) not in self._folders and folded(name) not in self._new_folders
+
+        name = self._first_free(folder_name(case_id), is_free, "~")
+        self._new_folders.add(folded(name))
         return f"cases/{name}"
 
     def _first_free(self, name: str, is_free: Callable[[str], bool], separator: str = "-") -> str:
@@ -89,6 +112,16 @@ class Ids:
             self._numbers[name + separator] += 1
             candidate = f"{name}{separator}{self._numbers[name + separator] + 1}"
         return candidate
+
+
+def _folder_of(record: CaseRecord) -> str:
+    return folded(record.row["folder"].removeprefix("cases/"))
+
+
+def _clues_to(record: CaseRecord, has_results: bool) -> list[_Clue]:
+    identity, place = record.input.identity, record.input.place
+    clues: list[_Clue] = [("here", identity, place), ("named", identity, record.input.name)]
+    return [*clues, ("moved", identity), ("gone", place)] if has_results else [*clues, ("failed", place)]
 
 
 def _clues(one: Input) -> list[_Clue]:

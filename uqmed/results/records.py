@@ -1,6 +1,7 @@
 """What an output folder remembers of each case."""
 
 import json
+from collections.abc import Iterator
 from pathlib import Path
 
 from uqmed.files import whole_file
@@ -8,6 +9,10 @@ from uqmed.stored import Record, StoredFile
 from uqmed.structures.rows import Row, objected, visible
 
 _NOT_ENDED = "The run has not ended, so its cases have not been tested as a batch. Run it again."
+
+# What a case got when it arrived: its place in the stream of patients, and what an audit needs. They outlast its row.
+ARRIVAL, AUDIT = "_arrival", "_audit"
+LASTING = ("arrived", "audit", "replaces", ARRIVAL, AUDIT)
 
 
 class Input(Record):
@@ -62,6 +67,11 @@ def for_review(row: Row, reason: str) -> Row:
 
 
 def read_records(folder: Path, pattern: str = "*.json") -> dict[Path, CaseRecord]:
+    return dict(each_record(folder, pattern))
+
+
+def each_record(folder: Path, pattern: str = "*.json") -> Iterator[tuple[Path, CaseRecord]]:
     """A power cut can leave an empty file. Without its record a case keeps its row and maps, and is computed anew."""
-    paths = (path for path in sorted(folder.glob(pattern)) if not path.name.startswith(".") and path.stat().st_size)
-    return {path: CaseRecord.read(path) for path in paths}
+    for path in sorted(folder.glob(pattern)):
+        if not path.name.startswith(".") and path.exists() and path.stat().st_size:  # a service may have withdrawn it
+            yield path, CaseRecord.read(path)

@@ -1,10 +1,11 @@
 """``cases.csv`` and its like, which users edit too. They are changed cell by cell, and never rebuilt."""
 
 import csv
+import io
 from collections.abc import Sequence
 from pathlib import Path
 
-from uqmed.files import WriteError
+from uqmed.files import WriteError, writing
 from uqmed.results.records import Row
 
 FORMAT_VERSION = 1
@@ -97,6 +98,36 @@ class Table:
             writer = csv.writer(file)
             writer.writerow(self.columns or [*self.keys, "decision"])
             writer.writerows(line + [""] * (len(self.columns) - len(line)) for line in self._lines if line)
+
+
+def added_lines(path: Path, rows: Sequence[Row]) -> bytes | None:
+    """The rows as they would stand at the end of the file. None if that lacks one of their columns."""
+    columns: list[str] = []
+    if path.exists():
+        with path.open(encoding="utf-8-sig", errors="surrogateescape", newline="") as file:
+            columns = next(csv.reader(file), [])
+    if not {name for row in rows for name in row} <= set(columns):
+        return None
+    csv.writer(text := io.StringIO()).writerows([cell(row.get(name)) for name in columns] for row in rows)
+    return text.getvalue().encode()
+
+
+def append(path: Path, lines: bytes) -> None:
+    """In one write. What a full disk has taken of it is cut off again."""
+    with writing(path), path.open("ab", buffering=0) as file:
+        size = file.tell()
+        try:
+            while lines:
+                lines = lines[file.write(lines) :]
+        except OSError:
+            file.truncate(size)
+            raise
+
+
+def unfinished_line(path: Path) -> int | None:
+    """Where a last line starts that a kill or a power cut has left without its end."""
+    content = path.read_bytes() if path.exists() else b""
+    return content.rindex(b"\r\n") + 2 if b"\r\n" in content and not content.endswith(b"\r\n") else None
 
 
 def spreadsheet_cell(value: object) -> object:
