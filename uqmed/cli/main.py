@@ -24,6 +24,19 @@ Any setting at the top of the bundle's config is an option too. The usual ones:
   --device auto        or PyTorch's name for one: cpu, cuda, cuda:1, xpu
   --overwrite true     replaces trained weights in output_dir/models"""
 
+_SERVICE_HELP = """\
+It takes the settings of infer, and these:
+  --dataset_dir DIR          the folder to watch
+  --prediction_dir DIR       for stored predictions beside images: it is watched too
+  --settle 2                 seconds for which a file has to be unchanged
+  --series_complete_after N  seconds after which a DICOM series that states no count is taken as complete
+  --audit_rate 0.1           the share of patients who are drawn for the audit
+  --dicom_port N             makes it a DICOM node, with --dicom_title UQMED and --dicom_host 127.0.0.1
+  --dicom_callers A,B        who may send, as in PACS@192.0.2.7; needed on any other address
+  --dicom_destination X      where results are sent, as TITLE@HOST:PORT
+  --dicom_cert FILE          with --dicom_key and --dicom_ca, for TLS
+  --dicom_max_mb 1024        of one object; likewise --dicom_max_associations 4"""
+
 _CHOICES = {
     "structures": "those to judge, as in liver,spleen",
     "lesions": "the structures that are counted one by one",
@@ -45,7 +58,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
     print_anywhere()
     parser = _parser()
     options, settings = parser.parse_known_args(arguments)
-    if settings and options.command not in ("run", "compare"):
+    if settings and options.command not in ("run", "compare", "serve"):
         parser.error(f"unrecognized arguments: {' '.join(settings)}")
     try:
         return options.action(options, settings) or 0
@@ -102,6 +115,27 @@ def _parser() -> argparse.ArgumentParser:
     for name, words in _COMPARE_OPTIONS.items():
         compare.add_argument(f"--{name}", nargs="+", default=argparse.SUPPRESS, help=words, metavar="VALUE")
     compare.set_defaults(action=_compare)
+
+    serve = commands.add_parser(
+        "serve",
+        help="a row for each case that arrives in a folder, or by DICOM",
+        epilog=_SERVICE_HELP,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+        allow_abbrev=False,
+    )
+    serve.add_argument("bundle", help=bundle_help)
+    serve.add_argument("--overlay", action="append", default=[], help="a config to lay over the bundle's")
+    serve.set_defaults(action=_serve)
+
+    monitor = commands.add_parser("monitor", help="whether new patients drift, and whether the promises hold")
+    monitor.add_argument("folder", type=Path, help="the output folder of serve, or of infer")
+    monitor.add_argument("--corrections", type=Path, help="the true labels of audited cases, named by case_id")
+    for name in ("tracking_uri", "experiment"):
+        monitor.add_argument(f"--{name}", default=argparse.SUPPRESS, help="as for run")
+    monitor.add_argument(
+        "--share_private", nargs="?", choices=("true", "false"), const="true", help="a server gets the page too"
+    )
+    monitor.set_defaults(action=_monitor)
 
     cohort = commands.add_parser("cohort", help="mean volumes and differences between groups, with intervals")
     cohort.add_argument("folder", type=Path, help="the output folder of infer; cohort.csv is written there")
@@ -162,6 +196,20 @@ def _compare(options: argparse.Namespace, settings: list[str]) -> None:
 
     given = {name: " ".join(words) for name, words in vars(options).items() if name in _COMPARE_OPTIONS}
     compare(options.bundle, options.overlay, **parse_settings(settings), **given)
+
+
+def _serve(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.cli.run import parse_settings
+    from uqmed.cli.serve import serve
+
+    serve(options.bundle, options.overlay, **parse_settings(settings))
+
+
+def _monitor(options: argparse.Namespace, settings: list[str]) -> None:
+    from uqmed.cli.monitor import monitor
+
+    tracking = {name: value for name, value in vars(options).items() if name in ("tracking_uri", "experiment")}
+    monitor(options.folder, options.corrections, share_private=options.share_private == "true", **tracking)
 
 
 def _cohort(options: argparse.Namespace, settings: list[str]) -> None:

@@ -14,7 +14,7 @@ from uqmed.errors import InputError
 from uqmed.tracking.fetching import is_model_uri
 
 _FOLDERS = ("dataset_dir", "output_dir", "ckpt_dir", "prediction_dir")
-_TEXTS = ("tracking_uri", "experiment", "note", "structures", "lesions")
+_TEXTS = ("tracking_uri", "experiment", "note", "structures", "lesions", "dicom_title", "dicom_callers")
 
 
 def parse_settings(words: Sequence[str]) -> dict[str, Any]:

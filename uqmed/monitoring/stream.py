@@ -18,7 +18,7 @@ _WORST = 1e30
 
 
 class Arrival(TypedDict):
-    """A patient's first case, and the tests' state after it. It is stored in the case's record, so no kill parts them."""
+    """A patient's first case, and the tests' state after it. It lies in the case's record, so no kill parts them."""
 
     number: int
     time: str

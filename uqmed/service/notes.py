@@ -58,7 +58,8 @@ class Notes:
         served = Served.read(self.folder / "served.json")
         if served.inode != self.folder.stat().st_ino:  # a bundle is code, and a folder from elsewhere must run none
             raise InputError(
-                f"{self._output_dir} is a copy, and uqmed runs no bundle that a copy names. Start uqmed serve on it once."
+                f"{self._output_dir} is a copy, and uqmed runs no bundle that a copy names. "
+                "Start uqmed serve on it once."
             )
         places = {"ckpt_dir": str(self.folder / "model"), "output_dir": str(self._output_dir)}
         return open_job(served.bundle, "infer", served.overlays, **served.settings | places)

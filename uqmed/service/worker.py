@@ -30,6 +30,11 @@ _DRIFT = f"New patients have drifted away from the calibration data, {_VOID}"
 _BROKEN = f"The audit has shown a promise to be broken, {_VOID}"
 
 
+def unseeded() -> np.random.Generator:
+    """So that nobody knows beforehand who will be audited."""
+    return np.random.default_rng()
+
+
 class Outcome(NamedTuple):
     row: Row
     voxels: str = ""  # a hash of its image
@@ -46,7 +51,7 @@ class Worker:
         self._recorder = LiveRecorder(self.model, evaluator.recorder.writers, self.results, job.scrub)
         self.results.open(replace=job.settings.overwrite)
         self.notes = Notes(job.output_dir)
-        self._random = np.random.default_rng()  # unseeded, so that nobody knows beforehand who will be audited
+        self._random = unseeded()
         self.stream = Stream(self.model, inferred_rows(job.output_dir), self._random)
 
     @torch.no_grad()
