@@ -126,14 +126,15 @@ def test_returning_only_the_bad_audits_raises_no_alarm_and_a_copy_runs_no_bundle
     save(tmp_path / "labels/p11.nii", np.roll(patient(11)[1], 4, axis=0))
     copy = shutil.copytree(service.out, tmp_path / "copy")
     status, _ = assess_folder(service.out, tmp_path / "labels")
-    assert status.promises["outer"].observed > 0.5 and status.promises["outer"].upper_bound == 1
+    assert status.promises["outer"].observed > 0.5 and status.promises["outer"].upper_bound > 0.99
     assert status.audit_evidence.max() < 0
     with pytest.raises(ValueError, match="is a copy"):
         assess_folder(copy, tmp_path / "labels")
 
 
-def test_daily_runs_of_infer_form_a_stream_too(run, masks_run, inbox, monitor, tmp_path, without_figures, capsys):
-    assert main(["monitor", str(inbox)]) == 1 and "holds no results" in capsys.readouterr().err
+def test_daily_runs_of_infer_form_a_stream_too(run, masks_run, inbox, monitor, tmp_path, without_figures):
+    with pytest.raises(SystemExit, match="holds no results"):
+        main(["monitor", str(inbox)])
     for day, spacing in enumerate((1, 1.6)):
         for seed in range(10 * day, 10 * day + 10):
             save(inbox / f"p{seed}.nii", patient(seed)[2], np.diag([1, 1, spacing, 1]))

@@ -6,8 +6,9 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from tests.cohorts import save
 from tests.io.makers import change_tags, write_multi_frame
-from tests.service.makers import patient, write_mask, write_series
+from tests.service.makers import patient, write_series
 from uqmed.service.completeness import completeness
 
 NAME = "Quorvath"
@@ -15,12 +16,12 @@ NAME = "Quorvath"
 
 @pytest.fixture
 def deliver(inbox, predictions, tmp_path):
-    """Copies some slices of one series to the inbox. Its prediction is there already."""
+    """Copies some slices of one series to the inbox. Another program predicts on all up to the last of them."""
 
-    def deliver(part, folder=NAME, **tags):
+    def deliver(part, folder=NAME, predicted=None, **tags):
         if not (source := tmp_path / "source").exists():
             write_series(source, 0, **tags)
-            write_mask(predictions / f"{NAME}.nii.gz", 0)
+        save(predictions / f"{NAME}.nii", patient(0)[2][..., : predicted or part.stop])
         (inbox / folder).mkdir(parents=True, exist_ok=True)
         return [shutil.copy(path, inbox / folder) for path in sorted(source.iterdir())[part]]
 
@@ -79,14 +80,14 @@ def test_the_same_study_sent_twice_keeps_its_row(serve, deliver, inbox, predicti
     for folder in (NAME, "Copy"):
         shutil.rmtree(inbox / folder)
     for part in (slice(4), slice(4, None)):  # slowly, and with other bytes
-        for path in deliver(part):
+        for path in deliver(part, predicted=10):
             change_tags(path, StationName="archive")
         assert service.wait().equals(first)
 
 
 def test_a_slice_that_is_cut_short_holds_the_series_back_until_it_is_whole(serve, deliver, predictions):
     service = serve(prediction_dir=predictions, series_complete_after=0)
-    *_, last = deliver(slice(None))
+    *_, last = deliver(slice(None), predicted=9)
     with open(last, "r+b") as file:  # noqa: PTH123
         file.truncate(200)
     rows = service.wait()

@@ -199,7 +199,7 @@ class Results:
         }
         tables: dict[Table, Callable[[CaseRecord], list[Row]]] = {cases: lambda record: [record.shown]}
         for key, (name, columns) in UNIT_TABLES.items():
-            if any(key in record.row for record in (self.records | new).values()):
+            if any(key in record.row for record in (*self.records.values(), *new.values())):
                 tables[Table(self.path(name), columns)] = methodcaller("units", key)
         first = rows_of_first_release(self.output_dir) if self.stage == INFER and not self.records else []
         missing = [(cases, row) for row in first if row not in cases]
