@@ -29,6 +29,11 @@ def is_disk_full(error: BaseException | None) -> bool:
     return False
 
 
+def stops_the_run(error: BaseException) -> bool:
+    """Whether the next case would fail in the same way."""
+    return isinstance(error, WriteError) or is_disk_full(error)
+
+
 def flush_to_disk(*paths: Path) -> None:
     """So that files, and the names in folders, outlast a power cut. Windows opens no folder."""
     for path in (path for path in paths if os.name == "posix" or path.is_file()):

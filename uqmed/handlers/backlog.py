@@ -5,7 +5,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 
 from ignite.engine import Engine, Events
 
-from uqmed.files import WriteError, is_disk_full
+from uqmed.files import stops_the_run
 from uqmed.model.assessment import Row
 
 Job = Callable[[], object]
@@ -46,7 +46,7 @@ class Backlog:
         try:
             done.result()
         except Exception as error:
-            if isinstance(error, WriteError) or is_disk_full(error):
+            if stops_the_run(error):
                 raise
             cause = str(error).partition("\n")[0] or type(error).__name__
             self._fail(row, f"The maps could not be written: {cause}")

@@ -12,7 +12,7 @@ from ignite.engine import Engine, Events
 from uqmed import processes
 from uqmed.datasets.cases import failure_text
 from uqmed.errors import InputError
-from uqmed.files import WriteError, digest_of, is_disk_full
+from uqmed.files import digest_of, stops_the_run
 from uqmed.handlers.backlog import deferred
 from uqmed.handlers.base import predicted_samples
 from uqmed.model import UncertaintyModel
@@ -99,7 +99,7 @@ class Recorder:
             for writer in self.writers:
                 writer.add(case)
         except Exception as error:
-            if isinstance(error, WriteError) or is_disk_full(error):
+            if stops_the_run(error):
                 raise
             self.fail(case.row, failure_text(error))
         return case.row

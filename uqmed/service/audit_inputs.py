@@ -8,11 +8,12 @@ from uqmed.data import Case
 from uqmed.data.table import POSITION
 from uqmed.files import writing
 from uqmed.io import DicomSeries, source_files
+from uqmed.io.dicom_out.access import as_private_as
 from uqmed.io.formats import is_plain, stem
 from uqmed.io.masks import mask_files
 from uqmed.io.nnunet import label_map_beside
 from uqmed.io.outputs import is_array_file
-from uqmed.io.scan import Source
+from uqmed.io.scan import Source, first_file
 
 AUDIT_FOLDER = "audit"
 
@@ -22,9 +23,8 @@ def keep_inputs(case: Case, case_folder: Path) -> dict[str, Any]:
     images = case.images if case.has_image else ()
     sources = {"image" if len(images) == 1 else f"image_{place}": one for place, one in enumerate(images, start=1)}
     sources |= {f"prediction_{place}" if place else "prediction": one for place, one in enumerate(case.predictions)}
-    with writing(folder := case_folder / AUDIT_FOLDER):
-        case_folder.mkdir(parents=True, exist_ok=True)
-        folder.mkdir(0o750)  # the files have the patient's tags
+    originals = DicomSeries(tuple(map(first_file, sources.values())), "", "", "")
+    with as_private_as(originals, folder := case_folder / AUDIT_FOLDER), writing(folder):
         copies = {column: _copy(source, folder / column) for column, source in sources.items()}
     cells: dict[str, Any] = {"site": case.site, "group": case.group} | dict(
         zip(POSITION, case.position or (), strict=False)
@@ -49,7 +49,7 @@ def _copy(source: Source, target: Path) -> Path:
         for file in files:
             ending = file.name.removeprefix(stem(file))
             keeps_name = is_named_by_header and file != source
-            _copy_file(file, target.with_name(file.name if keeps_name else target.name + ending))
+            shutil.copyfile(file, target.with_name(file.name if keeps_name else target.name + ending))
         return target.with_name(target.name + source.name.removeprefix(stem(source)))
     masks = mask_files(source) if isinstance(source, Path) else []
     files = [file for mask in masks for file in source_files(mask)]
@@ -59,11 +59,5 @@ def _copy(source: Source, target: Path) -> Path:
         names = {file: f"{number:04d}.dcm" for number, file in enumerate(files, start=1)}
     target.mkdir()
     for file, name in names.items():
-        _copy_file(file, target / name)
+        shutil.copyfile(file, target / name)
     return target / "0001.dcm" if isinstance(source, Path) and source.is_file() else target
-
-
-def _copy_file(source: Path, target: Path) -> None:
-    """No more readable than the original."""
-    shutil.copyfile(source, target)
-    target.chmod(target.stat().st_mode & (source.stat().st_mode | 0o600))

@@ -110,7 +110,9 @@ class Candidate:
         return earlier.is_ok and (has_more or is_cleared or bool(earlier.parts and self.parts > {*earlier.parts}))
 
     def is_part_of(self, earlier: Entry) -> bool:
-        """As a series is while it is sent again, or while it is deleted."""
+        """As a series is while it is sent again, and an image once its prediction has been cleared away."""
+        if earlier.is_ok and earlier.parts and not self.parts and earlier.contents[:1] == self.contents[:1]:
+            return True
         pairs = (self.slices, earlier.slices), (self.parts, earlier.parts)
         return earlier.is_ok and any(own and own < {*others} for own, others in pairs)
 

@@ -5,7 +5,7 @@ import json
 import tempfile
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -97,7 +97,8 @@ def judged(output_dir: Path, rows: Mapping[str, Row], corrections: Corrections) 
                 listed = find_cases(table, labelled=True, limits=job.limits).cases
             if isinstance(sample := CaseSet(listed, reader)[0], Unreadable):
                 raise InputError(sample.message)
-            losses = _losses(model, assess(model, sample).row, promised)
+            # A doubt about the correction's file must not turn a case that was accepted into one that was not.
+            losses = _losses(model, assess(model, replace(sample, doubts=())).row, promised)
             cases[name] = Judged(label=label, content=contents[name], losses=losses)
         except Exception as error:
             corrections.problems.append(f"The correction of {name} cannot be used. {job.scrub(failure_text(error))}")

@@ -2,6 +2,7 @@
 
 import logging
 import os
+import sqlite3
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,7 +11,9 @@ from pathlib import Path
 from threading import Event
 from time import monotonic
 
-from uqmed.files import writing
+from uqmed.data import Case, Cohort
+from uqmed.datasets.cases import failure_text
+from uqmed.files import stops_the_run, writing
 from uqmed.service.candidate import Candidate
 from uqmed.service.inbox import Inbox
 from uqmed.service.ledger import Delivery, Entry, Ledger
@@ -63,11 +66,13 @@ class Intake:
         for listed in cohort.cases:
             if stop.is_set():
                 return None
-            case = self._lister.paired(listed, delivery)
-            candidate = Candidate.of(case or listed, cohort, ledger, self._settings)
-            if case is None:
-                candidate = self._without_partner(candidate, _NO_PREDICTION)
-            outcome = self._take_case(candidate, delivery, changed)
+            try:
+                outcome = self._take_case(self._candidate(listed, cohort, delivery), delivery, changed)
+            except Exception as error:
+                if stops_the_run(error) or isinstance(error, sqlite3.Error):
+                    raise
+                failed = replace(listed, problem=failure_text(error))
+                outcome = self._take_case(Candidate(failed, ()), delivery, changed)
             if isinstance(outcome, str):
                 known.add(outcome)
             else:
@@ -78,6 +83,11 @@ class Intake:
             return inbox.postpone(delivery, min(waits))
         self._withdraw_failures(delivery, known)
         return inbox.done(delivery)
+
+    def _candidate(self, listed: Case, cohort: Cohort, delivery: Delivery) -> Candidate:
+        case = self._lister.paired(listed, delivery)
+        candidate = Candidate.of(case or listed, cohort, self._ledger, self._settings)
+        return candidate if case else self._without_partner(candidate, _NO_PREDICTION)
 
     def _without_partner(self, candidate: Candidate, problem: str) -> Candidate:
         case = replace(candidate.case, problem=problem)

@@ -9,6 +9,7 @@ from uqmed.data import Case, Cohort
 from uqmed.data.find import survey
 from uqmed.data.names import ids_from_paths, storable
 from uqmed.data.predictions import output_names, with_predictions
+from uqmed.data.pseudonyms import is_pseudonym
 from uqmed.data.search import Search
 from uqmed.datasets.cases import failure_text
 from uqmed.errors import InputError
@@ -95,6 +96,8 @@ class Lister:
         files = next(filter(None, map(self._ledger.files, candidates)), [])
         if not any(is_plain(path) or may_be_dicom(path) for path in files):
             return None
+        for path in (*files, folder / stem(files[0])) if is_pseudonym(case.case_id) else ():
+            self._job.pseudonyms.hide(path, f"the prediction of {case.case_id}")
         try:
             return with_predictions(Cohort((case,), ""), folder, self._excerpt(folder, files)).cases[0]
         except InputError as error:

@@ -15,7 +15,7 @@ from pynetdicom import AE, evt
 from pynetdicom.association import Association
 from pynetdicom.status import code_to_category
 
-from uqmed.files import digest_of, flush_to_disk, writing
+from uqmed.files import digest_of, flush_to_disk, stops_the_run, writing
 from uqmed.io.dicom.datasets import silenced
 from uqmed.io.dicom_out.rejection import write_rejection_note
 from uqmed.service.node import TIMEOUT
@@ -55,8 +55,7 @@ class Outbox:
     def add(self, row: Row) -> bool:
         """Whether the case has any objects."""
         if objects := self._objects(row):
-            with self._sending:
-                self._drop(row)
+            self._drop(row)
             with writing(self._queue):
                 staged = self._staged()
                 for name, path in objects.items():
@@ -66,12 +65,17 @@ class Outbox:
 
     def recall(self, row: Row) -> None:
         """Send no more of a result, and tell the destination that what it has got is rejected."""
-        with self._sending:
-            unsent = self._drop(row)
+        unsent = self._drop(row)
         if sent := [path for name, path in self._objects(row).items() if name not in unsent]:
             with writing(self._queue):
-                write_rejection_note((staged := self._staged()) / "rejection.dcm", sent)
-                self._enqueue(staged, "rejection")
+                try:
+                    write_rejection_note((staged := self._staged()) / "rejection.dcm", sent)
+                except Exception as error:  # the result has to be withdrawn all the same
+                    if stops_the_run(error):
+                        raise
+                    logger.error("The objects of %s were sent, and no note can reject them.", row["case_id"])
+                else:
+                    self._enqueue(staged, "rejection")
 
     def _objects(self, row: Row) -> dict[str, Path]:
         paths = sorted((self._output_dir / row["folder"] / "dicom").rglob("*.dcm")) if "folder" in row else []
@@ -80,8 +84,9 @@ class Outbox:
     def _drop(self, row: Row) -> set[str]:
         names = set()
         for entry in self._queue.glob(f"*-{digest_of(row['case_id'])}"):
-            names |= {path.name for path in entry.iterdir()}
-            shutil.rmtree(entry)
+            with self._sending:
+                names |= {path.name for path in entry.glob("*")}
+                shutil.rmtree(entry, ignore_errors=True)
         return names
 
     def _staged(self) -> Path:
