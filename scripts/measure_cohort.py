@@ -15,9 +15,9 @@ import numpy as np
 import pandas as pd
 
 from uqmed.cli.run import run
-from uqmed.cohort.means import Mean
+from uqmed.cohort.means import Group, estimate
 
-DRAWS, UNLABELLED, LABELLED = 4000, 1000, (15, 30, 60)
+DRAWS, UNLABELLED, LABELLED = 2000, 1000, (15, 30, 60)
 _FAILURES = 0.03
 
 # Draws so many patients: their true and their predicted volumes, as (patient, group) with NaN outside a group.
@@ -48,8 +48,8 @@ def measure(population: Population, truth: float, labelled: int) -> str:
     for _ in range(DRAWS):
         (true, own), others = population(rng, labelled), population(rng, UNLABELLED)[1]
         true, predicted = np.vstack([true, others * np.nan]).T, np.vstack([own, others]).T
-        both = list(map(Mean.of, true, predicted)), list(map(Mean.of, true))
-        found.append([(means[0] - means[1] if len(means) > 1 else means[0]).interval for means in both])
+        groups = list(map(Group, true, predicted))
+        found.append([estimate(*groups).interval, estimate(*groups, labels_alone=True).interval])
     lower, upper = np.transpose(found)
     covers, width = ((lower <= truth) & (truth <= upper)).mean(1), upper - lower
     return f"{covers[0]:.1%} ({covers[1]:.1%}), {np.median(width[0] / width[1]):.2f}"

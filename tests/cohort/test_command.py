@@ -8,7 +8,7 @@ from scipy import stats
 from tests.cohorts import write_table
 from tests.tracking.models import STORED, write_patients
 from uqmed.cli import main
-from uqmed.cohort.means import Mean
+from uqmed.cohort.means import Group, estimate
 
 TRUE = np.random.default_rng(0).gamma(11, 1000, 100)
 PREDICTED = (TRUE * np.random.default_rng(1).normal(0.8, 0.03, 100)).round()
@@ -79,10 +79,10 @@ def test_groups_come_from_a_table_as_a_spreadsheet_saves_it(cohort, tmp_path):
     ]
     numbers = np.arange(100)
     odd, even = (
-        Mean.of(np.where(is_in & (numbers < 20), TRUE, np.nan), np.where(is_in, PREDICTED, np.nan))
+        Group(np.where(is_in & (numbers < 20), TRUE, np.nan), np.where(is_in, PREDICTED, np.nan))
         for is_in in ((numbers % 2 == rest) & (numbers < 98) for rest in (1, 0))
     )
-    assert (found["lower"][3], found["upper"][3]) == pytest.approx((odd - even).interval, rel=1e-6)
+    assert (found["lower"][3], found["upper"][3]) == pytest.approx(estimate(odd, even).interval, rel=1e-6)
     assert "In no group: 2 cases" in found["note"][3]
     table.write_text("patient_id,diagnosis\np1,a\np1,b\n")
     assert "Line 3" in cohort("--by", "diagnosis", "--table", table)

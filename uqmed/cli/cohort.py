@@ -14,11 +14,12 @@ def cohort(folder: Path, labelled: Path, by: str | None, groups: Path | None) ->
     volumes = read_volumes(folder, labelled, by, groups)
     path = write_cohort_table(table := cohort_table(volumes), folder)
     print(f"Mean volumes in {volumes.unit.replace('mm3', 'mm³')}, with 95% intervals:")
-    print(pd.DataFrame(map(_line, table[:_ROWS_SHOWN].to_dict("records"))).to_string(index=False))
+    shown = table[table["mean"].notna() | (table["minus"] == "")][:_ROWS_SHOWN]
+    print(pd.DataFrame(map(_line, shown.to_dict("records"))).to_string(index=False))
     notes = dict.fromkeys(note for text in table["note"] for note in re.split(r"(?<=\.) ", text) if note)
     for note in list(notes)[:_NOTES_SHOWN]:
         print(note)
-    print(f"{'All rows and notes' if len(table) > _ROWS_SHOWN or len(notes) > _NOTES_SHOWN else 'Table'}: {path}")
+    print(f"{'All rows and notes' if len(table) > len(shown) or len(notes) > _NOTES_SHOWN else 'Table'}: {path}")
 
 
 def _line(row: dict) -> dict[str, object]:

@@ -1,7 +1,8 @@
 """Prediction-powered means (Angelopoulos, Duchi and Zrnic 2023) and their differences."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import stdtrit
@@ -13,48 +14,68 @@ _UNSEEN_FAILURES = 3
 
 
 @dataclass(frozen=True)
-class Mean:
-    """An estimate whose variance is the sum of the squares of ``terms``, one for each patient, and ``allowance``."""
+class Group:
+    """Both arrays have an entry for each patient of the cohort: NaN outside the group, or without a label."""
 
-    value: float
-    terms: np.ndarray
-    allowance: float
-    freedom: float
-
-    @classmethod
-    def of(cls, true: np.ndarray, predicted: np.ndarray | None = None) -> Self:
-        """Both have an entry for each patient: NaN outside the group, and in ``true`` also where there is no label.
-
-        The estimate is mean Y + λ · (mean F′ − mean F), with the labelled patients' true values Y and predictions F,
-        and the others' predictions F′. Without predictions it is the mean of the labels, with Student's interval.
-        """
-        is_labelled, terms = ~np.isnan(true), np.zeros(len(true))
-        labels, count = true[is_labelled], int(is_labelled.sum())
-        errors = labels - labels.mean()
-        is_other = ~is_labelled & ~np.isnan(true if predicted is None else predicted)
-        if predicted is None or is_other.sum() < 2 or not np.ptp(predicted[is_labelled]):
-            terms[is_labelled] = errors / np.sqrt(count * (count - 1))
-            return cls(labels.mean(), terms, 0, count - 1)
-        own, others = predicted[is_labelled], predicted[is_other]
-        spread = own - own.mean()
-        weight = np.clip(errors @ spread / (spread @ spread) / (1 + count / len(others)), 0, 1)
-        terms[is_labelled] = (errors - weight * spread) / np.sqrt(count * (count - 2))
-        terms[is_other] = weight * (others - others.mean()) / np.sqrt(len(others) * (len(others) - 1))
-        allowance = _UNSEEN_FAILURES * weight**2 * np.nanvar(predicted, ddof=1) / count**2
-        return cls(labels.mean() + weight * (others.mean() - own.mean()), terms, allowance, count - 2)
+    true: np.ndarray
+    predicted: np.ndarray
 
     @property
-    def variance(self) -> float:
-        return self.terms @ self.terms + self.allowance
+    def is_member(self) -> np.ndarray:
+        return ~np.isnan(self.predicted)
+
+    @property
+    def is_labelled(self) -> np.ndarray:
+        return ~np.isnan(self.true)
+
+    @property
+    def is_unlabelled(self) -> np.ndarray:
+        return self.is_member & ~self.is_labelled
+
+
+class Estimate(NamedTuple):
+    value: float
+    variance: float
+    freedom: float
 
     @property
     def interval(self) -> tuple[float, float]:
         half = stdtrit(self.freedom, (1 + _CONFIDENCE) / 2) * np.sqrt(self.variance)
         return self.value - half, self.value + half
 
-    def __sub__(self, other: "Mean") -> "Mean":
-        """A patient in both groups, such as before and after a treatment, counts once, with a difference."""
-        freedom = min(self.freedom, other.freedom)
-        if not (self.terms * other.terms).any() and (both := self.variance + other.variance):
-            freedom = both**2 / (self.variance**2 / self.freedom + other.variance**2 / other.freedom)  # Welch's
-        return Mean(self.value - other.value, self.terms - other.terms, self.allowance + other.allowance, freedom)
+
+def estimate(*groups: Group, labels_alone: bool = False) -> Estimate:
+    """One group's mean, or the first's minus the second's.
+
+    A mean is mean Y + λ · (mean F′ − mean F), from the labelled patients' true values Y and predictions F, and the
+    others' predictions F′. Groups that share patients, as before and after a treatment, are corrected together.
+    """
+    if len(groups) == 1 or (groups[0].is_member & groups[1].is_member).any():
+        return _together(groups, labels_alone)
+    first, second = (_together([group], labels_alone) for group in groups)
+    variance, parts = first.variance + second.variance, sum(one.variance**2 / one.freedom for one in (first, second))
+    return Estimate(first.value - second.value, variance, variance**2 / parts if parts else 1)  # Welch's
+
+
+def _together(groups: Sequence[Group], labels_alone: bool) -> Estimate:
+    count, others = (min(getattr(group, kind).sum() for group in groups) for kind in ("is_labelled", "is_unlabelled"))
+    labels, of_labels = _contrast([(group.true, group.is_labelled) for group in groups])
+    own, of_own = _contrast([(group.predicted, group.is_labelled) for group in groups])
+    if labels_alone or others < 2 or np.allclose(of_own, 0):
+        return Estimate(labels, of_labels @ of_labels, count - 1)
+    rest, of_rest = _contrast([(group.predicted, group.is_unlabelled) for group in groups])
+    of_all = _contrast([(group.predicted, group.is_member) for group in groups])[1]
+    weight = np.clip(of_labels @ of_own / (of_own @ of_own) / (1 + count / others), 0, 1)
+    errors = np.square(of_labels - weight * of_own).sum() * (count - 1) / (count - 2)
+    unseen = _UNSEEN_FAILURES * (count + others) * (of_all @ of_all) / count**2
+    return Estimate(labels + weight * (rest - own), errors + weight**2 * (of_rest @ of_rest + unseen), count - 2)
+
+
+def _contrast(samples: Sequence[tuple[np.ndarray, np.ndarray]]) -> tuple[float, np.ndarray]:
+    """The mean of the chosen values, less that of any second sample, and each patient's term of its standard error."""
+    value, terms = 0.0, np.zeros(len(samples[0][0]))
+    for sign, (values, is_chosen) in zip((1, -1), samples, strict=False):
+        mean, count = values[is_chosen].mean(), is_chosen.sum()
+        value += sign * mean
+        terms[is_chosen] += sign * (values[is_chosen] - mean) / np.sqrt(count * (count - 1))
+    return value, terms

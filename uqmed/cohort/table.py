@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from uqmed.cohort.means import FEWEST_LABELLED, Mean
+from uqmed.cohort.means import FEWEST_LABELLED, Group, estimate
 from uqmed.cohort.volumes import Volumes
 from uqmed.errors import InputError, counted
 from uqmed.files import whole_file
@@ -27,21 +27,9 @@ _ESTIMATES = ("mean", "lower", "upper", "labels_mean", "labels_lower", "labels_u
 
 
 @dataclass(frozen=True)
-class _Group:
-    """Of one structure. The arrays have an entry for each patient of the whole cohort, as ``Mean`` takes them."""
-
+class _Group(Group):
     name: str
-    true: np.ndarray
-    predicted: np.ndarray
     notes: list[str]
-
-    @property
-    def is_labelled(self) -> np.ndarray:
-        return ~np.isnan(self.true)
-
-    @property
-    def is_unlabelled(self) -> np.ndarray:
-        return np.isnan(self.true) & ~np.isnan(self.predicted)
 
 
 def cohort_table(volumes: Volumes) -> pd.DataFrame:
@@ -77,7 +65,7 @@ def write_cohort_table(table: pd.DataFrame, folder: Path) -> Path:
 
 def _group(name: str, units: pd.DataFrame, people: pd.Index, level: float, notes: list[str]) -> _Group:
     true, predicted = units.groupby("person")[["true_volume", "volume"]].mean().reindex(people).to_numpy().T
-    group = _Group(name, true, predicted, [])
+    group = _Group(true, predicted, name, [])
     group.notes.extend([*_doubts(group, units, level), *notes])
     return group
 
@@ -86,7 +74,7 @@ def _doubts(group: _Group, units: pd.DataFrame, level: float) -> Iterator[str]:
     where = f" in {group.name}" if group.name else ""
     own, others = group.predicted[group.is_labelled], group.predicted[group.is_unlabelled]
     if len(own) < FEWEST_LABELLED:
-        yield f"An estimate needs {FEWEST_LABELLED} labelled patients, and there are {len(own)}{where}."
+        yield f"An estimate needs {FEWEST_LABELLED} labelled patients{where}, and had {len(own)}."
         return
     if len(others) and (p_value := stats.ks_2samp(own, others, method="asymp").pvalue) < level:
         yield (
@@ -111,11 +99,8 @@ def _row(first: _Group, second: _Group | None = None) -> Row:
     groups = [first, second] if second else [first]
     row: Row = {"group": first.name, "minus": second.name if second else "", **dict.fromkeys(_ESTIMATES, np.nan)}
     if all(group.is_labelled.sum() >= FEWEST_LABELLED for group in groups):
-        corrected = [Mean.of(group.true, group.predicted) for group in groups]
-        numbers: list[float] = []
-        for means in (corrected, [Mean.of(group.true) for group in groups]):
-            mean = means[0] - means[1] if second else means[0]
-            numbers += [mean.value, *mean.interval]
+        both = estimate(*groups), estimate(*groups, labels_alone=True)
+        numbers = [number for one in both for number in (one.value, *one.interval)]
         row.update(zip(_ESTIMATES, numbers if second else np.maximum(numbers, 0).tolist(), strict=True))
     predicted = [pd.Series(group.predicted).mean() for group in groups]
     return row | {
