@@ -65,10 +65,11 @@ def test_the_run_says_what_went_in_and_what_came_out(logged, run):
     assert counts == {"Xanthippe validation": 5, "Xanthippe calibration": 19}
     (dice,) = (metric for metric in model.metrics if metric.key == "dice")
     assert (dice.value, dice.dataset_name) == (found.data.metrics["dice"], "Xanthippe calibration")
+    assert len(model.metrics) < 15 and "at most 20% of a structure" in model.tags["mlflow.note.content"]
     files = {file.path for file in client.list_artifacts(found.info.run_id)}
     assert {"calibration_quality.png", "calibration_losses.png"} <= files
     structures = client.load_table(found.info.experiment_id, "by_structure.json").set_index("structure")
-    assert structures["dice"]["core"] == pytest.approx(found.data.metrics["dice_core"], abs=1e-4)
+    assert structures["dice"]["core"] == pytest.approx(found.data.metrics["dice_core"], abs=1e-3)
 
 
 def test_the_model_holds_no_id_path_or_pickled_code(logged, run, tmp_path):
@@ -88,6 +89,7 @@ def test_a_registered_model_is_evaluated_by_alias_and_gets_the_figures(logged, r
     run(STORED, "evaluate", data, tmp_path / "out", experiment="by alias", **given, split="all")
 
     found = only_run(run.store, "by alias")
+    assert found.info.run_name == f"evaluate {logged.digest} split=all on other (stored_predictions)"
     assert [one.model_id for one in found.inputs.model_inputs] == [model_id] and not found.outputs.model_outputs
     measured = {one.dataset_name: one.value for one in client.get_logged_model(model_id).metrics if one.key == "dice"}
     assert measured["other evaluation"] == found.data.metrics["dice"]

@@ -4,6 +4,7 @@ import pytest
 
 from uqmed.errors import InputError
 from uqmed.tracking import Tracker
+from uqmed.tracking.names import plain_markdown
 from uqmed.tracking.privacy import may_hold_path, setting_as_text, without_credentials
 
 
@@ -59,3 +60,7 @@ def test_a_refused_uri_is_quoted_without_its_password(tmp_path):
 def test_anything_but_sqlite_is_remote(tmp_path, uri):
     # Only entering the tracker would connect.
     assert Tracker(tmp_path, tracking_uri=uri, run_name="job").ui_command == uri
+
+
+def test_a_name_in_a_description_stays_text():
+    assert plain_markdown(["![x](a) <b>", "a_b"]) == "!&#91;x&#93;(a) &#60;b&#62;\n\na&#95;b"

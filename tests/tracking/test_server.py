@@ -157,7 +157,8 @@ def test_a_bundle_sends_a_server_no_image_path_or_case_id(server_port, read_stor
     (found,) = store.runs.values()
     assert found.info.status == "FINISHED" and "psnr" in found.data.metrics and found.data.params["alpha"] == "0.1"
     assert "reliability.png" in store.files(found) and all(name.endswith(".png") for name in store.files(found))
-    assert not re.search(f"{tmp_path.parent.name}|simulated", str(found.data))
+    assert "Calibrated on" in found.data.tags["mlflow.note.content"]
+    assert not re.search(f"{tmp_path.parent.name}|simulated|labelled", str(found.data))
 
 
 def test_a_servers_model_holds_nothing_of_patients_and_is_the_same_model(server, run, tmp_path, monkeypatch):

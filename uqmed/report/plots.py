@@ -50,7 +50,8 @@ def plots(findings: Findings) -> Iterator[Plot]:
     if _cases(findings, "expected_quality", "quality").size:
         is_right_or_wrong = findings.class_names or (findings.triage and findings.triage.right_or_wrong)
         draw = _share_right if is_right_or_wrong else _quality
-        yield _plot("quality", f"Expected and true {quality}", draw, findings)
+        title = "Each validation patient left out" if findings.stage == "calibrate" else f"Expected and true {quality}"
+        yield _plot("quality", title, draw, findings)
     elif len(_cases(findings, "expected_quality")) > 1:
         yield _plot("expected_quality", f"Expected {quality}", _expected_quality, findings)
 
@@ -149,7 +150,8 @@ def _left_out(axes: Axes, findings: Findings) -> str:
     axes.bar(list(kinds), [np.mean(losses) for losses in kinds.values()], width=0.6, color=_BLUE, label="Mean loss")
     axes.axhline(findings.metrics["alpha"], color=_GREY, linewidth=1, linestyle=(0, (4, 3)), label="Allowed loss α")
     axes.set(xlabel="Bound", ylabel="Loss", xlim=(-0.8, len(kinds) - 0.2))
-    axes.yaxis.set_major_formatter(PercentFormatter(1))
+    axes.yaxis.set_major_locator(MaxNLocator(6, steps=[1, 2, 5, 10]))
+    axes.yaxis.set_major_formatter(PercentFormatter(1, decimals=0))
     return "Each patient's loss at the threshold that the others give."
 
 

@@ -35,6 +35,7 @@ class PackedModel:
     """
 
     digest: str
+    description: Sequence[str]
     settings: Mapping[str, object]
     write: Callable[[Path], None]
     loader: str

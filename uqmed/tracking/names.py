@@ -1,10 +1,10 @@
-"""Flat names that MLflow accepts."""
+"""Flat names, and descriptions, that MLflow accepts."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
-MAX_NAME_LENGTH = 250
+MAX_NAME_LENGTH, MAX_DESCRIPTION_LENGTH = 250, 5000
 
 
 def flatten(values: Mapping[Any, Any], prefix: str = "") -> dict[str, Any]:
@@ -21,3 +21,9 @@ def legal_name(name: str) -> str:
     parts = re.sub(r"[^/\w.\- ]", "_", name[:MAX_NAME_LENGTH]).split("/")
     # MLflow also wants a name to be a relative path in normal form.
     return "/".join(re.sub(r"^\.(?=\.|$)", "_", part) for part in parts if part) or "_"
+
+
+def plain_markdown(lines: Sequence[str]) -> str:
+    """A paragraph for each line, in which a structure's or a folder's name stays text."""
+    escaped = (re.sub(r"[\\`*_\[\]<>&~|#]", lambda match: f"&#{ord(match[0])};", line) for line in lines)
+    return "\n\n".join(escaped)[:MAX_DESCRIPTION_LENGTH]

@@ -2,7 +2,7 @@
 
 import hashlib
 import json
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -14,10 +14,13 @@ from mlflow.entities import Dataset, DatasetInput, InputTag, LoggedModelInput, L
 
 from uqmed.errors import InputError
 from uqmed.tracking.entities import DIGEST, MODEL_NAME, DataSet, PackedModel
+from uqmed.tracking.names import plain_markdown
 from uqmed.tracking.stores import LOCK_FOLDER, Store, default_store, prepare
 
 if TYPE_CHECKING:
     from pandas import DataFrame
+
+_DESCRIPTION = "mlflow.note.content"
 
 
 class Run:
@@ -45,6 +48,12 @@ class Run:
             self._marker = markers / self.id
             self._alive = FileLock(self._marker, thread_local=False)
             self._alive.acquire()
+
+    def rename(self, name: str) -> None:
+        self._client.update_run(self.id, name=name)
+
+    def describe(self, lines: Sequence[str]) -> None:
+        self._client.set_tag(self.id, _DESCRIPTION, plain_markdown(lines))
 
     def log_settings(self, settings: Mapping[str, str]) -> None:
         self._client.log_batch(self.id, params=[Param(*setting) for setting in settings.items()], synchronous=True)
@@ -74,8 +83,8 @@ class Run:
         """``mlflow.pyfunc.log_model`` would use the process's global store, and send the tags of ``start_run``."""
         from uqmed.tracking.saving import save_model
 
-        params = {**settings, DIGEST: model.digest}
-        model_id = self._client.create_logged_model(self._experiment, MODEL_NAME, self.id, params=params).model_id
+        params, tags = {**settings, DIGEST: model.digest}, {_DESCRIPTION: plain_markdown(model.description)}
+        model_id = self._client.create_logged_model(self._experiment, MODEL_NAME, self.id, tags, params).model_id
         with TemporaryDirectory(prefix=".model-", dir=self._output_dir) as folder:
             save_model(model, Path(folder), self.id, model_id)
             self._client.log_model_artifacts(model_id, folder)

@@ -5,7 +5,7 @@ import math
 import platform
 import shlex
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from copy import copy
 from importlib.metadata import version
@@ -97,6 +97,13 @@ class Tracker:
         succeeded = error is None or (isinstance(error, SystemExit) and error.code in (None, 0))
         self._record(lambda run: run.end("FINISHED" if succeeded else "FAILED"))
         self._is_open, self._run = False, None
+
+    def rename(self, run_name: str) -> None:
+        self._record(lambda run: run.rename(run_name))
+
+    def describe(self, lines: Sequence[str]) -> None:
+        """Set the text at the top of the run's page, which a server gets too."""
+        self._record(lambda run: run.describe(lines))
 
     def log_settings(self, settings: Mapping[str, object]) -> None:
         """Log settings, nested ones as ``outer/inner``. A new value for a name is logged as ``name.2``, and so on."""

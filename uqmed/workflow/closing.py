@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 
 from uqmed.calibration.triage import Triage, quality_text
 from uqmed.errors import counted
@@ -29,7 +28,7 @@ def calibration_lines(promises: Sequence[Promise], triage: Triage | None, qualit
     return [*lines, f"No case is accepted. {triage.refusal}"] if triage and triage.refusal else lines
 
 
-def result_lines(findings: Findings, report: Path) -> list[str]:
+def result_lines(findings: Findings) -> list[str]:
     counts = Counter(row["decision"] if row["status"] == "ok" else "error" for row in findings.rows)
     headline = "   ".join(f"{name} {findings.metrics[name]:.4g}" for name in findings.headline)
     promised = calibration_lines(findings.promises, findings.triage, findings.quality_name, findings.origin)
@@ -40,7 +39,6 @@ def result_lines(findings: Findings, report: Path) -> list[str]:
         *filter(None, [findings.exceptions]),
         f"{counted(len(findings.rows), 'case')}: {counts['accept']:,} accepted, {counts['review']:,} to review, "
         f"{counts['error']:,} with errors.",
-        f"Report: {report}",
     ]
 
 

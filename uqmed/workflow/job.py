@@ -105,8 +105,10 @@ class Job(Config):
     def new_tracker(self, purpose: str) -> Tracker:
         options = self._values("tracking_uri", "experiment", "share_private")
         kind = Tracker if processes.is_first() else SilentTracker
-        name = run_name(purpose, self.data_name, self.changed, self.configs.parent.name)
-        return kind(self.output_dir, run_name=name, **options)
+        return kind(self.output_dir, run_name=self.run_name(purpose), **options)
+
+    def run_name(self, purpose: str) -> str:
+        return run_name(purpose, self.data_name, self.changed, self.configs.parent.name)
 
     @cached_property
     def is_discreet(self) -> bool:

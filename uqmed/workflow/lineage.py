@@ -2,11 +2,14 @@
 
 import logging
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache, partial
 from importlib.metadata import PackageNotFoundError, version
 from typing import Any
+
+import pandas as pd
 
 from uqmed import processes
 from uqmed.data import Case
@@ -17,6 +20,7 @@ from uqmed.files import digest_of
 from uqmed.handlers.recorder import model_digest
 from uqmed.io.scan import whole_source
 from uqmed.model import UncertaintyModel
+from uqmed.summary import Findings
 from uqmed.tracking.entities import DIGEST, Column, DataSet, PackedModel
 from uqmed.workflow.job import Job
 from uqmed.workflow.packing import objects_in, pack, without_people
@@ -26,6 +30,8 @@ logger = logging.getLogger(__name__)
 
 _LOADER = "uqmed.pipeline.pyfunc"  # logged models name it, so it has to stay
 _PINNED = ("uqmed", "torch", "monai", "pytorch-ignite", "mlflow")
+_OF_TRIAGE = ("triage_accepted_share", "triage_escape_rate")
+_LOSSES_SHOWN = 6
 _OUTPUTS = (
     *(Column(name, required=True) for name in ("case_id", "patient_id", "status")),
     Column("message"),
@@ -68,9 +74,7 @@ def model_settings(job: Job) -> dict[str, Any]:
     return {name: value for name, value in settings.items() if value is not None}
 
 
-def log_model(job: Job, model: UncertaintyModel) -> None:
-    if not processes.is_first():
-        return
+def log_model(job: Job, model: UncertaintyModel, promises: Sequence[str]) -> None:
     if objects := objects_in(job.portable):
         logger.warning("MLflow gets no model, as no config file can hold the objects given for %s.", listed(objects))
         return
@@ -80,6 +84,7 @@ def log_model(job: Job, model: UncertaintyModel) -> None:
     needed = [column.name for column in inputs if column.required]
     packed = PackedModel(
         digest=(digest := model_digest(model)),
+        description=[f"{digest}, for research only.", *promises],
         settings={"bundle": job.configs.parent.name, **model_settings(job)},
         write=partial(pack, model=stored, config=job.portable, root=job.root, window=window),
         loader=_LOADER,
@@ -97,6 +102,32 @@ def log_model(job: Job, model: UncertaintyModel) -> None:
 def link_model(job: Job, model: UncertaintyModel) -> None:
     job.tracker.log_settings({DIGEST: (digest := model_digest(model))})
     job.tracker.use_model(digest, job.models.fetched.id if job.models.fetched else None)
+    if len(job.stages) == 1:  # the list of runs shows only the models that a run has made
+        job.tracker.rename(job.run_name(f"{job.stages[0]} {digest}"))
+
+
+def log_metrics(job: Job, metrics: Mapping[str, float], findings: Findings | None) -> None:
+    """An evaluation's model gets the few by which one is chosen: the headline, and what triage and the bounds did."""
+    is_evaluation = "infer" not in job.stages
+    data, chosen = log_data(job, "evaluation" if is_evaluation else "inference", job.cases("test")), {}
+    if findings and is_evaluation:
+        losses = [f"loss_{promise.bound}" for promise in findings.promises][:_LOSSES_SHOWN]
+        chosen = {name: metrics[name] for name in (*findings.headline, *_OF_TRIAGE, *losses) if name in metrics}
+    job.tracker.log_metrics(chosen, of_model=True, data=data)
+    job.tracker.log_metrics({name: value for name, value in metrics.items() if name not in chosen}, data=data)
+
+
+def for_store(job: Job, findings: Findings) -> Findings:
+    """A model that was calibrated away from this server names its data's folder."""
+    return replace(findings, origin=findings.origin.partition(" of ")[0]) if job.is_discreet else findings
+
+
+def log_structures(job: Job, findings: Findings) -> None:
+    if findings.by_structure:
+        table = pd.DataFrame.from_dict(dict(findings.by_structure), orient="index").round(3)
+        first = [name for name in ("dice", "expected_dice", *_OF_TRIAGE) if name in table]  # the UI shows five
+        table = table[[*first, *table.columns.drop(first)]]
+        job.tracker.log_table("by_structure", table.reset_index(names="structure"))
 
 
 def _inputs(job: Job, model: UncertaintyModel) -> list[Column]:

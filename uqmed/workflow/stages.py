@@ -9,7 +9,6 @@ from contextlib import contextmanager, nullcontext
 from pathlib import Path
 from typing import Any
 
-import pandas as pd
 import torch
 from monai.utils import set_determinism
 from torch import nn
@@ -153,16 +152,18 @@ def calibrate(job: Job) -> None:
     )
     for use, role in (("validation", "val"), ("calibration", "calibration")):
         lineage.log_data(job, use, job.cases(role))
-    lineage.log_model(job, model)
-    _log_findings(job, findings := calibration_findings(model), "calibration_")
+    findings = calibration_findings(model)
     job.closing_lines = closing.calibration_lines(
         findings.promises, thresholds.triage, model.task.quality_name, thresholds.origin
     )
+    if processes.is_first():
+        job.tracker.describe(job.closing_lines)
+        lineage.log_model(job, model, job.closing_lines)
+        _log_figures(job, findings, "calibration_")
 
 
 def run_cases(job: Job) -> None:
     """``evaluate`` and ``infer``, which differ only in the labels."""
-    is_evaluation = "infer" not in job.stages
     lineage.link_model(job, job.ready_model())
     evaluator: CaseEvaluator = job.get("evaluator")
     evaluator.run()
@@ -170,14 +171,14 @@ def run_cases(job: Job) -> None:
     job.problems |= {row["case_id"]: row["message"] for row in summary.rows if row["status"] != "ok"}
     for warning in summary.warnings:
         logger.warning(warning)
-    data = lineage.log_data(job, "evaluation" if is_evaluation else "inference", job.cases("test"))
-    job.tracker.log_metrics(evaluator.state.metrics, of_model=is_evaluation, data=data)
-    job.tracker.log_metrics({"format_version": FORMAT_VERSION})
+    lineage.log_metrics(job, {**evaluator.state.metrics, "format_version": FORMAT_VERSION}, summary.findings)
     for path in summary.files:
         job.tracker.log_file(path, private=True)
     if summary.findings and summary.report:
-        _log_findings(job, summary.findings)
-        job.closing_lines = closing.result_lines(summary.findings, summary.report)
+        _log_figures(job, summary.findings)
+        lineage.log_structures(job, summary.findings)
+        job.tracker.describe(closing.result_lines(lineage.for_store(job, summary.findings)))
+        job.closing_lines = [*closing.result_lines(summary.findings), f"Report: {summary.report}"]
 
 
 @contextmanager
@@ -192,16 +193,10 @@ def _channels_last(network: nn.Module) -> Iterator[None]:
     network.to(memory_format=torch.contiguous_format)  # type: ignore[call-overload]
 
 
-def _log_findings(job: Job, findings: Findings, prefix: str = "") -> None:
-    """Their plots and their table of structures, none of which shows a case."""
-    if not processes.is_first():
-        return
+def _log_figures(job: Job, findings: Findings, prefix: str = "") -> None:
     with tempfile.TemporaryDirectory(prefix=".figures-", dir=job.output_dir) as folder:
         for figure in write_figures(Path(folder), findings):
             job.tracker.log_file(figure.rename(figure.with_name(prefix + figure.name)), private=False)
-    if findings.by_structure:
-        table = pd.DataFrame.from_dict(dict(findings.by_structure), orient="index").round(4)
-        job.tracker.log_table("by_structure", table.reset_index(names="structure"))
 
 
 def _log_training_data(job: Job) -> None:
