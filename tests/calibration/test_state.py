@@ -124,3 +124,9 @@ def test_a_damaged_file_is_refused_by_name(path, damage):
     path.write_text(damage(path.read_text()))
     with pytest.raises(InputError, match=r"calibration\.json is damaged"):
         Calibration.read(path)
+
+
+@pytest.mark.parametrize("lead", [-0.5, 0.5])
+def test_a_model_that_a_linear_map_beats_accepts_nothing(calibration, lead):
+    triage = fit([replace(case, lead=lead) for case in records(25)], calibration.estimates).triage
+    assert (triage.accept_from is None) == ("linear map" in triage.refusal) == (lead < 0)

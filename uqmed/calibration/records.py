@@ -43,6 +43,7 @@ class CaseRecord:
     quality: float = np.nan
     losses: dict[str, np.ndarray] = field(default_factory=dict)  # of each bound, at each of its thresholds
     truth: str = ""  # a classifier's right answer
+    lead: float = np.nan  # of a predicted image over the best linear map of the input
     is_networks_own: bool = False  # no window, resampling or postprocessing lay between the network and the result
     examination: "Examination | None" = None  # of a segmentation's structures
 

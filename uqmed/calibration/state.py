@@ -150,6 +150,11 @@ def _fit_triage(
         refusal = f"The check for shift needs {PATIENTS_TO_FLAG} calibration patients, and had {shift.patient_count}."
     elif estimates.quality.is_chance and not _beats_the_commonest_answer(scored):
         refusal = "The model was not clearly better than always giving the commonest answer, so it accepts no case."
+    elif (lead := _mean_lead(scored)) <= 0:
+        refusal = (
+            f"The best linear map of each input was better than the model, by {abs(lead):.1f} dB in the foreground, "
+            "so it accepts no case."
+        )
     if examined and len(examined[0].structures) > 1:
         return shift, _fit_structure_triage(records, estimates, rule, refusal)
     validation = Outcomes(estimates.held_out, estimates.true_quality, np.array(estimates.patients))
@@ -186,6 +191,12 @@ def _fit_lesions(records: Sequence[CaseRecord], rate: float) -> dict[int, Lesion
                 if case.units.lesions[index].is_true is not None:
                     cases[index].append((case.units.lesions[index], logits, patient))
     return {index: LesionRule.fit(own, rate) for index, own in cases.items()}
+
+
+def _mean_lead(records: Sequence[CaseRecord]) -> float:
+    known = [record for record in records if not np.isnan(record.lead)]
+    leads = np.array([record.lead for record in known])
+    return float(patient_means(leads, patient_numbers(known)).mean()) if known else np.nan
 
 
 def _beats_the_commonest_answer(records: Sequence[CaseRecord]) -> bool:

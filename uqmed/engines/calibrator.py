@@ -274,6 +274,7 @@ def record_of(
         site=sample.site,
         quality=float("nan") if sample.label is None else model.task.quality(observation),
         losses=model.task.losses(observation) | of_units if losses else {},
+        lead=model.task.lead(observation) if losses else np.nan,
         truth=model.task.truth(observation),
         is_networks_own=observation.is_networks_own,
         examination=examination,

@@ -8,6 +8,7 @@ _METRICS = {
     "cases": "Cases",
     "patients": "Patients",
     "psnr": "PSNR (dB)",
+    "linear_psnr": "PSNR of the input's best linear map (dB)",
     "ssim": "SSIM",
     "l1": "Mean absolute error",
     "l2": "Mean squared error",
@@ -75,6 +76,7 @@ _PREFIXES = {
 }
 _HINTS = {
     "z2": "1 is calibrated; more is overconfident",
+    "linear_psnr": "a model has to beat this",
     "outer_ratio": "closer to 1 is tighter",
     "set_size": "fewer is more useful",
     **dict.fromkeys(("auroc", "auc", "structure_auroc"), "0.5 is chance, 1 is perfect"),

@@ -143,6 +143,10 @@ class Task(ABC, Generic[P]):
         """The right answer, where the task has few and always giving the commonest is a rival."""
         return ""
 
+    def lead(self, observation: Observation[P]) -> float:
+        """By how much the quality exceeds that of the best linear map of the input, where that is a rival."""
+        return np.nan
+
     def answers(self, observation: Observation[P], bounds: Bounds) -> dict[str, str | float]:
         """What the case's row says in place of maps."""
         return {}
