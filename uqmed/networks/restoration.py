@@ -27,14 +27,14 @@ class RestorationNet(nn.Module):
         narrow = max(width // 2, 2 * channels)
         self.masked = masked
         self.stem = conv(2 * channels + masked, narrow, 3, padding=1)
-        self.halved = nn.Sequential(conv(narrow, width, 2, stride=2), _Block(spatial_dims, width))
+        self.halved = nn.Sequential(conv(narrow, width, 2, stride=2), ResidualBlock(spatial_dims, width))
         self.quartered = nn.Sequential(
             conv(width, 2 * width, 2, stride=2),
-            _Block(spatial_dims, 2 * width),
-            _Block(spatial_dims, 2 * width),
+            ResidualBlock(spatial_dims, 2 * width),
+            ResidualBlock(spatial_dims, 2 * width),
             up(2 * width, width, 2, stride=2),
         )
-        self.joined = nn.Sequential(_Block(spatial_dims, width), up(width, narrow, 2, stride=2))
+        self.joined = nn.Sequential(ResidualBlock(spatial_dims, width), up(width, narrow, 2, stride=2))
         self.head = conv(narrow, channels, 3, padding=1)
 
     def forward(self, inputs: Tensor) -> Tensor:
@@ -52,7 +52,7 @@ class RestorationNet(nn.Module):
         return restored[:, :, *map(slice, size)]
 
 
-class _Block(nn.Sequential):
+class ResidualBlock(nn.Sequential):
     def __init__(self, spatial_dims: int, width: int) -> None:
         first, second = (Conv["conv", spatial_dims](width, width, 3, padding=1) for _ in range(2))
         super().__init__(first, nn.LeakyReLU(0.1), second)

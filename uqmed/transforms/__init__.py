@@ -13,7 +13,7 @@ from uqmed.transforms.corruptions import (
 )
 from uqmed.transforms.degradations import Holesd, LowResolutiond, MotionBlurd
 from uqmed.transforms.patches import OffCentred, Patchd, WithNeighboursd
-from uqmed.transforms.preprocessing import MatchChannelsd, Respaced, ScaleSlicesd, SliceLastd
+from uqmed.transforms.preprocessing import MatchChannelsd, Respaced, ScaleSlicesd, ScaleTissue, ScaleTissued, SliceLastd
 
 __all__ = [
     "CORRUPTIONS",
@@ -32,6 +32,8 @@ __all__ = [
     "Respaced",
     "Saturationd",
     "ScaleSlicesd",
+    "ScaleTissue",
+    "ScaleTissued",
     "SliceLastd",
     "WithNeighboursd",
     "ZoomBlurd",

@@ -1,5 +1,6 @@
 """Preprocessing that makes images from any file alike."""
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -7,7 +8,8 @@ import numpy as np
 import torch
 from monai.config import KeysCollection
 from monai.data import MetaTensor
-from monai.transforms import MapTransform
+from monai.transforms import MapTransform, Transform
+from monai.utils import convert_to_tensor
 
 from uqmed.errors import InputError
 from uqmed.regrid import Grid, Regrid
@@ -15,6 +17,7 @@ from uqmed.regrid import Grid, Regrid
 # Set in an image's metadata where its affine only gives the axes' directions.
 NO_SPACING = "no_spacing"
 IS_PICTURE = "is_picture"
+_MOST_SORTED = 2**21
 
 
 class _ImageTransform(MapTransform):
@@ -53,6 +56,47 @@ class ScaleSlicesd(_ImageTransform):
         values = image.as_tensor()
         low, high = values.amin((1, 2), keepdim=True), values.amax((1, 2), keepdim=True)
         return _like(image, 2 * (values - low) / torch.where(high > low, high - low, 1) - 1)
+
+
+class ScaleTissue(Transform):
+    """Scale each channel of an MR image so that air is 0 and the median of the tissue is ``median``.
+
+    A scale from the brightest voxels would depend on fat, fluid and vessels, which another contrast cannot tell.
+
+    Example:
+        >>> scaled = ScaleTissue(median=0.5)(t1)
+    """
+
+    def __init__(self, median: float) -> None:
+        self.median = median
+
+    def __call__(self, image: torch.Tensor) -> torch.Tensor:
+        values = convert_to_tensor(image, dtype=torch.float32, track_meta=False)
+        air, tissue = torch.tensor([_air_and_tissue(one) for one in values]).T.reshape(2, -1, *[1] * (image.ndim - 1))
+        return (values - air).mul_(self.median / tissue)
+
+
+class ScaleTissued(_ImageTransform):
+    """``ScaleTissue`` for dictionaries."""
+
+    def __init__(self, keys: KeysCollection, median: float) -> None:
+        super().__init__(keys)
+        self.scale = ScaleTissue(median)
+
+    def apply(self, image: MetaTensor) -> MetaTensor:
+        return _like(image, self.scale(image))
+
+
+def _air_and_tissue(channel: torch.Tensor) -> tuple[float, float]:
+    """The value of air, and how far the tissue's median lies above it."""
+    step = math.ceil((channel.numel() / _MOST_SORTED) ** (1 / channel.ndim))
+    values = np.sort(channel[(slice(None, None, step),) * channel.ndim].cpu().numpy(), axis=None).astype(float)
+    air = values[len(values) // 200]
+    values = (values - air).clip(0)
+    # Half of all signal lies below this value. Air adds little to that, however much of it there is.
+    signal = values.cumsum()
+    typical = values[signal.searchsorted(signal[-1] / 2)]
+    return float(air), float(np.median(values[values > typical / 3])) if typical else 1.0
 
 
 class SliceLastd(_ImageTransform):

@@ -183,6 +183,8 @@ class Config:
         self.set(**{name: self._typed(name, value) for name, value in taken.items()})
         if self.config.get("pixdim") == "auto" and "train" not in self.stages:
             self.set(pixdim=None)
+        if self.config.get("levels") == "auto" and (taken or "train" not in self.stages):
+            self.set(levels=None)
 
     def require_calibrated_as_asked(self, own: Mapping[str, Any]) -> None:
         """Only ``calibrate`` changes what a model promises, so a job that only runs it must not seem to."""

@@ -116,6 +116,7 @@ class BundleSettings(BaseModel):
     fit_learning_rate: PositiveFloat | None
     flips_and_turns: float = Field(ge=0, le=1)
     width: PositiveInt
+    levels: Annotated[int, Field(ge=3, le=7)] | Auto | None
     stem_kernel: PositiveInt
     stem_stride: PositiveInt
     task: Literal["auto", "regression", "segmentation"]

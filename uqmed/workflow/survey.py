@@ -55,6 +55,17 @@ class Survey:
         return np.median(spacings, axis=0)[: self.spatial_dims].round(4).tolist() if spacings else None
 
     @cached_property
+    def levels(self) -> int:
+        """Of a U-Net: 3 up to about 180 voxels a side, after resampling, and one more for each doubling."""
+        sides = [
+            max(shape[1:] * np.linalg.norm(affine[:3, :3], axis=0)) / min(self.pixdim)
+            if self.pixdim and len(shape) == 4
+            else max(shape[1:])
+            for shape, affine in self._images
+        ]
+        return int(np.clip(np.round(np.log2(np.median(sides) / 16)), 3, 5))
+
+    @cached_property
     def task(self) -> str:
         if self._cases[0].class_list:
             raise InputError("The labels are classes, and this bundle needs files. Use a bundle for classification.")
