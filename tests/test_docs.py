@@ -83,7 +83,7 @@ def test_the_example_of_a_corruption_runs(images):
 
 def test_the_example_of_tracking_runs(images, capsys, monkeypatch):
     monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
-    examples("mlflow.md")
+    exec(blocks("mlflow.md", "python")[-1], {})  # the first needs a model, and runs in tracking/test_models.py
     assert Path("run/mlflow.db").exists() and "mlflow ui" in capsys.readouterr().out
 
 
@@ -91,7 +91,7 @@ def commands():
     """Those in blocks and in the text, but for synopses."""
     text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
     found = re.findall(
-        r"(?:^|`|&& |-m )uqmed ((?:run|compare) \S+ [^`#&\n]*--[^`#&\n]+|(?:wrap|export|new|check) [^`#&\n]+)",
+        r"(?:^|`|&& |-m )uqmed ((?:run|compare) \S+ [^`#&\n]*--[^`#&\n]+|(?:cohort|wrap|export|new|check) [^`#&\n]+)",
         text,
         re.M,
     )

@@ -5,6 +5,7 @@ import shutil
 import socket
 import sys
 from types import SimpleNamespace
+from unittest.mock import patch
 
 import mlflow
 import pandas as pd
@@ -14,11 +15,13 @@ from mlflow import MlflowClient
 
 import uqmed
 from tests.cohorts import table, write_table
+from tests.test_docs import blocks
 from tests.tracking.models import STORED, assert_same_rows, files_of, load, only_run, uri_of, write_patients
 from tests.wrapping.bundles import FORMS, forget_scripts, write_bundle
 from uqmed.bundle_folders import BUNDLES
 from uqmed.cli import main
 from uqmed.cli.run import parse_settings
+from uqmed.workflow.packing import objects_in, paths_in
 from uqmed.workflow.run_names import run_name
 
 MRI = "mri_t1_t2_bayescap"
@@ -31,7 +34,9 @@ def logged(run, tmp_path_factory):
     """A model of stored masks with a fold, whose output folder is gone."""
     folder = tmp_path_factory.mktemp("logged")
     inputs = write_patients(folder / "Xanthippe", 24)
-    run(STORED, "all", folder / "Xanthippe", folder / "run", experiment="logged", alpha=0.2, note="For Quorvath")
+    with patch("socket.socket.connect") as connect, patch("mlflow.models.infer_pip_requirements") as infer:
+        run(STORED, "all", folder / "Xanthippe", folder / "run", experiment="logged", alpha=0.2, note="For Quorvath")
+    assert not (connect.called or infer.called)
     digest = table(folder / "run")["model"][0]
     shutil.rmtree(folder / "run")
     return SimpleNamespace(run=only_run(run.store, "logged"), data=folder / "Xanthippe", inputs=inputs, digest=digest)
@@ -79,13 +84,13 @@ def test_the_model_holds_no_id_path_or_pickled_code(logged, run, tmp_path):
     assert not [name for name in files if name.endswith(".pkl")] and b"uqmed==" in files["requirements.txt"]
 
 
-def test_a_registered_model_is_evaluated_by_alias_and_gets_the_figures(logged, run, tmp_path):
+def test_a_registered_model_is_evaluated_by_alias_and_gets_the_figures(logged, run, tmp_path, monkeypatch):
     client, model_id = MlflowClient(run.store), logged.run.outputs.model_outputs[0].model_id
-    client.create_registered_model("blobs")
+    client.create_registered_model("head_neck")
     source = client.get_logged_model(model_id).artifact_location
-    client.set_registered_model_alias("blobs", "champion", client.create_model_version("blobs", source).version)
+    client.set_registered_model_alias("head_neck", "champion", client.create_model_version("head_neck", source).version)
     data = write_table(tmp_path / "other", pd.read_csv(logged.data / "dataset.csv")[:3])
-    given = parse_settings(["--ckpt_dir", "models:/blobs@champion"])
+    given = parse_settings(["--ckpt_dir", "models:/head_neck@champion"])
     run(STORED, "evaluate", data, tmp_path / "out", experiment="by alias", **given, split="all")
 
     found = only_run(run.store, "by alias")
@@ -93,7 +98,12 @@ def test_a_registered_model_is_evaluated_by_alias_and_gets_the_figures(logged, r
     assert [one.model_id for one in found.inputs.model_inputs] == [model_id] and not found.outputs.model_outputs
     measured = {one.dataset_name: one.value for one in client.get_logged_model(model_id).metrics if one.key == "dice"}
     assert measured["other evaluation"] == found.data.metrics["dice"]
-    assert "models:/blobs@champion" in (tmp_path / "out/report.html").read_text()
+    assert "models:/head_neck@champion" in (tmp_path / "out/report.html").read_text()
+
+    monkeypatch.setenv("MLFLOW_TRACKING_URI", run.store)
+    names = {"images": logged.inputs["image"][:2], "masks": logged.inputs["prediction"][:2]}
+    exec(blocks("mlflow.md", "python")[0], names)
+    assert len(names["cases"]) == 2 and len(names["structures"]) == 4
 
 
 def test_the_same_data_has_the_same_digest_anywhere_until_a_file_changes(logged, run, tmp_path):
@@ -188,6 +198,11 @@ def test_a_wrapped_bundle_brings_the_originals_code_and_none_of_its_data(run, tm
     assert str(ours) not in sys.modules["scripts.nets"].__file__
     files = files_of(found, run.store, tmp_path / "got")
     assert not [name for name, text in files.items() if b"Quorvath" in text or b"/somewhere" in text]
+
+
+def test_items_that_cannot_be_handed_on_are_found(tmp_path):
+    config = {"own": f"$@bundle_root + '{tmp_path}'", "atlas": {"file": str(tmp_path)}, "lut": f"$open('{tmp_path}')"}
+    assert paths_in(config, None) == ["atlas", "lut"] and objects_in(config | {"net": [object()]}) == ["net"]
 
 
 def test_a_runs_name_starts_with_what_tells_it_apart_and_shows_no_path():

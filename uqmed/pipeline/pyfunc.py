@@ -18,6 +18,7 @@ from uqmed.results import FORMAT_VERSION
 from uqmed.structures.rows import LESIONS, STRUCTURES, visible
 from uqmed.workflow.opening import open_job
 
+_IDS = ("case_id", "patient_id")
 _TABLES = {"cases": None, "structures": STRUCTURES, "lesions": LESIONS}
 
 
@@ -39,15 +40,11 @@ class TableModel:
                 (evaluator := CaseEvaluator(self._model, dataset, scrub=pseudonyms.scrub)).run()
             rows = evaluator.summary.rows
         if key:
-            ids = ("case_id", "patient_id")
-            rows = [{name: row[name] for name in ids} | unit for row in rows for unit in row.get(key, ())]
-        table = pd.DataFrame([visible(row) | self._shared for row in rows])
+            rows = [{name: row[name] for name in _IDS} | unit for row in rows for unit in row.get(key, ())]
+        if not rows:
+            return pd.DataFrame(columns=_IDS if key else FIRST_COLUMNS)
         # In these types a server sends a missing number as null, where NaN would be no JSON.
-        return (
-            table.convert_dtypes(convert_integer=False)
-            if rows
-            else pd.DataFrame(columns=FIRST_COLUMNS[: 2 if key else None])
-        )
+        return pd.DataFrame([visible(row) | self._shared for row in rows]).convert_dtypes(convert_integer=False)
 
     def _cases(self, inputs: pd.DataFrame, pseudonyms: Pseudonyms) -> tuple[Case, ...]:
         """Through a file, so that ids, DICOM series and faults are treated as in any other table."""

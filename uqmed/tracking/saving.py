@@ -20,7 +20,7 @@ def save_model(model: PackedModel, folder: Path, run_id: str, model_id: str) -> 
     pyfunc.save_model(
         str(folder),
         loader_module=model.loader,
-        mlflow_model=Model(run_id=run_id, model_id=model_id, model_uuid=model_id),
+        mlflow_model=(described := Model(run_id=run_id, model_id=model_id, model_uuid=model_id)),
         signature=ModelSignature(inputs, outputs, options),
         input_example=pd.DataFrame([model.example]),
         model_config=dict(model.loading_options),
@@ -28,3 +28,5 @@ def save_model(model: PackedModel, folder: Path, run_id: str, model_id: str) -> 
         uv_project_path=folder,  # or it would copy a pyproject.toml from the working directory
     )
     model.write(folder)
+    described.model_size_bytes = sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())
+    described.save(folder / "MLmodel")

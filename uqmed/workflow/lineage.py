@@ -23,7 +23,7 @@ from uqmed.model import UncertaintyModel
 from uqmed.summary import Findings
 from uqmed.tracking.entities import DIGEST, Column, DataSet, PackedModel
 from uqmed.workflow.job import Job
-from uqmed.workflow.packing import objects_in, pack, without_people
+from uqmed.workflow.packing import objects_in, pack, paths_in, without_people
 from uqmed.workflow.settings import MethodSettings
 
 logger = logging.getLogger(__name__)
@@ -78,8 +78,12 @@ def log_model(job: Job, model: UncertaintyModel, promises: Sequence[str]) -> Non
     if objects := objects_in(job.portable):
         logger.warning("MLflow gets no model, as no config file can hold the objects given for %s.", listed(objects))
         return
-    stored = without_people(model.stored()) if job.is_discreet else model.stored()
     window = job.get("window") if "window" in job.config else None
+    if job.is_discreet and (paths := paths_in(job.portable, window)):
+        cure = "Put the file into the bundle and name it from @bundle_root, or pass --share_private true."
+        logger.warning("The server gets no model, as there is a path in the config's %s. %s", listed(paths), cure)
+        return
+    stored = without_people(model.stored()) if job.is_discreet else model.stored()
     inputs = _inputs(job, model)
     needed = [column.name for column in inputs if column.required]
     packed = PackedModel(

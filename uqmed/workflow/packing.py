@@ -1,6 +1,7 @@
 """A job's model with its bundle, cut down to what calibrating and predicting need, so that it can be handed on."""
 
 import json
+import os
 import re
 import shutil
 import sys
@@ -12,7 +13,7 @@ from typing import Any, Protocol, runtime_checkable
 from monai.bundle import ConfigParser
 
 from uqmed.errors import InputError
-from uqmed.model.folder import ModelFolder
+from uqmed.model.folder import CALIBRATION_FILE, MANIFEST_FILE, NETWORK_FILE, UNCERTAINTY_FILE, ModelFolder
 from uqmed.workflow.config import Config, needed_items
 from uqmed.workflow.settings import RunSettings
 
@@ -20,6 +21,8 @@ _RUNNING = ("initialize", "run", "finalize")
 _READ_BY_NAME = ("network_settings", "method_settings", "methods", "needs_labels")
 # All other settings of a run say where its files are or how its machine is used.
 _OF_THE_IMAGES = ("contrast", "label_contrast", "max_voxels", "max_pixels")
+_OF_THE_MODEL = (NETWORK_FILE, UNCERTAINTY_FILE, CALIBRATION_FILE, MANIFEST_FILE)
+_ABSOLUTE_PATH = r"""(?<!\+ )['"]((?:/|[A-Za-z]:[/\\])[^'"]+)"""  # in quotes, and not added to another
 _ALWAYS = ("LICENSE*", "docs/data_license.txt", "configs/metadata.json", "configs/logging.conf")
 
 
@@ -46,6 +49,12 @@ def objects_in(config: Mapping[str, Any]) -> list[str]:
     for name, item in config.items():
         json.dumps(item, default=lambda _, name=name: found.append(name))  # type: ignore[misc]
     return sorted(set(found))
+
+
+def paths_in(config: Mapping[str, Any], window: object) -> list[str]:
+    """The items that name a place on this machine."""
+    items = [*config.items(), *(window.config_in_use()[1].items() if isinstance(window, Wrapping) else ())]
+    return [name for name, item in items if any(map(os.path.exists, re.findall(_ABSOLUTE_PATH, repr(item))))]
 
 
 def pack(folder: Path, model: ModelFolder, config: Mapping[str, Any], root: Path, window: object) -> None:
@@ -87,19 +96,18 @@ def _named_files(root: Path, config: Mapping[str, Any]) -> Iterator[Path]:
     modules = {name: module for name, module in list(sys.modules.items()) if name.partition(".")[0] in entries}
     files = {name: Path(getattr(module, "__file__", None) or "") for name, module in modules.items()}
     imported = {name: file for name, file in files.items() if file.is_relative_to(root) and file.is_file()}
-    in_config = _file_names(text)
-    in_code = _file_names(" ".join(file.read_text(errors="replace") for file in imported.values()))
+    with_code = " ".join([text, *(file.read_text(errors="replace") for file in imported.values())])
     packages = {name.partition(".")[0] for name in imported} | set(re.findall(r"(\w+)\.\w", text))
     for name, entry in entries.items():
+        inside = (path for part in ([entry], entry.rglob("*")) for path in part if path.name not in _OF_THE_MODEL)
         if name in packages:
-            inside = entry.rglob("*") if entry.is_dir() else [entry]
-            yield from (path for path in inside if path.suffix == ".py" or path.name in in_code | in_config)
+            yield from (path for path in inside if path.suffix == ".py" or _is_named(path, with_code))
         elif name in ("configs", "models") or f"{name}/" in text or entry.is_file():
-            yield from (path for path in (entry, *entry.rglob("*")) if path.name in in_config)
+            yield from (path for path in inside if _is_named(path, text))
 
 
-def _file_names(text: str) -> set[str]:
-    return set(re.findall(r"[\w.-]+\.\w+", text))
+def _is_named(path: Path, text: str) -> bool:
+    return bool(path.suffix and path.name in text and re.search(rf"(?<![\w.-]){re.escape(path.name)}(?![\w.-])", text))
 
 
 def _copy(root: Path, folder: Path, paths: Iterable[Path]) -> None:
