@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Sequence
+from copy import copy
 from pathlib import Path
 
 import torch
@@ -10,10 +11,12 @@ from torch import Tensor, nn
 
 from uqmed import __version__
 from uqmed.calibration.appearance import appearance
+from uqmed.calibration.quality import OPTIONAL
 from uqmed.calibration.shift import FEATURES, is_shifted
 from uqmed.errors import InputError
 from uqmed.files import whole_file
 from uqmed.model import UncertaintyModel
+from uqmed.tasks import OneObject
 
 FORMAT_VERSION = 2
 
@@ -80,6 +83,13 @@ class _Graph(nn.Module):
         self.network, self.inferer, self.task = model.network, model.inferer, model.task
         self.estimates, self.thresholds = model.calibration.estimates, model.calibration.thresholds
         thresholds = self.thresholds
+        if isinstance(self.task, OneObject) and self.task.measures_masks:
+            # Shapes are measured outside PyTorch, so only an estimate that goes without them fits in a graph.
+            names = self.estimates.quality.names if self.estimates else ()
+            if self.task.options["in_stack"] or any(name.startswith(OPTIONAL) for name in names):
+                self.estimates = None
+            self.task = copy(self.task)
+            self.task.measures_masks = False
         if thresholds and thresholds.site_bounds and not thresholds.site_bounds.get(site or ""):
             sites = ", ".join(name for name, bounds in thresholds.site_bounds.items() if bounds)
             raise InputError(f"The model is calibrated per site. Name one that has bounds: {sites}.")

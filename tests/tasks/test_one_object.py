@@ -17,7 +17,7 @@ def ball(radius, slices):
 
 def predicted(logits):
     dense = CategoricalPrediction(logits=logits, plain_logits=logits, exclusive=False, features=torch.zeros(1, 2))
-    return TASK.reduced(dense, {}, {})
+    return TASK.reduced(dense)
 
 
 @pytest.mark.parametrize("radius", [3.2, -1])
@@ -34,3 +34,12 @@ def test_the_diameter_is_that_of_a_ball_with_the_volume():
     found = TASK.answers(seen, TASK.bounds(prediction, {"volume": 0.5}))
     assert found["diameter_lower_mm"] < found["diameter_mm"] < found["diameter_upper_mm"]
     assert found["diameter_mm"] == pytest.approx(8, abs=0.1)
+
+
+@pytest.mark.parametrize(("padding", "words"), [((9, 9), ""), ((0, 3), "last slice"), ((1, 20), "Check the position")])
+def test_a_mask_that_runs_out_of_a_cts_stack_or_misses_its_centre_is_doubted(padding, words):
+    prediction = predicted(logits := F.pad(ball(3.2, 7), padding, value=-9))
+    doubt, in_patches = (
+        TASK.doubt(Observation(prediction, logits, None, None, True, [affine])) for affine in (np.eye(4), None)
+    )
+    assert words in doubt and bool(doubt) == bool(words) and not in_patches

@@ -111,7 +111,7 @@ class LastLayerInferer(VVLInferer):
         is_plain = type(layer) in (nn.Conv2d, nn.Conv3d) and layer.groups == 1
         late = late and is_plain and _widens_each_voxel(layer)
 
-        if self.exclusive and is_plain:
+        if self.exclusive and is_plain and self._name not in self._feature_layers:
             # Only the classes' mean is used, which one channel gives.
             variances = {kind: values.mean(0, keepdim=True) for kind, values in variances.items()}
 

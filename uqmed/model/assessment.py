@@ -22,6 +22,7 @@ from uqmed.model.result import Result
 from uqmed.model.unit_rows import UnitRows
 from uqmed.structures.rows import LESIONS, STRUCTURES, Row, objected, urgency
 from uqmed.tasks.mask_bounds import bounds_the_absent
+from uqmed.tasks.one_object import OneObject
 
 FIRST_COLUMNS = (
     *("case_id", "patient_id", "status", "message"),
@@ -72,6 +73,7 @@ def _result(model: UncertaintyModel, sample: Sample, observation: Observation, s
     expected = None if estimates is None else expected_quality(estimates, signals, examined)
     doubts = [doubt for doubt in sample.doubts if not isinstance(doubt, Note)]
     doubts += [_caveat(thresholds, prediction.spatial_dims, sample.site), *(case.objection for case in examined[:1])]
+    doubts += [model.task.doubt(observation)] if isinstance(model.task, OneObject) else []
     result = Result(
         task=model.task,
         distribution=prediction,
@@ -168,7 +170,7 @@ def _row(model: UncertaintyModel, sample: Sample, observation: Observation, sign
     row |= model.task.answers(observation, result.bounds)
     row |= {name: text for name, text in (("site", sample.site), ("group", sample.group)) if text}
     if result.bounds.volumes:
-        row["volume_unit"] = "mm3" if sample.scan and not sample.scan.is_picture else "pixels"
+        row["volume_unit"] = "mm3" if sample.affines[0] is not None else "pixels"
     row |= {name: float(values[0]) for name, values in numbers.items() if values is not None}
     if sample.label is not None and not math.isnan(quality := model.task.quality(observation)):
         row["quality"], triage = quality, (thresholds := model.calibration.thresholds) and thresholds.triage

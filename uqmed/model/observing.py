@@ -27,6 +27,7 @@ from uqmed.model.model import UncertaintyModel
 from uqmed.regrid import Regrid
 from uqmed.structures.names import FEW
 from uqmed.tasks.base import Needs
+from uqmed.tasks.one_object import OneObject
 from uqmed.tasks.units import measure_units
 
 
@@ -84,7 +85,7 @@ def observe(
     device = prediction.features.device if sample.network_grid is None else "cpu"
     covered, stored = (None if maps is None else maps.to(device) for maps in (sample.covered, sample.stored))
     # On the network's grid, signals do not depend on the size of the file's voxels.
-    signals = _signals(model.task.scores(prediction, sample.inputs), prediction.features, sample)
+    signals = _signals(model.task.scores(prediction, sample.inputs), *_shown(model, sample, prediction))
     is_networks_own = takes_whole(model.inferer.window, sample.inputs)
     if sample.network_grid is not None:
         regrid = Regrid(sample.network_grid, sample.own_grid)
@@ -160,8 +161,16 @@ def _to_scan(sample: Sample, size: Sequence[int]) -> Regrid:
     return Regrid(grid, sample.own_grid)
 
 
-def _signals(scores: dict[str, Tensor], features: Tensor, sample: Sample) -> Signals:
-    looks = appearance(sample.image if sample.has_image else torch.zeros(1, 1, 2, 2, device="cpu"))
+def _shown(model: UncertaintyModel, sample: Sample, prediction: Any) -> tuple[Tensor, Tensor]:
+    """The features and the image that the check for shift goes by."""
+    if isinstance(model.task, OneObject) and len(sample.inputs) == 1 and (span := model.task.own_slices(prediction)):
+        own = sample.inputs[..., span]
+        return model.inferer.features(model.for_inferer(own), model.network), own[:, :1, ..., own.shape[-1] // 2]
+    return prediction.features, sample.image if sample.has_image else torch.zeros(1, 1, 2, 2, device="cpu")
+
+
+def _signals(scores: dict[str, Tensor], features: Tensor, image: Tensor) -> Signals:
+    looks = appearance(image)
     table = torch.stack([score.double() for score in scores.values()]).cpu().numpy()  # one wait for a GPU
     signals = Signals(dict(zip(scores, table, strict=True)), features.cpu().numpy(), looks.cpu().numpy())
     require_finite(table, signals.features, signals.appearance)

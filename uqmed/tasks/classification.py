@@ -45,7 +45,7 @@ class Classification(Task[ClassPrediction]):
 
     name = "classification"
     predicts = CategoricalPrediction
-    default_methods = ("vvl", "plain")
+    default_methods = ("last_layer", "plain")
     labels = "class"
     also_exported = ("probability",)
     quality_name = "accuracy"

@@ -31,6 +31,7 @@ class OneObject(Segmentation):
     def __init__(self, *, by_shape: bool = False, in_stack: bool = False, **options: Any) -> None:
         super().__init__(**options)
         self.options |= {"by_shape": by_shape, "in_stack": in_stack}
+        self.measures_masks = by_shape or in_stack
 
     def own_slices(self, prediction: SegmentationPrediction) -> slice | None:
         """Those of one stack that its mask spans, and for an empty mask the middle one. None where all count."""
@@ -40,9 +41,21 @@ class OneObject(Segmentation):
             return slice(min(span.start for span in spans), max(span.stop for span in spans))
         return slice(prediction.size[2] // 2, prediction.size[2] // 2 + 1)
 
+    def doubt(self, observation: Case) -> str:
+        """Why a mask in a scan is not that of a whole object at its centre. A patch set's stacks end with it."""
+        prediction = observation.prediction
+        if observation.affines[0] is None or prediction.spatial_dims != 3 or not prediction.total:
+            return ""
+        span, slices = self.own_slices(prediction), prediction.size[2]
+        if span and (span.start == 0 or span.stop == slices):
+            return "The mask reaches the first or the last slice that was examined, so it may go on beyond them."
+        if span and not span.start - 1 <= slices // 2 <= span.stop:
+            return "The mask lies in other slices than the centre of those that were examined. Check the position."
+        return ""
+
     def scores(self, prediction: SegmentationPrediction, images: Tensor) -> dict[str, Tensor]:
         scores = super().scores(prediction, images)
-        if len(prediction.logits) > 1 or not (self.options["by_shape"] or self.options["in_stack"]):
+        if len(prediction.logits) > 1 or not self.measures_masks:
             return scores
         rows = [self._of_case(prediction.case(index), image[0]) for index, image in enumerate(images)]
         own = {name: prediction.features.new_tensor([row[name] for row in rows]) for name in rows[0]}

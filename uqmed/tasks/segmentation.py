@@ -56,7 +56,7 @@ class Segmentation(Task[SegmentationPrediction]):
 
     name = "segmentation"
     predicts = CategoricalPrediction
-    default_methods = ("vvl", "error_cap")
+    default_methods = ("last_layer", "error_cap")
     labels = "mask"
     quality_name = "Dice"
     quality_range = (0.0, 1.0)
