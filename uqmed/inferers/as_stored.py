@@ -1,7 +1,7 @@
 """Uncertainty for stored segmentations, with nothing to train."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -61,7 +61,7 @@ class AsStoredInferer(UncertaintyInferer):
     def of_stored(self, stored: StoredOutputs) -> SegmentationPrediction:
         shape = stored.space.shape
         wanted = (mask if index in stored.judged else Mask.empty(len(shape)) for index, mask in enumerate(stored.masks))
-        pairs = stored.logits or [_by_distance(mask, stored.space) for mask in wanted]
+        pairs = stored.logits or [_by_distance(mask, stored.space, self.scale) for mask in wanted]
         logits = [Crop(torch.from_numpy(values)[None, None], box, shape, _OUTSIDE) for values, box in pairs]
         prediction = SegmentationPrediction.around(
             [Crop.of(mask, shape) for mask in stored.masks],
@@ -74,8 +74,7 @@ class AsStoredInferer(UncertaintyInferer):
             deployed=None if stored.label_map is None else torch.from_numpy(stored.label_map)[None, None],
             features=self.features_of(stored),
         )
-        scaled = [crop.divided(self.scale) for crop in prediction.logits]
-        return replace(prediction, logits=scaled, plain_logits=scaled if stored.logits is None else prediction.logits)
+        return prediction if prediction.by_distance else prediction.scaled(self.scale)
 
     def features_of(self, stored: StoredOutputs) -> Tensor:
         """For the check for shift: the scan's sampling and levels. Whatever is odd about a mask has its own check."""
@@ -88,12 +87,13 @@ class AsStoredInferer(UncertaintyInferer):
         return torch.tensor([found], dtype=torch.float32, device="cpu")
 
 
-def _by_distance(mask: Mask, space: Space) -> tuple[np.ndarray, Box]:
+def _by_distance(mask: Mask, space: Space, scale: float) -> tuple[np.ndarray, Box]:
     if not mask.count:
         return np.full((1,) * len(space.shape), ABSENT, np.float32), (slice(0, 1),) * len(space.shape)
     reach = max(REACH, 2 * space.spacing[space.long_axes].min())
     box = padded(mask.box, np.ceil(reach / space.spacing).astype(int), space.shape)
     logits = signed_distance(mask.within(box), space.spacing)
-    np.negative(logits, out=logits)
-    np.putmask(logits, logits < -reach, ABSENT)
+    is_beyond = logits > reach
+    logits /= np.float32(-scale)
+    np.putmask(logits, is_beyond, ABSENT)
     return logits, box
