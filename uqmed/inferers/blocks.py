@@ -9,6 +9,7 @@ Span = tuple[slice, ...]  # a block's index
 
 _VOXELS_A_THREAD = 2**17
 _VOXELS_ON_A_GPU = 2**24  # where each operation costs a launch
+_CHANNELS = 8  # with more, a block has fewer voxels
 
 
 def spans(maps: Tensor) -> list[Span]:
@@ -16,6 +17,7 @@ def spans(maps: Tensor) -> list[Span]:
     if maps.ndim < 3 or torch.compiler.is_exporting():
         return [()]
     most = _VOXELS_A_THREAD * torch.get_num_threads() if maps.is_cpu else _VOXELS_ON_A_GPU
+    most //= max(maps.shape[1] // _CHANNELS, 1)
     if (voxels := maps.shape[2:].numel()) <= most:
         return [()]
     rows = max(most * maps.shape[2] // voxels, 1)

@@ -10,7 +10,6 @@ import torch
 from monai.inferers import Inferer
 from torch import Tensor, nn
 from torch.func import functional_call
-from torch.nn import functional as F
 
 from uqmed.errors import InputError
 from uqmed.inferers.blocks import blocks
@@ -130,8 +129,8 @@ class LastLayerInferer(VVLInferer):
             plain, logits, variance = maps
             if late:
                 shift = {kind: values.to(plain) for kind, values in shifts.items()}
-                logits = F.conv1d(logits.flatten(2), shift["weight"].flatten(2), shift.get("bias"))
-                logits = logits.view(plain.shape).add_(plain)
+                logits = (shift["weight"].flatten(1) @ logits.flatten(2)).view(plain.shape).add_(plain)
+                logits += shift["bias"].view(-1, 1, 1, 1) if "bias" in shift else 0
             for mean, spread in blocks(logits, variance):
                 mean.mul_(torch.rsqrt(1 + math.pi / 8 * spread))
             return self._prediction(logits=logits, plain_logits=plain, logit_variance=variance, features=features)

@@ -23,6 +23,7 @@ from uqmed.workflow.config import needed_items
 from uqmed.wrapping.loading import Loading
 from uqmed.wrapping.postprocessing import (
     invert_geometry_alone,
+    is_bare_argmax,
     makes_labels,
     steps_of,
     takes_bytes,
@@ -174,7 +175,10 @@ class Original(Inferer):
     def _of_block(self, raw: Tensor) -> Tensor:
         data: Any = {"pred": raw[0].clone()}  # a step may work in place
         for step in self._first:
-            data = transforms.apply_transform(step, data)
+            if is_bare_argmax(step):  # the same, up to twenty times as fast on a CPU
+                data = {"pred": convert_to_tensor(data["pred"], track_meta=False).max(0, keepdim=True).indices.float()}
+            else:
+                data = transforms.apply_transform(step, data)
         values = convert_to_tensor(data["pred"], track_meta=False)[None]
         is_labels = makes_labels(self._first[-1]) and not any(self._first[-1].rounding)
         return values.byte() if is_labels and raw.shape[1] <= 256 and takes_bytes(self._rest) else values

@@ -72,6 +72,12 @@ def voxelwise_start(steps: Sequence[Any]) -> list[Any]:
     return list(takewhile(is_voxelwise, steps))
 
 
+def is_bare_argmax(step: Any) -> bool:
+    if type(step) is not transforms.AsDiscreted or step.keys != ("pred",) or step.converter.kwargs:
+        return False
+    return bool(step.argmax[0]) and step.to_onehot == step.threshold == step.rounding == (None,)
+
+
 def takes_bytes(steps: Sequence[Any]) -> bool:
     """Whether labels come out of them alike as bytes and as floats, since they only move them."""
     moves = ("monai.transforms.spatial", "monai.transforms.croppad")
