@@ -28,15 +28,20 @@ def report(data: Path, work: Path, pictures: Path) -> None:
     """The first run of the manual, on OpenKBP."""
     table = pd.read_csv(data / "openkbp/predicted.csv")[["case_id", "patient_id", "image", "label", "prediction"]]
     table.iloc[:, 2:] = table.iloc[:, 2:].map(lambda path: str(data / "openkbp" / path))
-    for name, rows in (("labelled", table[:_LABELLED]), ("new", table[_LABELLED:].drop(columns="label"))):
+    for name, rows in (("head_neck", table[:_LABELLED]), ("new", table[_LABELLED:].drop(columns="label"))):
         (work / name).mkdir()
         rows.to_csv(work / name / "dataset.csv", index=False)
-    shutil.copy(data / "openkbp/labels.json", work / "labelled")
-    run("stored_predictions", "all", dataset_dir=str(work / "labelled"), output_dir=str(work / "run"))
+    shutil.copy(data / "openkbp/labels.json", work / "head_neck")
+    run("stored_predictions", "all", dataset_dir=str(work / "head_neck"), output_dir=str(work / "run"))
     models = str(work / "run/models")
     run("stored_predictions", "infer", dataset_dir=str(work / "new"), output_dir=str(work / "results"), ckpt_dir=models)
     photograph(work / "results", pictures, {"worklist": ("#review", 470), "viewer": ("#viewer", 640)})
     photograph(work / "run", pictures, {"guarantees": ("#guarantees", 520)})
+
+
+def hippocampus(data: Path, work: Path, pictures: Path) -> None:
+    """The guide to a MONAI bundle, which has to be followed first, in the working directory."""
+    photograph(Path("hippocampus/run").absolute(), pictures, {"hippocampus": ("#viewer", 620)})
 
 
 def lesions(data: Path, work: Path, pictures: Path) -> None:
@@ -75,7 +80,10 @@ def ideas(data: Path, work: Path, pictures: Path) -> None:
         axes.imshow(np.squeeze(result.uncertainty), cmap="inferno") if axes is where else axes.imshow(image)
         axes.set(title=title, xticks=[], yticks=[])
     outlines = [(given, "prediction", result.prediction, "cyan"), (bounds, "inner", result.lower, "gold")]
-    outlines += [(bounds, "outer", result.upper, "blue"), *((axes, "truth", truth, "white") for axes in (given, bounds))]
+    outlines += [
+        (bounds, "outer", result.upper, "blue"),
+        *((axes, "truth", truth, "white") for axes in (given, bounds)),
+    ]
     for axes, name, mask, colour in outlines:
         axes.contour(np.squeeze(mask), [0.5], colors=colour, linewidths=1.1)
         axes.plot([], color=colour, label=name)
@@ -93,11 +101,11 @@ def ideas(data: Path, work: Path, pictures: Path) -> None:
 
 
 def _shrink(path: Path) -> None:
-    Image.open(path).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE).save(path, optimize=True)
+    Image.open(path).convert("RGB").quantize(256).save(path, optimize=True)
 
 
 def main() -> None:
-    makers = {maker.__name__: maker for maker in (report, lesions, ideas)}
+    makers = {maker.__name__: maker for maker in (report, hippocampus, lesions, ideas)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds openkbp, aimi_lung and isic")
     parser.add_argument("pictures", type=Path)

@@ -18,7 +18,7 @@ from tests.cohorts import blob_batches, metrics, table
 from uqmed.bundle_folders import bundle_names
 from uqmed.cli import main
 from uqmed.cli.main import _parser
-from uqmed.workflow.settings import FIELDS
+from uqmed.demo import FAILURES
 
 ROOT = Path(__file__).parent.parent
 PAGES = [
@@ -54,7 +54,7 @@ def images(tmp_path, monkeypatch):
 
 def test_every_page_with_python_has_a_test_below():
     pages = {page.name for page in PAGES if blocks(page, "python")}
-    assert pages == {"README.md", "own_model.md", "classification.md", "corruptions.md", "mlflow.md"}
+    assert pages == {"README.md", "pytorch.md", "pipeline.md", "classification.md", "corruptions.md", "mlflow.md"}
 
 
 def test_the_readmes_example_runs(images):
@@ -64,8 +64,9 @@ def test_the_readmes_example_runs(images):
 
 def test_the_examples_for_your_own_model_run(images):
     volume = np.random.default_rng(0).random((16, 16, 3))
-    names = examples("own_model.md", network=nn.Conv2d(1, 2, 3, padding=1), images=images, volume=volume, **loaders())
-    assert names["result"].upper.shape == (16, 16, 3)
+    given = {"network": nn.Conv2d(1, 3, 3, padding=1), "images": images, "volume": volume, **loaders()}
+    assert list(examples("pytorch.md", **given)["result"].structures["structure"][:2]) == ["anterior", "posterior"]
+    assert examples("pipeline.md", **given)["result"].prediction.shape == (16, 16, 3)
     assert len(table(Path("results"))) == 12
 
 
@@ -124,7 +125,7 @@ def test_the_tutorial_wraps_a_plain_monai_bundle(real_data, run, tmp_path, monke
     monkeypatch.setenv("MLFLOW_TRACKING_URI", run.store)
     training, *commands = (
         [word.replace("DATA", str(real_data)) for word in shlex.split(line)[1:]]
-        for line in blocks("own_model.md", "bash")[0].splitlines()
+        for line in "".join(blocks("monai_bundle.md", "bash")).splitlines()
     )
     monkeypatch.setattr(sys, "argv", [*training, "--epochs=1", "--training_patients=6", "--labelled_patients=12"])
     runpy.run_path(str(ROOT / training[0]), run_name="__main__")
@@ -145,12 +146,16 @@ def test_the_demo_runs_and_says_that_it_is_simulated(tmp_path, capsys):
     new = table(tmp_path / "new")
     assert (new["decision"][new["case_id"].str.contains("unusual")] == "review").all()
     assert metrics(tmp_path)["psnr"] > 20
+    organs = table(tmp_path / "organs/new").set_index("case_id")
+    assert organs["reason"][list(FAILURES)].str.contains("to the left of|is missing|usual volume").all()
+    assert (organs["decision"] == "accept").sum() >= 10 and "simulated" in (
+        tmp_path / "organs/new/report.html"
+    ).read_text()
 
 
-def test_the_manual_explains_every_setting_that_no_config_shows():
-    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
-    hidden = {name for name, field in FIELDS.items() if not field.is_required()} - {"bundle_root", "distributed"}
-    assert {name for name in hidden if not re.search(rf"`(--)?{name}\b", text)} == set()
+def test_the_reference_pages_are_those_of_the_code():
+    for name, page in runpy.run_path(str(ROOT / "scripts/make_reference.py"))["pages"]().items():
+        assert (ROOT / "docs" / name).read_text(encoding="utf-8") == page, "Run scripts/make_reference.py docs"
 
 
 def test_help_imports_no_heavy_library():

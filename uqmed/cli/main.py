@@ -78,14 +78,14 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     bundle_help = f"a bundle's folder, or one of: {', '.join(bundle_names())}"
 
-    demo = commands.add_parser("demo", help="the whole job on a simulated sample, offline")
-    demo.add_argument("--output_dir", type=Path, default=Path("uqmed_demo"))
+    demo = commands.add_parser("demo", help="the whole job on simulated scans, offline")
+    demo.add_argument("--output_dir", type=Path, default=Path("uqmed_demo"), help="by default uqmed_demo")
     demo.set_defaults(action=_demo)
 
     check = commands.add_parser("check", help="what a data folder holds and what is wrong with it")
-    check.add_argument("folder", type=Path)
+    check.add_argument("folder", type=Path, help="the data")
     for limit in ("max_voxels", "max_pixels", "max_table_bytes"):
-        check.add_argument(f"--{limit}", type=int, default=argparse.SUPPRESS)
+        check.add_argument(f"--{limit}", type=int, default=argparse.SUPPRESS, help="as for run")
     check.add_argument("--prediction_dir", type=Path, help="stored outputs, named after the cases")
     for name, words in _CHOICES.items():
         check.add_argument(f"--{name}", type=lambda text: [word.strip() for word in text.split(",")], help=words)
@@ -146,7 +146,7 @@ def _parser() -> argparse.ArgumentParser:
 
     new = commands.add_parser("new", help="an editable copy of a bundle")
     new.add_argument("bundle", help=bundle_help)
-    new.add_argument("folder", type=Path)
+    new.add_argument("folder", type=Path, help="where the copy is made")
     new.set_defaults(action=_new)
 
     wrap = commands.add_parser("wrap", help="a new bundle that adds uncertainty to someone else's")
@@ -162,7 +162,7 @@ def _parser() -> argparse.ArgumentParser:
 
     export = commands.add_parser("export", help="a one-pass method with its calibration as ONNX")
     export.add_argument("bundle", help=bundle_help)
-    export.add_argument("file", type=Path)
+    export.add_argument("file", type=Path, help="the ONNX file to write")
     export.add_argument("--ckpt_dir", type=Path, help="a model folder; by default the bundle's own")
     export.add_argument("--size", type=int, nargs="+", help="of the preprocessed image; by default that of fitting")
     export.add_argument("--site", help="for a model that was calibrated per site")

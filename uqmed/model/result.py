@@ -48,6 +48,7 @@ class Result:
 
     @property
     def reason(self) -> list[str]:
+        """Why, in a sentence or a few."""
         return [case["reason"] for case in self.decided]
 
     @property
@@ -57,6 +58,7 @@ class Result:
 
     @property
     def lesions(self) -> pd.DataFrame | None:
+        """Likewise ``lesions.csv``."""
         return self._table(LESIONS)
 
     def _table(self, key: str) -> pd.DataFrame | None:
@@ -90,6 +92,7 @@ class Result:
 
     @property
     def probability(self) -> Tensor | None:
+        """Of each class, with any background."""
         return self.distribution.probability
 
     @property

@@ -52,7 +52,33 @@ Stages = Annotated[list[Stage], BeforeValidator(lambda value: [value] if isinsta
 
 
 class RunSettings(TrainingSettings):
-    """What every bundle takes, beside the settings of ``Guarantee`` and ``TriageRule``. The manual explains each."""
+    """What every bundle takes, beside the settings of ``Guarantee`` and ``TriageRule``.
+
+    Args:
+        dataset_dir: The data, in any of the layouts that the manual lists.
+        output_dir: Where everything is written.
+        ckpt_dir: The model to start from: a model folder, a model in MLflow, or ``shipped``.
+        prediction_dir: A folder of stored predictions, named after the cases.
+        bundle_root: The bundle's folder, for MONAI's own command.
+        structures: The structures to judge, as in ``liver,spleen``. By default all.
+        lesions: The structures that are counted piece by piece.
+        contrast: The images to take from a BIDS folder, as in ``T1w,FLAIR``.
+        label_contrast: The image to predict there.
+        stages: With MONAI's own command: a stage, or a list of them.
+        split: ``all`` gives ``calibrate`` or ``evaluate`` every row. A split's name takes only its rows.
+        overwrite: Replaces trained weights. For ``infer``, it moves another model's results to ``earlier/``.
+        device: ``auto`` takes CUDA where there is one. Or PyTorch's name for a device, such as ``cpu`` or ``cuda:1``.
+        distributed: Set by the overlay ``multi_gpu_train``.
+        note: A sentence for the report.
+        tracking_uri: MLflow's store. By default ``MLFLOW_TRACKING_URI``, else ``output_dir/mlflow.db``.
+        experiment: MLflow's experiment.
+        share_private: Whether a tracking server also gets paths, the tables and the report.
+        max_voxels: The largest volume that is read, with all its channels.
+        max_pixels: The largest picture.
+        max_table_bytes: The largest table, or other file of text.
+        memory_gb: The memory that a case may take. By default the machine's.
+        compare: In an overlay: what ``uqmed compare`` runs.
+    """
 
     dataset_dir: Folder | None = None
     output_dir: Folder = "uqmed_run"
@@ -80,7 +106,18 @@ class RunSettings(TrainingSettings):
 
 
 class MethodSettings(BaseModel):
-    """The options of a bundle's ``method``. One that is not given has the method's own default."""
+    """The options of a bundle's ``method``. One that is not given has the method's own default.
+
+    Args:
+        layers: The variational ones: ``first``, ``last``, ``both``, or a list of names.
+        scheme: What happens to the other layers: ``frozen``, ``trainable``, or ``joint`` training from new weights.
+        samples: How many weight samples or augmented passes are drawn.
+        sample_seed: The seed of what a method draws when it predicts.
+        sigma: The spread of variational weights, as a share of their size. By default it is chosen on ``val``.
+        use_mean: Takes the answer from the method's mean probabilities, in place of the frozen network's.
+        cap: ``small``, or the ``paper``'s.
+        use_features: Whether a cap also reads the network's last feature maps.
+    """
 
     layers: str | list[str] | None = None
     scheme: str | None = None
@@ -93,7 +130,45 @@ class MethodSettings(BaseModel):
 
 
 class BundleSettings(BaseModel):
-    """What a bundle takes where its configs name it. Those without a default here have it there."""
+    """What a bundle takes where its configs name it. Those without a default here have it there.
+
+    Args:
+        save_images: Whether ``evaluate`` writes maps too, with the label.
+        write_dicom: Whether DICOM input also gives DICOM objects.
+        write_rtstruct: Whether those include an RTSTRUCT.
+        write_probability: Whether over 8 structures get maps of their probability.
+        num_workers: Processes that augment in training, or that share the cases of stored masks and probabilities.
+        fit_split: The patients that a method is fitted on: ``train``, or ``val`` where the network has overfitted.
+        weight_decay: Of a network's training.
+        identity_weight: BayesCap's λ, which holds the cap's own mean to the network's output.
+        final_identity_weight: Its value at the end of ``fit``. By default it stays constant.
+        error_focus: The power of σ by which BayesCap's loss weights each voxel.
+        max_epochs: Of ``train``. It bounds ``fit`` too.
+        fit_epochs: Of ``fit``.
+        steps_per_epoch: Of training.
+        max_training_cases: More are thinned out evenly.
+        batch_size: Of training, in each process.
+        patch_size: Larger images are trained on in patches of this side.
+        roi_size: The side of a 3D network's sliding windows.
+        learning_rate: Of ``train``.
+        fit_learning_rate: Of ``fit``.
+        flips_and_turns: The chance of a flip, and of a turn by 90°, in training.
+        width: The channels of the network's first level.
+        levels: Of the U-Net.
+        stem_kernel: The side of the first convolution's kernel.
+        stem_stride: The stride of the first convolution.
+        task: ``segmentation`` or ``regression``.
+        predictions: What stored files hold: ``labels``, ``probabilities`` or an ``image``.
+        degradation: What is to be undone.
+        in_channels: The modalities, or a picture's colours.
+        spatial_dims: Those of the network: 2 or 3.
+        classes: With the background.
+        class_names: In the order of the network's outputs.
+        multi_label: Whether a case can have several classes, or none.
+        eight_bit: Whether images keep the brightness of values from 0 to 255.
+        image_side: The side that images are resized to.
+        pixdim: The spacing in mm that scans are resampled to.
+    """
 
     save_images: bool = False
     write_dicom: bool = True
