@@ -19,6 +19,13 @@ from monai.data import CacheDataset, DataLoader
 from monai.losses import DiceCELoss
 from monai.utils import set_determinism
 
+METADATA = {
+    "version": "0.1.0",
+    "task": "Hippocampus segmentation",
+    "network_data_format": {
+        "outputs": {"pred": {"channel_def": {"0": "background", "1": "anterior", "2": "posterior"}}}
+    },
+}
 CONFIG = {
     "imports": ["$import glob"],
     "bundle_root": ".",
@@ -146,7 +153,7 @@ def main() -> None:
     for name in ("configs", "models"):
         (bundle / name).mkdir(parents=True, exist_ok=True)
     (bundle / "configs/inference.json").write_text(json.dumps(CONFIG, indent=2))
-    (bundle / "configs/metadata.json").write_text(json.dumps({"version": "0.1.0", "task": "Hippocampus segmentation"}))
+    (bundle / "configs/metadata.json").write_text(json.dumps(METADATA, indent=2))
     torch.save(network.state_dict(), bundle / "models/model.pt")
     write_table(options.folder / "labelled", patients[seen : seen + options.labelled_patients])
     write_table(options.folder / "remaining", patients[seen + options.labelled_patients :])

@@ -45,7 +45,8 @@ def run(job: Job) -> None:
             job.set(device=processes.join(job.settings.device))
             logging.disable(logging.NOTSET if processes.is_first() else logging.WARNING)
         with alone_in(job.output_dir):
-            logger.info("Model: %s.", job.models.origin if job.models.source else "a new network")
+            if "predictions" not in job.config or not job.learns:  # stored predictions start from no model
+                logger.info("Model: %s.", job.models.origin if job.models.source else "a new network")
             job.take_stored_settings()
             with job.scrubbed_log():
                 with processes.first_before_others():  # it saves the split and the pseudonyms

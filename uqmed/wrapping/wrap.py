@@ -17,7 +17,7 @@ from torch import nn
 from uqmed import __version__
 from uqmed.bundle_folders import BUNDLES
 from uqmed.categorical import is_exclusive
-from uqmed.errors import InputError, choose, first_cause, input_error_in, listed
+from uqmed.errors import InputError, choose, counted, first_cause, input_error_in, listed
 from uqmed.files import whole_folder
 from uqmed.inferers import METHODS
 from uqmed.model.folder import Manifest, ModelFolder, load_weights, read_weights
@@ -139,8 +139,8 @@ def _inspect(source: Path, folder: Path, config: str, choices: Choices) -> tuple
         "slice_axis": getattr(original.inferer, "spatial_dim", 2),
     }
     lines = [
-        f"Network: {type(network).__name__}, {shapes.spatial_dims}D, {shapes.example.shape[1]} channels in and "
-        f"{channels} out, with {weights}.",
+        f"Network: {type(network).__name__}, {shapes.spatial_dims}D, "
+        f"{counted(shapes.example.shape[1], 'channel')} in and {channels} out, with {weights}.",
         f"Preprocessing: {_names(original.before.transforms)}. Inferer: {type(original.inferer).__name__}.",
         f"Task: {task} ({why}). Method: {method}.",
     ]
