@@ -1,6 +1,6 @@
 """The one error that users are meant to see, and what its messages share."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TypeVar
 
 T = TypeVar("T")
@@ -39,6 +39,15 @@ def first_cause(error: BaseException) -> BaseException:
     while error.__cause__ is not None:
         error = error.__cause__
     return error
+
+
+def chain_of(error: BaseException | None) -> Iterator[BaseException]:
+    """The error and those that led to it, each once: one that is raised again from within its wrapper closes a ring."""
+    seen = set()
+    while error is not None and id(error) not in seen:
+        seen.add(id(error))
+        yield error
+        error = error.__cause__ or error.__context__
 
 
 def counted(number: int, noun: str) -> str:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
-from uqmed.errors import InputError
+from uqmed.errors import InputError, chain_of
 
 
 def digest_of(*parts: object) -> str:
@@ -22,11 +22,10 @@ def file_digest(path: Path) -> str:
 
 def is_disk_full(error: BaseException | None) -> bool:
     """Whether the system or SQLite said so, in this error or in one that led to it."""
-    while error is not None:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "database or disk is full" in str(error):
-            return True
-        error = error.__cause__ or error.__context__
-    return False
+    return any(
+        getattr(cause, "errno", None) in (errno.ENOSPC, errno.EDQUOT) or "database or disk is full" in str(cause)
+        for cause in chain_of(error)
+    )
 
 
 def stops_the_run(error: BaseException) -> bool:

@@ -3,6 +3,8 @@
 import logging
 import os
 
+from uqmed.errors import chain_of
+
 
 def configure_mlflow() -> None:
     """Make MLflow silent, quick to give up, and unwilling to call home. It takes switches from the environment only."""
@@ -20,7 +22,5 @@ def configure_mlflow() -> None:
 
 def kind_of_failure(error: BaseException) -> str:
     """Name the system's error, or else MLflow's code. Its messages hold the URI with the password."""
-    cause: BaseException | None = error
-    while cause and not (isinstance(cause, TimeoutError) or getattr(cause, "errno", None)):
-        cause = cause.__cause__ or cause.__context__
+    cause = next((one for one in chain_of(error) if isinstance(one, TimeoutError) or getattr(one, "errno", None)), None)
     return type(cause).__name__ if cause else getattr(error, "error_code", type(error).__name__)
