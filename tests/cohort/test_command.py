@@ -68,6 +68,7 @@ def test_further_cases_of_a_patient_and_labelled_patients_in_the_cohort_add_nobo
 
 def test_groups_come_from_a_table_as_a_spreadsheet_saves_it(cohort, tmp_path):
     lines = [f"p{number};{['Sick', 'NA'][number % 2] if number < 98 else ''}" for number in range(100)]
+    lines[50] = lines[50].lower()
     (table := tmp_path / "groups.csv").write_text("\r\n".join(["\ufeffMy study", "Patient ID;Diagnosis", *lines]))
     cohort("--by", "diagnosis", "--table", table)
     found = pd.read_csv(tmp_path / "out/cohort.csv", keep_default_na=False)

@@ -47,6 +47,8 @@ def read_volumes(cohort: Path, labelled: Path, by: str | None = None, table: Pat
         raise InputError("Some volumes are in mm³ and some in pixels, so they have no mean. Keep the two kinds apart.")
     if table and by:
         units["group"] = _groups(units, table, by)
+    spellings = units["group"].groupby(units["group"].str.normalize("NFKC").str.casefold())
+    units["group"] = spellings.transform(lambda names: names.mode()[0])
     failed = units["structure"].isna()
     ungrouped = units[~failed & (units["group"] == "")].drop_duplicates(["person", "case_id"]) if by else ()
     units = units[~failed & (~units["is_labelled"] | units["true_volume"].notna())]

@@ -78,4 +78,4 @@ def _resolve(client: "MlflowClient", uri: str) -> tuple[str | None, str]:
         return name, ""
     location = client.get_model_version_download_uri(name, str(number[0]))
     source = client.get_model_version(name, str(number[0])).source
-    return _resolve(client, source) if is_model_uri(source) else (None, location)
+    return _resolve(client, str(source)) if is_model_uri(source) else (None, location)

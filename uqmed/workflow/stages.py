@@ -147,7 +147,7 @@ def calibrate(job: Job) -> None:
         model.task.named(key): bound.threshold for key, bound in thresholds.bounds.items()
     }
     numbers |= {"patients": thresholds.patients}
-    accept_from = thresholds.triage and thresholds.triage.accept_from
+    accept_from = thresholds.triage.accept_from if thresholds.triage else None
     job.tracker.log_metrics(
         {f"calibrate/{name}": value for name, value in {**numbers, "accept_from": accept_from}.items()}
     )
