@@ -1,8 +1,11 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 from scipy import stats
 from skimage.metrics import peak_signal_noise_ratio, structural_similarity
+from sklearn.linear_model import LinearRegression
 
 from tests.predictions import regressed
 from uqmed.metrics.continuous import ContinuousMetrics
@@ -90,3 +93,16 @@ def test_a_blank_perfect_case_gives_no_nan():
     assert np.isfinite(list(found.values())).all()
     assert found["psnr"] == pytest.approx(100)
     assert "correlation" not in found
+
+
+@pytest.mark.parametrize("shape", [(12, 9), (70, 60, 40)])
+def test_the_best_linear_map_is_a_least_squares_fit_in_the_foreground(shape):
+    image = 1000 + 500 * torch.rand(1, 2, *shape)
+    image[:, :, :3] = 0
+    label = image[:, :1] / 700 - image[:, 1:] / 900 + 0.1 * torch.randn(1, 1, *shape)
+    label[:, :, :3] = 9
+    case = replace(regressed(label + 0.2, label, 0 * label + 1), image=image)
+    inputs, wanted = image[0, :, 3:].flatten(1).T.double(), label[0, 0, 3:].flatten().double()
+    error = np.square(LinearRegression().fit(inputs, wanted).predict(inputs) - wanted.numpy()).mean()
+    assert summary(case, data_range=1)["foreground_linear_psnr"] == pytest.approx(-10 * np.log10(error), abs=1e-3)
+    assert "foreground_linear_psnr" not in summary(replace(case, has_image=False))

@@ -7,6 +7,7 @@ import numpy as np
 import torch
 from skimage.metrics import structural_similarity
 from torch import Tensor
+from torch.nn import functional as F
 
 from uqmed.errors import require_same_shape
 from uqmed.inferers.blocks import blocks
@@ -15,6 +16,7 @@ from uqmed.losses.generalized_gaussian import central_mass, negative_log_likelih
 from uqmed.metrics import regions, statistics
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Curve, MetricSet, Statistics, counted, mean_in, total
+from uqmed.networks.caps import LINEAR_MODES
 
 # Variances are summed in fine logarithmic bins, which are merged into the paper's even ones once the range is known.
 _BINS_A_DECADE, _DECADES = 16, 14
@@ -52,7 +54,20 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
     def psnr(self, observation: Observation[ContinuousPrediction], region: Tensor) -> float:
         pair = observation.prediction.mean, observation.reference
         error = mean_in(region, lambda mean, reference: (mean - reference).double().square(), *pair)
-        peak = self._range(observation.reference) ** 2
+        return self._decibels(error, observation.reference)
+
+    def linear_psnr(self, observation: Observation[ContinuousPrediction]) -> float:
+        """In the foreground, of the linear map of the input that suits this case's reference best."""
+        region = self.foreground(observation)
+        if not (observation.has_image and region.any()):
+            return math.nan
+        error = observation.once(
+            "linear error", lambda: _linear_error(observation.image, observation.reference, region)
+        )
+        return self._decibels(error, observation.reference)
+
+    def _decibels(self, error: float, reference: Tensor) -> float:
+        peak = self._range(reference) ** 2
         return 10 * math.log10(peak / max(error, peak * 10 ** (-_MAX_PSNR / 10)))
 
     def _range(self, reference: Tensor) -> float:
@@ -72,6 +87,8 @@ class ContinuousMetrics(MetricSet[ContinuousPrediction]):
             if (inside := region & ~similarity.isnan()).any():
                 found["ssim"] = counted(mean_in(inside, torch.positive, similarity))
             sums |= {prefix + name: value for name, value in found.items()}
+        if not math.isnan(linear := self.linear_psnr(observation)):
+            sums["foreground_linear_psnr"] = counted(linear)
         return sums
 
     def summarise(self, sums: Statistics) -> dict[str, float]:
@@ -115,6 +132,22 @@ def _voxel_statistics(region: Tensor, reference: Tensor, mean: Tensor, std: Tens
         "by_variance": statistics.binned(variance_bin, _VARIANCE_BINS, variance, squared),
         "by_mass": statistics.binned(mass_bin, _LEVELS),
     }
+
+
+def _linear_error(image: Tensor, reference: Tensor, region: Tensor) -> float:
+    """The mean squared error of a least-squares fit of the reference to the image's channels and a constant."""
+    if image.shape[2:] != (size := reference.shape[2:]):
+        image = F.interpolate(image.float(), size, mode=LINEAR_MODES[len(size)])
+    known, products = image.shape[1] + 1, 0
+    for inside, *maps in blocks(region[:, :1], image.to(region.device), reference):
+        places = inside.flatten().nonzero()[:, 0]
+        rows = torch.cat([each[0].reshape(each.shape[1], -1)[:, places].double() for each in (inside, *maps)])
+        products = products + (rows @ rows.T).cpu().numpy()
+    sums = np.asarray(products)
+    covariance = (sums - np.outer(sums[0], sums[0]) / sums[0, 0]) / sums[0, 0]
+    across = covariance[1:known, known:]
+    explained = across.T @ np.linalg.pinv(covariance[1:known, 1:known], rcond=1e-10, hermitian=True) @ across
+    return float(np.diagonal(covariance[known:, known:] - explained).mean())
 
 
 def _uce(table: np.ndarray) -> float:

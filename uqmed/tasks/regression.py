@@ -1,5 +1,6 @@
 """Image-to-image regression."""
 
+import math
 from collections.abc import Mapping
 from typing import ClassVar
 
@@ -42,7 +43,10 @@ class Regression(Task[ContinuousPrediction]):
     labels = "image"
     quality_name = "PSNR"
     quality_range = (-100.0, 100.0)
-    headline = ("psnr", "ssim", "correlation", "foreground_z2", "uce_over_mse", "failure_expected_quality_auroc")
+    headline = (
+        *("psnr", "ssim", "correlation", "foreground_psnr", "foreground_linear_psnr"),
+        *("foreground_z2", "uce_over_mse", "failure_expected_quality_auroc"),
+    )
     detectors: ClassVar = {"mean_std": 1, "log_variance": 1}
     grids: ClassVar = {"interval": np.geomspace(0.01, 1000, 2048)}
     loss_words: ClassVar = {"interval": "of the foreground's true values lie outside the interval"}
@@ -106,6 +110,11 @@ class Regression(Task[ContinuousPrediction]):
 
     def quality(self, observation: Case) -> float:
         return self._metrics.psnr(observation, self._metrics.whole(observation))
+
+    def lead(self, observation: Case) -> float:
+        if math.isnan(linear := self._metrics.linear_psnr(observation)):
+            return linear
+        return self._metrics.psnr(observation, self._metrics.foreground(observation)) - linear
 
     def bound_names(self, prediction: ContinuousPrediction) -> dict[str, str]:
         return {"interval": "interval"}
