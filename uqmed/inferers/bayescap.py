@@ -1,6 +1,7 @@
 """BayesCap (Upadhyay et al., ECCV 2022)."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import torch
 from monai.inferers import Inferer
@@ -11,10 +12,10 @@ from uqmed.inferers.capped import CapInferer
 from uqmed.inferers.predictions import ContinuousPrediction
 from uqmed.losses.bayescap import BayesCapLoss, CapOutput
 from uqmed.losses.generalized_gaussian import bounded_log_std, bounded_shape
-from uqmed.networks.caps import PaperCap, SmallCap
+from uqmed.networks.caps import PaperCap, SmallCap, fine_details
 from uqmed.networks.tracing import Layer
 
-_CAPS: dict[str, Callable[..., nn.Module]] = {"small": SmallCap, "paper": PaperCap}
+_CAPS: dict[str, Callable[..., nn.Module]] = {"small": partial(SmallCap, details=True), "paper": PaperCap}
 
 
 class BayesCapInferer(CapInferer):
@@ -56,9 +57,19 @@ class BayesCapInferer(CapInferer):
         error_std = torch.stack(errors).mean(0).sqrt().clamp_min(1e-6 * self.data_range)
         self.error_std.copy_(error_std.view_as(self.error_std))
 
+    @property
+    def _reads_details(self) -> bool:
+        return isinstance(self.cap, SmallCap) and self.cap.details is not None
+
+    def load_added_state(self, state: dict[str, Tensor]) -> None:
+        if isinstance(self.cap, SmallCap) and "cap.details.weight" not in state:  # a stored cap that reads none
+            self.cap.details = None
+        super().load_added_state(state)
+
     def training_output(self, inputs: Tensor, network: nn.Module) -> CapOutput:
         maps = self.frozen_maps(inputs, network)
-        mean, deviation, shape = self._heads(maps)
+        more = {"details": fine_details(maps[0], maps[1], 2 * self.error_std)} if self._reads_details else {}
+        mean, deviation, shape = self._heads(maps, **more)
         return CapOutput(
             frozen=maps[1],
             mean=self.standardise[1].undo(mean),  # type: ignore[operator]

@@ -49,9 +49,9 @@ class CapInferer(UncertaintyInferer):
         """The maps as the cap is to see them."""
         return maps
 
-    def _heads(self, maps: Sequence[Tensor]) -> Sequence[Tensor]:
+    def _heads(self, maps: Sequence[Tensor], **more: Tensor) -> Sequence[Tensor]:
         read = zip(self.standardise, self._as_read(maps), strict=True)
-        return self.cap(*(standardise(values) for standardise, values in read)).float().chunk(3, dim=1)
+        return self.cap(*(standardise(values) for standardise, values in read), **more).float().chunk(3, dim=1)
 
     @torch.no_grad()
     def before_fit(self, network: nn.Module, batches: Batches) -> None:

@@ -21,10 +21,18 @@ class SmallCap(nn.Module):
 
     Args:
         width: Channels at half resolution; the full-resolution path has half as many.
+        details: Whether it is also called with the ``fine_details`` of the output.
     """
 
     def __init__(
-        self, spatial_dims: int, in_channels: int, out_channels: int, feature_channels: int = 0, *, width: int = 16
+        self,
+        spatial_dims: int,
+        in_channels: int,
+        out_channels: int,
+        feature_channels: int = 0,
+        *,
+        width: int = 16,
+        details: bool = False,
     ) -> None:
         super().__init__()
         conv, narrow = Conv["conv", spatial_dims], width // 2
@@ -38,13 +46,18 @@ class SmallCap(nn.Module):
         # The cap starts as the identity with a constant variance.
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        self.details = conv(2 * out_channels + 2, narrow, 3, padding=1) if details else None
         self.mode = LINEAR_MODES[spatial_dims]
 
-    def forward(self, image: Tensor, output: Tensor, features: Tensor | None = None) -> Tensor:
+    def forward(
+        self, image: Tensor, output: Tensor, features: Tensor | None = None, details: Tensor | None = None
+    ) -> Tensor:
         with quick_convolutions(output):
             fine = self.images(_channels_last(torch.cat([image, output], dim=1)))
             if self.features is not None:
                 fine = fine + self.features(features)
+            if self.details is not None and details is not None:
+                fine = fine + self.details(_channels_last(details))
             fine = F.silu(fine)
             coarse = F.silu(self.down(fine))
             for layer in self.context:
@@ -53,6 +66,28 @@ class SmallCap(nn.Module):
             residual, deviation, shape = self.head(F.silu(self.mix(fine))).contiguous().chunk(3, dim=1)
         # Damped, so that a large identity weight does not drown the other heads' gradients.
         return torch.cat([output + 0.01 * residual, deviation, shape], dim=1)
+
+
+def fine_details(image: Tensor, output: Tensor, unit: Tensor) -> Tensor:
+    """The output's high-pass part, its change from the input, and the log of the local energy of each.
+
+    Errors are largest where these are, and a small cap learns such squares and logarithms only slowly.
+    """
+    channels = output.shape[1]
+    source = image[:, :channels] if image.shape[1] >= channels else image.mean(1, keepdim=True)
+    parts = [(output - base) / unit for base in (_smoothed(output), source)]
+    energy = _smoothed(torch.cat([part.square().mean(1, keepdim=True) for part in parts], dim=1))
+    squeezed = [part.sign() * part.abs().log1p() / 1.5 for part in parts]
+    return torch.cat([*squeezed, (energy + 0.005).log() / 3 + 0.5], dim=1)
+
+
+def _smoothed(maps: Tensor) -> Tensor:
+    """The mean of three voxels along each axis. Pooling takes several times as long."""
+    maps = F.pad(maps, [1] * 2 * (maps.ndim - 2), mode="replicate")
+    for axis in range(2, maps.ndim):
+        first, second, third = (maps.narrow(axis, start, maps.shape[axis] - 2) for start in range(3))
+        maps = first + second + third
+    return maps / 3 ** (maps.ndim - 2)
 
 
 def _channels_last(maps: Tensor) -> Tensor:
