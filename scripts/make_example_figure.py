@@ -8,10 +8,12 @@ from pathlib import Path
 
 import nibabel
 import numpy as np
+import torch
 from matplotlib.figure import Figure
 
 import uqmed
 from uqmed.data import find_cases
+from uqmed.transforms import ScaleTissue
 
 
 def main() -> None:
@@ -23,6 +25,7 @@ def main() -> None:
     t1, t2 = (nibabel.Nifti1Image.from_filename(str(sources[0])) for sources in (case.images, case.labels))
     result = uqmed.Pipeline(bundle="mri_t1_t2_bayescap", device="cpu")(t1)
     source, truth, mean, std = (image.get_fdata() for image in (t1, t2, result.prediction, result.uncertainty))
+    truth = ScaleTissue(0.25)(torch.from_numpy(truth[None]))[0].numpy()  # in the prediction's units
     panels = {"T1": source, "Synthetic T2": mean, "True T2": truth, "Error": np.abs(mean - truth), "Uncertainty": std}
     figure = Figure(figsize=(10, 2.6), layout="constrained")
     for axes, (title, values) in zip(figure.subplots(1, len(panels)), panels.items(), strict=True):

@@ -7,7 +7,7 @@ import pytest
 import torch
 from monai.data import IterableDataset, MetaTensor
 from monai.inferers import SlidingWindowInferer
-from monai.networks.nets import DynUNet, SegResNet, SegResNetDS
+from monai.networks.nets import DynUNet, SegResNetDS
 from monai.transforms import LoadImage
 from torch import nn
 from torch.utils.data import DataLoader
@@ -17,6 +17,7 @@ from tests.cohorts import blob_batches
 from tests.devices import GPU, needs_gpu
 from uqmed.inferers import Windows
 from uqmed.inferers.crops import stacked
+from uqmed.networks import TranslationNet
 
 
 def small_network(channels=1, dims=2):
@@ -339,7 +340,7 @@ def test_fitted_patients_set_no_threshold_after_loading(tmp_path):
 
 def test_a_bundles_model_knows_its_fitted_images_when_a_program_passes_them(mri_run, mri_data):
     rows = pd.read_csv(mri_data / "labelled/dataset.csv").groupby("split").head(3)
-    network = SegResNet(2, 4, 1, 1, blocks_down=(1, 2, 2), blocks_up=(1, 1), norm="batch")
+    network = TranslationNet(2, 1, width=4)
     model = uqmed.load(mri_run / "models", network, window=Windows(2))
     read = LoadImage(ensure_channel_first=True)
     batches = [

@@ -58,13 +58,13 @@ def test_a_bad_setting_is_named_before_any_work(refusal, tmp_path, settings, wor
 
 
 def test_an_item_that_cannot_be_built_is_named(refusal):
-    assert "The config's network cannot be built. ValueError" in refusal(**{"network_def::spatial_dims": 7})
+    assert "The config's network cannot be built. IndexError" in refusal(**{"network_def::spatial_dims": 7})
 
 
 def test_two_networks_in_one_bundle_are_refused(refusal, tmp_path):
     copy = shutil.copytree(BUNDLES / BUNDLE, tmp_path / "copy", ignore=shutil.ignore_patterns("models"))
     path = copy / "configs/train.yaml"
-    path.write_text(path.read_text().replace("norm: batch", "norm: instance"))
+    path.write_text(path.read_text().replace('width: "@width"', "width: 2"))
     assert "differ in network_def" in refusal(bundle=copy)
 
 

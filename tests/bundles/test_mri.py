@@ -9,11 +9,14 @@ import pytest
 import SimpleITK as sitk
 import torch
 from mlflow import MlflowClient
-from monai.networks.nets import SegResNet
 
 from tests.cohorts import metrics, read_map, save, table, write_table
 from uqmed.bundle_folders import BUNDLES
 from uqmed.model.folder import ModelFolder
+from uqmed.networks import TranslationNet
+from uqmed.transforms import ScaleTissue
+from uqmed.workflow.opening import open_job
+from uqmed.workflow.stages import settle_auto_settings
 
 BUNDLE = "mri_t1_t2_bayescap"
 
@@ -58,14 +61,12 @@ def test_mlflow_holds_the_settings_curves_metrics_and_report(run, mri_run):
 def test_the_prediction_is_the_frozen_networks_output_bit_for_bit(run, mri_run, mri_data, tmp_path):
     scan = nib.as_closest_canonical(a_scan(mri_data))
     values = scan.get_fdata(dtype=np.float32)
-    values = np.minimum(values, np.percentile(values, 98))  # makes the percentile that scales it the maximum
-    values = (values - values.min()) / (values.max() - values.min())
     save(tmp_path / "in/scan.nii.gz", values, scan.affine)
     run(BUNDLE, "infer", tmp_path / "in", tmp_path / "out", ckpt_dir=mri_run / "models")
-    network = SegResNet(2, 4, 1, 1, blocks_down=(1, 2, 2), blocks_up=(1, 1), norm="batch").eval()
+    network = TranslationNet(2, 1, width=4).eval()
     network.load_state_dict(torch.load(mri_run / "models/model.pt", weights_only=True))
     with torch.no_grad():
-        expected = network(torch.from_numpy(values[None, None, :, :, 0]).contiguous())[0, 0].numpy()
+        expected = network(ScaleTissue(0.5)(values[None])[None, ..., 0].contiguous())[0, 0].numpy()
     assert np.array_equal(read_map(tmp_path / "out", "scan", "prediction")[..., 0], expected)
 
 
@@ -112,6 +113,26 @@ def test_whole_volumes_train_in_2d_and_3d_from_a_cache_on_disk(run, tmp_path, sp
     assert not list((out / "cases/a4").glob("lower*"))
     assert "needs at least 9" in (out / "report.html").read_text()
     assert not list(out.glob(".cache*"))
+
+
+@pytest.mark.parametrize(("pixdim", "levels", "patch"), [("auto", 4, 128), ([4, 4], 3, 64)])
+def test_depth_and_patches_follow_the_image_and_patches_show_the_head(tmp_path, pixdim, levels, patch):
+    head = np.zeros((240, 240, 1), np.float32)
+    head[100:200, 60:160] = 1
+    rows = [
+        {
+            "image": save(tmp_path / f"{split}.nii", head + np.eye(240)[..., None] * place / 1e3, np.eye(4)).name,
+            "split": split,
+        }
+        for place, split in enumerate(["train", "val", "calibration"])
+    ]
+    data = write_table(tmp_path, [row | {"label": row["image"]} for row in rows])
+    job = open_job(BUNDLE, "train", dataset_dir=str(data), output_dir=str(tmp_path / "out"), pixdim=pixdim)
+    settle_auto_settings(job)
+    assert job.network_settings["levels"] == levels
+    for _ in range(5):
+        (batch,) = job.get("train::dataloader")
+        assert batch["image"].shape == (1, 1, patch, patch) and batch["image"].max() > 0.4
 
 
 def test_the_papers_preset_fits_the_papers_cap(run, mri_run, tmp_path):

@@ -17,6 +17,7 @@ def test_the_shipped_weights_are_calibrated_on_fifty_patients(bundle):
 def test_the_shipped_mri_model_keeps_its_figures_and_notices_another_scanner(run, real_data, tmp_path):
     found = metrics(run("mri_t1_t2_bayescap", "evaluate", real_data / "ixi", tmp_path / "usual"))
     assert found["psnr"] > 27 and found["ssim"] > 0.9 and found["correlation"] > 0.48
+    assert 0.85 < found["foreground_z2"] < 1.15 and found["foreground_psnr"] > found["foreground_linear_psnr"] + 3
     other = run("mri_t1_t2_bayescap", "evaluate", real_data / "ixi_other_scanner", tmp_path / "other")
     assert (table(other)["shift_p"] <= 0.05).mean() > 0.7
     assert metrics(other)["shift_batch_p"] < 0.01 < found["shift_batch_p"]

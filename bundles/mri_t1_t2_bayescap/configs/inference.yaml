@@ -11,17 +11,16 @@ run: [{_target_: uqmed.workflow.run, job: "@job"}]
 spatial_dims: 2
 in_channels: 1
 width: 16
-network_settings: [spatial_dims, roi_size, in_channels, width, pixdim]
+levels: auto
+network_settings: [spatial_dims, roi_size, in_channels, width, levels, pixdim]
+halvings: $2 if @levels in ("auto", None) else @levels - 1
 
 network_def:
-  _target_: SegResNet
+  _target_: uqmed.networks.translation_network
   spatial_dims: "@spatial_dims"
   in_channels: "@in_channels"
-  out_channels: 1
-  init_filters: "@width"
-  blocks_down: [1, 2, 2]
-  blocks_up: [1, 1]
-  norm: batch
+  width: "@width"
+  levels: $3 if @levels == "auto" else @levels
 network: $@network_def.to(@device)
 task: {_target_: uqmed.tasks.Regression, data_range: 1.0, failure_level: 28.0}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: "@spatial_dims", roi_size: "@roi_size"}
@@ -33,13 +32,18 @@ preprocessing:
     - {_target_: uqmed.transforms.MatchChannelsd, keys: image, channels: "@in_channels"}
     - {_target_: Orientationd, keys: image, axcodes: RAS, labels: null}
     - {_target_: uqmed.transforms.Respaced, keys: image, pixdim: "@pixdim"}
-    - {_target_: ScaleIntensityRangePercentilesd, keys: image, lower: 0, upper: 99.5, b_min: 0, b_max: 1, channel_wise: true}
-    - {_target_: DivisiblePadd, keys: image, k: "$[4] * @spatial_dims + [1] * (3 - @spatial_dims)"}
+    - {_target_: uqmed.transforms.ScaleTissued, keys: image, median: 0.5, _disabled_: $not @levels}
+    - {_target_: ScaleIntensityRangePercentilesd, keys: image, lower: 0, upper: 99.5, b_min: 0, b_max: 1, channel_wise: true,
+       _disabled_: $bool(@levels)}
+    - {_target_: DivisiblePadd, keys: image, k: "$[2 ** @halvings] * @spatial_dims + [1] * (3 - @spatial_dims)"}
+label_scalings:                 # a model without levels takes both contrasts in shares of their range
+  tissue: {_target_: uqmed.transforms.ScaleTissue, median: 0.25}
+  range: {_target_: ScaleIntensity}
 reader:
   _target_: uqmed.datasets.CaseReader
   preprocessing: "@preprocessing"
   labels: image
-  label_preprocessing: {_target_: ScaleIntensity}
+  label_preprocessing: $@label_scalings["tissue" if @levels else "range"]
   limits: $@job.limits
 
 dataset: {_target_: uqmed.datasets.CaseSet, data: $@job.cases("test"), reader: "@reader", labelled: $"infer" not in @stages}

@@ -1,8 +1,4 @@
 # An overlay for train.yaml that shares every stage among the processes of torchrun. batch_size is each process's.
+# Each process draws its own patches, so only validation needs a sampler.
 distributed: true
-
-train::dataloader::shuffle: false
-train::dataloader::sampler: {_target_: torch.utils.data.DistributedSampler, dataset: "@train::dataset", seed: "@seed"}
-fit::dataloader::shuffle: false
-fit::dataloader::sampler: {_target_: torch.utils.data.DistributedSampler, dataset: "@fit::dataset", seed: "@seed"}
 validate::dataloader::sampler: {_target_: uqmed.processes.validation_share, dataset: "@validate::dataset"}
