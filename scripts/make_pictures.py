@@ -41,21 +41,24 @@ def report(data: Path, work: Path, pictures: Path) -> None:
 
 def hippocampus(data: Path, work: Path, pictures: Path) -> None:
     """The guide to a MONAI bundle, which has to be followed first, in the working directory."""
-    photograph(Path("hippocampus/run").absolute(), pictures, {"hippocampus": ("#viewer", 620)})
+    photograph(Path("hippocampus/run").absolute(), pictures, {"hippocampus": ("#viewer", 632)})
 
 
 def lesions(data: Path, work: Path, pictures: Path) -> None:
     run("stored_predictions", "all", dataset_dir=str(data / "aimi_lung"), output_dir=str(work), lesions="nodule")
-    photograph(work, pictures, {"lesions": ("#viewer", 800)})
+    photograph(work, pictures, {"lesions": ("#viewer", 760)}, structure="nodule")
 
 
-def photograph(folder: Path, pictures: Path, sections: Mapping[str, tuple[str, int]]) -> None:
-    """The top of each section, up to so many pixels."""
+def photograph(folder: Path, pictures: Path, sections: Mapping[str, tuple[str, int]], structure: str = "") -> None:
+    """The top of each section, up to so many pixels. The viewer shows the first case's worst structure, or this one."""
     with sync_playwright() as driver:
         page = driver.chromium.launch(executable_path=shutil.which("chromium")).new_page()
         page.set_viewport_size({"width": 1100, "height": 900})
         page.goto((folder / "report.html").as_uri())
         page.wait_for_selector("#panels:not([aria-busy=true])", state="attached")
+        if structure:
+            page.locator(f"#worklist td a[title^='{structure}:']").first.click()
+            page.wait_for_timeout(1000)
         for name, (selector, height) in sections.items():
             box = page.locator(selector).bounding_box()
             assert box is not None

@@ -25,6 +25,9 @@ class Guarantee(Settings):
         form: ``"mean"``: the mean over new patients is at most ``alpha`` (conformal risk control).
             ``"high_probability"``: so it is for this very calibration set, with probability 1 − ``delta`` (RCPS).
             ``"patient_share"``: a ``share`` of new patients each have a loss of at most ``alpha``.
+        delta: The chance that this calibration does not keep a promise of the form ``"high_probability"``, or a
+            ``failure_rate``.
+        share: That of the form ``"patient_share"``.
         per_site: Whether each site gets thresholds of its own.
     """
 
