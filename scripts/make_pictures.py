@@ -59,6 +59,7 @@ def photograph(folder: Path, pictures: Path, sections: Mapping[str, tuple[str, i
         if structure:
             page.locator(f"#worklist td a[title^='{structure}:']").first.click()
             page.wait_for_timeout(1000)
+            page.evaluate("scrollTo({top: 0, behavior: 'instant'})")
         for name, (selector, height) in sections.items():
             box = page.locator(selector).bounding_box()
             assert box is not None

@@ -25,7 +25,7 @@ eight_bit: auto                 # true keeps the brightness of values from 0 to 
 width: 16                       # of ResNet-18's first level, which has 64 at full size
 stem_kernel: 5                  # of its first convolution; 7, with pooling after it, suits large images
 stem_stride: 2
-stem_pooling: false
+stem_pooling: false             # whether max pooling follows it
 method: vvl                     # or last_layer, which takes one pass of the network
 layers: both                    # first, last, both, or a list of names
 scheme: frozen                  # the backbone after training: frozen or trainable; or joint, from new weights
