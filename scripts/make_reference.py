@@ -74,7 +74,7 @@ def settings() -> Iterator[str]:
         "Give a setting as an option of `uqmed run`, as in `--alpha 0.05`, or as a key in a config or an overlay. A "
         "misspelt name or a bad value is refused before any work. [Running a bundle](running.md) says more."
     )
-    meanings: dict[str, str] = {}
+    meanings = {"method": "One of the [methods](methods.md)."}
     for title, kinds in _SETTINGS.items():
         rows = {}
         for kind in kinds:
