@@ -36,6 +36,7 @@ _SETTINGS: dict[str, Sequence[type[BaseModel]]] = {
     "The service": [ServiceSettings],
 }
 _HANDLERS = ("UncertaintyMetrics", "FailureDetection", "GuaranteeCheck", "MapWriter", "TableWriter", "ReportWriter")
+_PRIVATE = ("distribution", "maps")
 _MEMBERS = {
     "Model": ("fit", "calibrate", "predict", "save", "export", "to"),
     "Pipeline": ("__call__",),
@@ -128,14 +129,17 @@ def _described(heading: str, thing: Any, *, is_called: bool = True) -> Iterator[
         yield f"`{heading.split()[-1]}{bare}`"
     for title, text in _sections(thing).items():
         if title in ("Args", "Attributes"):
-            rows = ((f"`{name}`", words) for name, words in _entries(text))
+            rows = ((f"`{name}`", words) for name, words in _entries(text) if name not in _PRIVATE)
             yield _table(("Argument" if title == "Args" else "Attribute", "Meaning"), rows)
-        else:
+        elif title != "Example" or thing not in TASKS.values():  # whose classes are private
             yield f"```pycon\n{text}\n```" if title == "Example" else text.replace("``", "`")
     for name in _MEMBERS.get(getattr(thing, "__name__", ""), ()):
-        yield from _described(f"### {thing.__name__}.{name}".replace("__call__", r"\_\_call\_\_"), getattr(thing, name))
+        title = "Calling a pipeline" if name == "__call__" else f"{thing.__name__}.{name}"
+        yield from _described(f"### {title}", getattr(thing, name))
     if thing is uqmed.Result:
-        found = ((name, part) for name, part in vars(thing).items() if isinstance(part, property) and name != "maps")
+        found = (
+            (name, part) for name, part in vars(thing).items() if isinstance(part, property) and name not in _PRIVATE
+        )
         yield _table(("Property", "Meaning"), ((f"`{name}`", inspect.getdoc(part) or "") for name, part in found))
 
 
