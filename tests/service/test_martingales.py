@@ -7,7 +7,7 @@ import pytest
 from scipy import stats
 
 from uqmed.monitoring import ALARM_LEVEL, audit
-from uqmed.monitoring.drift import DriftTest, likely_start
+from uqmed.monitoring.drift import DriftTest, likely_start, log_factors
 
 
 def evidence(pool, scores, rng):
@@ -41,7 +41,8 @@ def test_drift_is_seldom_imagined_and_soon_found():
     usual = [evidence(rng.normal(size=30), rng.normal(size=150), rng).max() >= ALARM_LEVEL for _ in range(150)]
     curve = evidence(rng.normal(size=30), np.append(rng.normal(size=50), rng.normal(2, size=30)), rng)
     alarm = int((curve >= ALARM_LEVEL).argmax())
-    assert np.mean(usual) <= 0.05 and 50 < alarm < 65 and 35 <= likely_start(np.log(curve), alarm) <= 53
+    assert np.mean(usual) <= 0.05 and 50 < alarm < 65
+    assert likely_start(log_factors(np.array([0.5, 0.02, 0.7, 0.9, 0.01, 0.2, 0.01]))) == 4
 
 
 def test_the_audit_keeps_its_level_and_finds_a_tripled_loss():

@@ -3,6 +3,7 @@
 import errno
 import json
 import shutil
+import socket
 import ssl
 import subprocess
 import urllib.request
@@ -175,6 +176,23 @@ def test_results_outlive_a_dead_destination_and_a_restart(serving, mri, port, in
         sent_all(service)
     written = sorted(pydicom.dcmread(path).SOPInstanceUID for path in stored(service.out / "cases"))
     assert sorted(one.SOPInstanceUID for one in first + second) == written and len(second) == 1
+
+
+def test_silent_peers_hold_up_neither_cases_nor_the_end(serving, mri, port, inbox, slices):
+    with socket.create_server((HOST, 0)) as deaf:
+        destination = f"ARCHIVE@{HOST}:{deaf.getsockname()[1]}"
+        with serving("mri_t1_t2_bayescap", **mri, dicom_destination=destination) as service:
+            mute = socket.create_connection((HOST, port))
+            mute.send(b"\x01")
+            for count in (1, 2):
+                send(port, slices(ImagesInAcquisition=4))
+                released(inbox)
+                assert len(service.wait()) == count
+            called = deaf.accept()[0]
+        for peer in (mute, called):
+            with peer, suppress(ConnectionResetError):
+                peer.settimeout(20)  # a third of the time after which the node would give up by itself
+                assert all(iter(lambda: peer.recv(9999), b""))  # noqa: B023
 
 
 def test_a_broken_transfer_is_not_sent_on_and_late_slices_reject_what_was(serve, mri, port, inbox, slices):

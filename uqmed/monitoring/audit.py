@@ -10,9 +10,14 @@ from uqmed.monitoring.drift import ALARM_LEVEL, log_mean
 _BETS = np.array([0.05, 0.1, 0.2, 0.4])[:, None]
 
 
+def log_factors(losses: np.ndarray, allowed: float) -> np.ndarray:
+    """(bet, patient): what each loss multiplies a stake by."""
+    return np.log(1 - _BETS + _BETS * losses / allowed)
+
+
 def log_evidence(losses: np.ndarray, allowed: float) -> np.ndarray:
     """After each patient, against a mean loss of at most ``allowed``. A loss is in [0, 1], or NaN if there is none."""
-    return log_mean(np.nancumsum(np.log(1 - _BETS + _BETS * losses / allowed), axis=1))
+    return log_mean(np.nancumsum(log_factors(losses, allowed), axis=1))
 
 
 def upper_bound(losses: np.ndarray) -> float:

@@ -3,9 +3,9 @@
 import math
 from bisect import bisect_left, bisect_right, insort
 from collections.abc import Iterable, Sequence
-from statistics import NormalDist
 
 import numpy as np
+from scipy import special
 
 FALSE_ALARMS = 0.05  # the chance of ever raising one
 ALARM_LEVEL = 1 / FALSE_ALARMS
@@ -45,10 +45,9 @@ class DriftTest:
 
     def bet(self, p_value: float, number: int) -> float:
         """The logarithm of the evidence after the stream's patient with this number, counted from 1."""
-        z = -NormalDist().inv_cdf(min(max(p_value, 1e-15), 1 - 1e-15))
         unspent = _HORIZON / (number + _HORIZON)
         self.stakes = np.logaddexp(self.stakes, math.log(unspent / (number + _HORIZON - 1)))
-        self.stakes += _SHIFTS * (z - _SHIFTS / 2)
+        self.stakes += log_factors(p_value)[:, 0]
         return float(np.logaddexp(log_mean(self.stakes), math.log(unspent)))
 
 
@@ -57,7 +56,12 @@ def log_mean(logs: Sequence[float] | np.ndarray) -> np.ndarray:
     return np.logaddexp.reduce(logs) - math.log(len(logs))
 
 
-def likely_start(log_evidence: Sequence[float] | np.ndarray, alarm: int) -> int:
-    """The index of the first patient after the evidence was at its lowest, before the alarm at index ``alarm``."""
-    before = np.append(0, log_evidence[:alarm])
-    return alarm - int(before[::-1].argmin())
+def log_factors(p_values: np.ndarray | float) -> np.ndarray:
+    """(size of shift, patient): what each p-value multiplies a stake by."""
+    z = -special.ndtri(p_values * (1 - 2e-15) + 1e-15)
+    return _SHIFTS[:, None] * (z - _SHIFTS[:, None] / 2)
+
+
+def likely_start(factors: np.ndarray) -> int:
+    """The index of the patient from whom on some bet would have won most, given log factors as (bet, patient)."""
+    return factors.shape[1] - 1 - int(np.nancumsum(factors[:, ::-1], axis=1).max(0).argmax())

@@ -5,18 +5,19 @@ import logging
 import os
 import socket
 import ssl
+import threading
 from collections.abc import Callable
 from contextlib import suppress
 from io import BytesIO
 from ipaddress import ip_address
 from pathlib import Path
 from socketserver import BaseServer
-from threading import Lock, Thread
 from typing import Any
 
 from pydicom import dcmread, uid
 from pynetdicom import AE, ALL_TRANSFER_SYNTAXES, AllStoragePresentationContexts, evt
 from pynetdicom.association import Association
+from pynetdicom.dul import DULServiceProvider
 from pynetdicom.events import Event
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
@@ -72,7 +73,7 @@ class Node:
 
     def __init__(self, folder: Path, settings: ServiceSettings) -> None:
         self._folder, self._settings, self._callers = folder, settings, settings.callers
-        self._writing, self._is_full = Lock(), False
+        self._writing, self._is_full = threading.Lock(), False
         self._entity = AE(settings.dicom_title)
         self._entity.maximum_associations = settings.dicom_max_associations
         self._entity.network_timeout = TIMEOUT
@@ -98,12 +99,12 @@ class Node:
                 f"Cannot listen on {address[0]}, port {address[1]}: {error.strerror}. Choose another --dicom_port."
             ) from None
         server.admits, server.tls, self._server = self._admits, tls, server
-        Thread(target=server.serve_forever, args=[0.1], name="uqmed-node", daemon=True).start()
+        threading.Thread(target=server.serve_forever, args=[0.1], name="uqmed-node", daemon=True).start()
 
     def close(self) -> None:
         """A sender whose transfer is cut off learns of it, and sends again."""
         self._server.shutdown()
-        self._entity.shutdown()
+        hang_up(self._entity)
 
     def _admits(self, address: str, title: str | None = None) -> bool:
         found = ip_address(address)
@@ -167,6 +168,14 @@ class Node:
             with suppress(OSError):  # the folder may have been cleared away
                 (folder / OPEN_TRANSFER).unlink(missing_ok=True)
                 os.utime(path)  # so that the inbox looks at the series again
+
+
+def hang_up(entity: AE) -> None:
+    """An orderly abort would wait for a peer that has fallen silent, and the process could not end."""
+    for thread in threading.enumerate():
+        if isinstance(thread, DULServiceProvider) and thread.assoc.ae is entity and thread.socket:
+            with suppress(OSError, AttributeError):  # it has just been closed
+                socket.socket.shutdown(thread.socket.socket, socket.SHUT_RDWR)  # type: ignore[arg-type]
 
 
 class _Transfer:

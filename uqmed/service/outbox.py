@@ -18,7 +18,7 @@ from pynetdicom.status import code_to_category
 from uqmed.files import digest_of, flush_to_disk, stops_the_run, writing
 from uqmed.io.dicom.datasets import silenced
 from uqmed.io.dicom_out.rejection import write_rejection_note
-from uqmed.service.node import TIMEOUT
+from uqmed.service.node import TIMEOUT, hang_up
 from uqmed.service.settings import ServiceSettings
 from uqmed.structures.rows import Row
 
@@ -38,6 +38,8 @@ class Outbox:
         assert settings.destination
         self._queue, self._output_dir, self._settings = queue, output_dir, settings
         self._destination, self._tls = settings.destination, settings.tls(is_server=False)
+        self._entity = AE(settings.dicom_title)
+        self._entity.connection_timeout, self._entity.dimse_timeout = _CONNECTION_TIMEOUT, TIMEOUT
         self._sending, self._has_news, self._closed = Lock(), Event(), Event()
         self._sender = Thread(target=self._keep_sending, name="uqmed-outbox", daemon=True)
 
@@ -50,6 +52,7 @@ class Outbox:
         """What is not sent by then is sent after the next start."""
         self._closed.set()
         self._has_news.set()
+        hang_up(self._entity)
         self._sender.join(_CONNECTION_TIMEOUT + 1)
 
     def add(self, row: Row) -> bool:
@@ -140,8 +143,8 @@ class Outbox:
         return trouble
 
     def _associate(self, kinds: set[tuple[str, str]]) -> Association:
-        entity, (title, host, port) = AE(self._settings.dicom_title), self._destination
-        entity.connection_timeout, entity.dimse_timeout = _CONNECTION_TIMEOUT, TIMEOUT
+        entity, (title, host, port) = self._entity, self._destination
+        entity.requested_contexts = []
         for sop_class, syntax in sorted(kinds | {(sop_class, uid.ImplicitVRLittleEndian) for sop_class, _ in kinds}):
             entity.add_requested_context(sop_class, syntax)
         options: Any = {"tls_args": self._tls and (self._tls, host), "evt_handlers": [(evt.EVT_CONN_OPEN, _hurry)]}

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from uqmed.monitoring import ALARM_LEVEL, Arrival, audit
-from uqmed.monitoring.drift import likely_start, log_mean
+from uqmed.monitoring.drift import likely_start, log_factors, log_mean
 from uqmed.results import FORMAT_VERSION
 from uqmed.results.records import ARRIVAL
 from uqmed.service.notes import AuditAlarm, Audits
@@ -34,14 +34,18 @@ class PromiseStatus:
     def observed(self) -> float | None:
         return float(np.nanmean(self.losses)) if self.patients else None
 
+    @property
+    def at_best(self) -> np.ndarray:
+        """A missing correction counts as faultless, so that no choice of which to return raises a false alarm."""
+        return np.where(self.is_open, 0, self.losses)
+
     @cached_property
     def log_evidence(self) -> np.ndarray:
-        """A missing correction counts as faultless, so that no choice of which to return raises a false alarm."""
-        return audit.log_evidence(np.where(self.is_open, 0, self.losses), self.allowed)
+        return audit.log_evidence(self.at_best, self.allowed)
 
     @cached_property
     def upper_bound(self) -> float:
-        """Here it counts as the worst."""
+        """Here a missing correction counts as the worst."""
         return audit.upper_bound(np.where(self.is_open, 1, self.losses))
 
     @property
@@ -84,9 +88,10 @@ class Status:
     def drift(self) -> tuple[Arrival, Arrival] | None:
         """The patient with whom it probably began, and the one who raised the alarm."""
         alarm = next((index for index, arrival in enumerate(self.arrivals) if arrival["alarm"]), None)
-        return (
-            None if alarm is None else (self.arrivals[likely_start(self.drift_evidence, alarm)], self.arrivals[alarm])
-        )
+        if alarm is None:
+            return None
+        p_values = np.array([[*arrival["p_values"].values()] for arrival in self.arrivals[: alarm + 1]])
+        return self.arrivals[likely_start(np.vstack([*map(log_factors, p_values.T)]))], self.arrivals[alarm]
 
     @cached_property
     def drawn(self) -> list[Row]:
@@ -125,14 +130,15 @@ class Status:
     @property
     def broken_since(self) -> int | None:
         """Where the audits now call for an alarm: the patient from whom the losses were probably too high."""
-        above = np.flatnonzero(self.audit_evidence >= math.log(ALARM_LEVEL))
-        return self.counted[likely_start(self.audit_evidence, above[0])][ARRIVAL]["number"] if len(above) else None
+        if not len(above := np.flatnonzero(self.audit_evidence >= math.log(ALARM_LEVEL))):
+            return None
+        factors = np.vstack([audit.log_factors(one.at_best, one.allowed) for one in self.promises.values()])
+        return self.counted[likely_start(factors[:, : above[0] + 1])][ARRIVAL]["number"]
 
     @cached_property
     def since(self) -> int | None:
-        """The patient with whom the latest change probably began."""
-        starts = [self.drift and self.drift[0]["number"], self.audit_alarm and self.audit_alarm.since]
-        return max(filter(None, starts), default=None)
+        """The patient with whom the change probably began. The test for drift sees every patient, so it knows best."""
+        return self.drift[0]["number"] if self.drift else self.audit_alarm.since if self.audit_alarm else None
 
     @property
     def to_recalibrate(self) -> list[Row]:
@@ -142,9 +148,8 @@ class Status:
 
     @property
     def accepted_since(self) -> list[Row]:
-        starts = [self.drift and self.drift[0]["number"], self.audit_alarm and self.audit_alarm.since]
-        first = min(filter(None, starts), default=math.inf)
-        return [row for row in self.rows if row[ARRIVAL]["number"] >= first and row["decision"] == "accept"]
+        recent = (row for row in self.rows if row[ARRIVAL]["number"] >= (self.since or math.inf))
+        return [row for row in recent if row["decision"] == "accept"]
 
     def as_json(self) -> dict[str, Any]:
         start, alarm = self.drift or (None, None)
