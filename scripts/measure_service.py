@@ -54,15 +54,21 @@ def started(words: list[object], log: Path) -> BaseProcess:
 
 
 class Served:
-    def __init__(self, folder: Path, bundle: str) -> None:
+    def __init__(self, folder: Path, bundle: str, model_folder: Path | None = None) -> None:
         self.inbox, self.out, self.log = folder / "inbox", folder / "out", folder / "log.txt"
-        self.inbox.mkdir()
+        self.inbox.mkdir(parents=True, exist_ok=True)
         self._words: list[object] = ["serve", bundle, "--dataset_dir", self.inbox, "--output_dir", self.out]
-        self._words += ["--settle", SETTLE, *(self._calibrated(folder) if bundle == "stored_predictions" else ())]
+        self._words += [
+            "--settle",
+            SETTLE,
+            *(self._calibrated(model_folder or folder) if bundle == "stored_predictions" else ()),
+        ]
         self._rows = self._read = 0
 
     def _calibrated(self, folder: Path) -> list[object]:
-        (data := folder / "labelled").mkdir()
+        if (data := folder / "labelled").exists():
+            return ["--ckpt_dir", data / "run"]
+        data.mkdir()
         rows = [{"label": f"label{n}.nii", "prediction": f"prediction{n}.nii"} for n in range(60)]
         for number, row in enumerate(rows):
             for name, array in zip(row.values(), masks(10**6 + number), strict=True):
@@ -92,6 +98,14 @@ class Served:
                 file.seek(self._read)
                 self._rows, self._read = self._rows + file.read().count(b"\n"), file.tell()
         return max(self._rows - 1, 0)
+
+    def fill(self, count: int) -> None:
+        """Until it has so many rows, and nothing left to do."""
+        for number in range(len(list(self.inbox.iterdir())), count):
+            (self.inbox / f"c{number}.nii").write_bytes(content(masks(number)[1]))
+            self.until(lambda: self.rows() > number - 200, 0.2)  # noqa: B023
+        self.until(lambda: self.rows() >= count, 0.2)
+        self.until(lambda: time.time() - self.log.stat().st_mtime > 10, 0.2)
 
     def timed(self, name: str, data: bytes) -> tuple[float, float]:
         """From a complete file to its row, less the wait for completeness: on the clock, and of the service's CPU."""
@@ -161,24 +175,24 @@ def kills(folder: Path, options: argparse.Namespace) -> None:
 
 
 def growth(folder: Path, options: argparse.Namespace) -> None:
-    (service := Served(folder, "stored_predictions")).start()
+    """Two services take turns, so that other jobs on the machine disturb both alike."""
+    old, count = Served(folder / "old", "stored_predictions", folder), options.cases or 10_000
+    shutil.rmtree(folder / "young", ignore_errors=True)
+    services = {100: Served(folder / "young", "stored_predictions", folder), count: old}
+    for middle, service in services.items():
+        service.start()
+        service.fill(middle - WINDOW // 2)
+    turns = [
+        [one.timed(f"c{one.rows()}.nii", content(masks(one.rows())[1])) for one in services.values()]
+        for _ in range(WINDOW)
+    ]
     found = []
-    for middle in (100, options.cases or 10_000):
-        first = middle - WINDOW // 2
-        for number in range(service.rows(), first):
-            (service.inbox / f"c{number}.nii").write_bytes(content(masks(number)[1]))
-            service.until(lambda: service.rows() > number - 200, 0.2)  # noqa: B023
-        service.until(lambda: service.rows() == first, 0.2)  # noqa: B023
-        wall, cpu = np.transpose(
-            [service.timed(f"c{n}.nii", content(masks(n)[1])) for n in range(first, first + WINDOW)]
-        )
+    for service, (wall, cpu) in zip(services.values(), np.transpose(turns, (1, 2, 0)), strict=True):
         found.append([np.median(wall), cpu.mean(), psutil.Process(service.process.pid).memory_info().rss / 1e6])
-        print(
-            "Around case {:,}: {:.3f} s on the clock, {:.3f} s of CPU, {:.0f} MB.".format(middle, *found[-1]),
-            flush=True,
-        )
+        middle = service.rows() - WINDOW // 2
+        print("Around case {:,}: {:.3f} s on the clock, {:.3f} s of CPU, {:.0f} MB.".format(middle, *found[-1]))
+        service.stop()
     print("Ratios: {:.2f} on the clock, {:.2f} in CPU, {:.2f} in memory.".format(*np.divide(found[1], found[0])))
-    service.stop()
 
 
 def main() -> None:
@@ -186,15 +200,17 @@ def main() -> None:
     parser.add_argument("what", choices=("latency", "kills", "growth"))
     parser.add_argument("--data", type=Path, default=os.environ.get("UQMED_DATA"), help="holds the folder ixi")
     parser.add_argument("--cases", type=int)
+    parser.add_argument("--folder", type=Path, help="is kept, so that growth can go on in it after a restart")
     options = parser.parse_args()
     say_hardware(torch.device("cpu"), "Real slices." if options.what == "latency" else "Simulated masks.")
-    folder = Path(tempfile.mkdtemp())
+    folder = options.folder or Path(tempfile.mkdtemp())
     try:
         {"latency": latency, "kills": kills, "growth": growth}[options.what](folder, options)
     finally:
         for child in multiprocessing.active_children():
             child.kill()
-        shutil.rmtree(folder)
+        if not options.folder:
+            shutil.rmtree(folder)
 
 
 if __name__ == "__main__":

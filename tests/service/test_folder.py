@@ -80,13 +80,13 @@ def test_a_half_copied_file_ends_with_one_good_row(serve, inbox, tmp_path):
 
 
 def test_a_file_that_changes_while_it_is_computed_gives_only_its_last_content(serve, inbox, monkeypatch):
-    def assess(*arguments, real=worker.assess):
-        monkeypatch.setattr(worker, "assess", real)
+    def observe(*arguments, real=worker.observe):
+        monkeypatch.setattr(worker, "observe", real)
         write_mask(inbox / "a.nii", 1)
         return real(*arguments)
 
     service = serve()
-    monkeypatch.setattr(worker, "assess", assess)
+    monkeypatch.setattr(worker, "observe", observe)
     write_mask(inbox / "a.nii", 0)
     assert service.wait().empty
     assert service.wait().index.tolist() == ["a"]
@@ -148,6 +148,19 @@ def test_a_table_names_its_cases_and_may_grow(serve, inbox):
     )
 
 
+def test_an_error_row_that_was_withdrawn_gives_its_id_to_one_image_alone(serve, inbox):
+    service, rows = serve(), [{"case_id": "c", "prediction": inbox / "a.nii"}]
+    (inbox / "a.nii").write_text("damaged")
+    for listed in (rows, rows * 2):
+        write_table(inbox, listed)
+        service.wait()
+    write_table(inbox, rows)
+    for seed in (0, 1):
+        write_mask(inbox / "a.nii", seed)
+        found = service.wait()
+    assert found["status"].to_dict() == {"c": "ok", "c-2": "ok"}
+
+
 def test_new_rows_are_appended_and_an_edited_table_loses_nothing(serve, inbox, monkeypatch):
     service = serve()
     write_mask(inbox / "a.nii", 0)
@@ -171,7 +184,7 @@ def test_a_kill_at_any_step_loses_and_doubles_nothing(serving, inbox, monkeypatc
     def killed(*arguments):
         raise Killed
 
-    steps = [(worker, "assess", killed), (live, "move_in", killed), (live, "append", torn)]
+    steps = [(worker, "observe", killed), (live, "move_in", killed), (live, "append", torn)]
     steps.append((intake.Intake, "_concluded", killed))
     for number, step in enumerate(steps):
         with pytest.raises(Killed), serving() as service, monkeypatch.context() as patched:
@@ -191,7 +204,7 @@ def test_a_case_that_keeps_killing_the_service_gets_an_error_row(serve, inbox, m
     service = serve()
     write_mask(inbox / "a.nii", 0)
     with monkeypatch.context() as patched:
-        patched.setattr(worker, "assess", lambda *_: sys.exit())
+        patched.setattr(worker, "observe", lambda *_: sys.exit())
         patched.setattr("pathlib.Path.unlink", lambda *_, **__: None)  # a killed process clears nothing away
         for _ in range(3):
             with pytest.raises(SystemExit):

@@ -96,6 +96,20 @@ def test_a_slice_that_is_cut_short_holds_the_series_back_until_it_is_whole(serve
     assert service.wait()["decision"].tolist() == ["accept"]
 
 
+def test_without_uids_a_series_may_grow_and_the_next_one_in_its_folder_is_another(serve, deliver, inbox, predictions):
+    service = serve(prediction_dir=predictions, series_complete_after=0)
+    for part in (slice(8), slice(8, None)):
+        deliver(part, SeriesInstanceUID="", PatientID="")
+        first = service.wait()
+    assert first["decision"].tolist() == ["accept"]
+    shutil.rmtree(inbox / NAME)
+    save(predictions / f"{NAME}.nii", patient(1)[2][..., :8])
+    for path in write_series(inbox / NAME, 1, SeriesInstanceUID="", PatientID="")[8:]:
+        path.unlink()
+    rows = service.wait()
+    assert rows["status"].tolist() == ["ok", "ok"] and rows.iloc[0]["arrived"] == first["arrived"].item()
+
+
 @pytest.mark.parametrize(
     ("part", "tags", "is_shown", "lack"),
     [

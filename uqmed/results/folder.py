@@ -97,6 +97,7 @@ class Results:
                 os.truncate(path, start)
 
     def _load(self) -> None:
+        self.records = {}  # so as not to hold them twice
         records = read_records(self._own.parent, "*/*.json") | read_records(self._own.parent, "*/waiting/*.json")
         self.records = {record.case_id: record for path, record in records.items() if path.parent == self._own}
         table = Table(self.path(CASES_FILE))

@@ -61,15 +61,14 @@ class Ids:
         for clue in _clues_to(record, has_results):
             self._by_clue[clue].append(record.case_id)
 
-    def update(self, before: CaseRecord | None, after: CaseRecord | None) -> None:
+    def update(self, before: CaseRecord | None, after: CaseRecord) -> None:
         """Follow a change in the output folder, without reading it again."""
-        if before:
-            for clue in _clues_to(before, before.is_ok):
-                self._by_clue[clue] = [case_id for case_id in self._by_clue[clue] if case_id != before.case_id]
-            if before.files:
-                self._folders.discard(_folder_of(before))
-        if after:
-            self._note(after, after.is_ok)
+        outdated = _clues_to(before, before.is_ok) if before else []
+        for clue in filter(self._by_clue.get, [*outdated, ("failed", after.input.place)]):  # of a withdrawn row too
+            self._by_clue[clue] = [case_id for case_id in self._by_clue[clue] if case_id != after.case_id]
+        if before and before.files:
+            self._folders.discard(_folder_of(before))
+        self._note(after, after.is_ok)
 
     def assign(self, inputs: Sequence[Input], names_patient: Sequence[bool]) -> list[str]:
         """Each input's earlier id, else its own name, else that with a number.

@@ -57,7 +57,6 @@ class LiveResults(Results):
         """Remove an error row whose files have since become part of another case."""
         if (record := self.record(case_id)) and not record.is_ok:
             self._write_whole(record)
-            self.ids.update(record, None)
 
     def _commit(self, record: CaseRecord) -> None:
         earlier, workspace = self.records.get(record.case_id), self.workspace(record.case_id)

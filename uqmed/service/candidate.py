@@ -9,6 +9,7 @@ from uqmed.data.identity import content_digest
 from uqmed.data.pseudonyms import is_pseudonym
 from uqmed.files import digest_of
 from uqmed.io import DicomSeries, source_files
+from uqmed.io.formats import stem
 from uqmed.io.masks import mask_files
 from uqmed.io.nnunet import label_map_beside
 from uqmed.io.outputs import is_array_file
@@ -33,7 +34,8 @@ _SERIES_WAIT, _TRANSFER_WAIT = 5, 30
 
 @dataclass(frozen=True)
 class Candidate:
-    """
+    """A case on its way in.
+
     Attributes:
         slices: A digest for each image of its DICOM series.
         doubt: Why it may be incomplete.
@@ -70,11 +72,12 @@ class Candidate:
         """The same when it comes again, with more files or other bytes."""
         case, source = self.case, whole_source(self.case.images[0])
         if isinstance(source, DicomSeries):
-            place = (source.series_uid, source.patient_id) if source.series_uid else source.files[0].parent
-            return digest_of(place, case.position, "" if is_pseudonym(case.case_id) else case.case_id)
-        return digest_of(
-            source.parent, source.name.partition(".")[0], case.position, getattr(case.images[0], "index", 0)
-        )
+            # Without a UID it is one series while its oldest file stays, as the next patient may use the folder.
+            place = source.series_uid or min(((signature(path) or "").split()[::-1], path) for path in source.files)
+            return digest_of(
+                place, source.patient_id, case.position, "" if is_pseudonym(case.case_id) else case.case_id
+            )
+        return digest_of(source.parent, stem(source), case.position, getattr(case.images[0], "index", 0))
 
     @cached_property
     def parts(self) -> frozenset[str]:

@@ -105,9 +105,8 @@ class Intake:
             return whole.case_id
         candidate = candidate.after(earlier)
         is_paired = self._inbox.folders.pairs and candidate.case.prediction and not candidate.case.position
-        if is_paired and any(
-            map(candidate.is_half_replaced, ledger.entries("prediction", candidate.prediction_place)[:1])
-        ):
+        last_pair = ledger.entries("prediction", candidate.prediction_place)[:1] if is_paired else []
+        if any(map(candidate.is_half_replaced, last_pair)):
             candidate = self._without_partner(candidate, _HALF_REPLACED)
         if monotonic() - changed < candidate.wait:
             return candidate.wait

@@ -15,6 +15,7 @@ from monai.utils import set_determinism
 from uqmed.bundle_folders import BUNDLES
 from uqmed.errors import InputError, counted
 from uqmed.files import WriteError, writing
+from uqmed.memory import return_free_memory
 from uqmed.results import private_folder
 from uqmed.service.inbox import Inbox
 from uqmed.service.intake import Intake
@@ -99,6 +100,7 @@ class Service:
                     parts.callback(part.close)
             self.intake = Intake(self.inbox, ledger, self.worker, outbox, settings, own / "attempts")
             self._logged, self._next_log, self._is_alarmed = 0, monotonic() + _SECONDS_A_METRIC, False
+            self._has_worked = True
             self._announce()
             yield self
             self._log_counts()
@@ -124,7 +126,11 @@ class Service:
         self.inbox.look()
         if delivery := self.inbox.next():
             self.intake.take(delivery, self.stop)
+            self._has_worked = True
         else:
+            if self._has_worked:  # an idle service should not hold on to its largest case's memory
+                self._has_worked = False
+                return_free_memory()
             self.inbox.look(min(_POLL, self.settings.settle))
         if self.worker.stream.alarm and not self._is_alarmed:
             self._is_alarmed = True

@@ -7,11 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from uqmed.datasets.cases import CaseSet, Unreadable, failure_text
+from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, is_large
 from uqmed.engines import CaseEvaluator
 from uqmed.handlers.recorder import LiveRecorder, model_digest
 from uqmed.io import DicomSeries
-from uqmed.model.assessment import assess, error_row
+from uqmed.model.assessment import assess_observed, error_row
+from uqmed.model.observing import observe
 from uqmed.monitoring import Stream
 from uqmed.monitoring.stream import now
 from uqmed.results import LiveResults, inferred_rows, name_cases
@@ -69,11 +70,11 @@ class Worker:
         elif not before and (same := self._sent_before(candidate, sample.content, earlier)):
             return Outcome(same, is_new=False)
         else:
-            voxels = sample.content
+            sample, voxels = replace(sample, doubts=(*sample.doubts, *filter(None, [candidate.doubt]))), sample.content
             try:
-                assessment = assess(
-                    self.model, replace(sample, doubts=(*sample.doubts, *filter(None, [candidate.doubt])))
-                )
+                observed = observe(self.model, sample)
+                sample = sample.without_inputs() if is_large(sample) else sample
+                assessment = assess_observed(self.model, sample, *observed)
             except Exception as error:
                 row = error_row(case.case_id, case.patient_id, failure_text(error))
             else:
