@@ -64,7 +64,7 @@ def commands() -> Iterator[str]:
 
 
 def _argument(action: argparse.Action) -> tuple[str, str]:
-    choices = action.choices and f"one of {', '.join(f'`{choice}`' for choice in action.choices)}"
+    choices = f"one of {', '.join(f'`{choice}`' for choice in action.choices)}" if action.choices else ""
     name = action.option_strings[0] if action.option_strings else action.dest.upper()
     return f"`{name}`", "; ".join(filter(None, [action.help, choices]))
 

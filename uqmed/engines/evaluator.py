@@ -102,11 +102,13 @@ class CaseEvaluator(Evaluator):
         indices = [index for index in self._own if index not in self._finished]
         if count := workers_for(self.model, self.num_workers, len(indices)):
             for row in in_workers(self._row_in_worker, indices, count):
-                yield self.summary.rows.append(row)
+                self.summary.rows.append(row)
+                yield
             return
         with closing(read_ahead(partial(self._named.__getitem__, index) for index in indices)) as upcoming:
             for _ in indices:
-                yield self._run_case(next(upcoming))
+                self._run_case(next(upcoming))
+                yield
 
     def _row_in_worker(self, index: int) -> Row:
         """As under ``torchrun``, its files wait for the first process to publish them."""

@@ -67,7 +67,7 @@ class KeptPredictions:
         if offset + 2 * part.nbytes > shutil.disk_usage(self._folder).free:
             raise OSError("No room.")
         values = torch.tensor(np.ascontiguousarray(part)) if isinstance(part, np.ndarray) else part
-        self._file.write(values.cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        self._file.write(values.cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
         self._file.flush()
         return _Written(offset, values.shape, values.dtype, part.device if values is part else None)
 

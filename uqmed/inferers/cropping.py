@@ -97,8 +97,8 @@ class Cropper:
         spans = np.min(self._spans[max(place - self._neighbours, 0) : place + self._neighbours + 1], axis=0)
         for case, index in np.argwhere(np.isfinite(spans[:, :, 0, 0])).tolist():
             found = tuple(slice(int(start), -int(stop)) for start, stop in spans[case, index])
-            _, *plane = padded(found, self.extent.margin, self.size)
-            parts = [maps[case, :, :, *plane] for maps in slab]
+            plane = padded(found, self.extent.margin, self.size)[1:]
+            parts = [maps[case][:, :, *plane] for maps in slab]
             values = [part[index + 1] - part[0] if self.exclusive else part[index].clone() for part in parts]
             self._pieces[index].append((case, (slice(first, first + slab[0].shape[2]), *plane), values))
 
@@ -109,7 +109,7 @@ class Cropper:
         for _ in range(self._count):
             values = self._like.new_full((len(self._like), 1, *sides(box)), ABSENT)
             for case, own, parts in pieces:
-                values[case, 0, *relative(own, box)] = parts.pop(0)
+                values[case, 0][relative(own, box)] = parts.pop(0)
             crops.append(Crop(values, box, self.size, _OUTSIDE))
             if values.numel() > _LARGE:
                 return_free_memory()

@@ -107,7 +107,7 @@ class LastLayerInferer(VVLInferer):
         gaussians = dict(zip(("weight", "bias"), self.variational.gaussians(), strict=False))
         shifts = {kind: mean - getattr(layer, kind) for kind, (mean, _) in gaussians.items()}
         variances = {kind: (2 * gaussian.log_sigma).exp() for kind, (_, gaussian) in gaussians.items()}
-        is_plain = type(layer) in (nn.Conv2d, nn.Conv3d) and layer.groups == 1
+        is_plain = type(layer) in (nn.Conv2d, nn.Conv3d) and bool(layer.groups == 1)
         late = late and is_plain and _widens_each_voxel(layer)
 
         if self.exclusive and is_plain and self._name not in self._feature_layers:

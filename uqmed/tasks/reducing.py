@@ -33,6 +33,7 @@ def reduced(slabs: Iterator[CategoricalPrediction], size: Sequence[int], needs: 
     is_label_map = not slab.plain_logits.is_floating_point()
     names = ["logits"] if is_label_map or slab.plain_logits is slab.logits else ["logits", "plain_logits"]
     extent = _extent(channels - exclusive, channels * math.prod(size), needs)
+    crops: Sequence[Sequence[Crop]]
     joined: dict[str, Tensor | None] = {}
     if slab.logits.shape[2:] == tuple(size) and is_small(channels * math.prod(size)):
         crops = [whole_logits(slab[name], exclusive) for name in names]
