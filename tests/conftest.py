@@ -1,15 +1,33 @@
 import logging
 import os
 from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 from hypothesis import settings
+
+from uqmed.cli.run import import_libraries
 
 if "PYTEST_XDIST_WORKER" in os.environ:  # workers that each start a thread a core slow one another down
     os.environ.setdefault("OMP_NUM_THREADS", "1")
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _plots_stay_unrendered():
+    """Plots are drawn, but turning them into pixels would take a fifth of all the tests' time."""
+    import_libraries()
+    with patch("uqmed.report.plots.png", lambda *_, **__: b"not rendered"):
+        yield
+
+
+@pytest.fixture
+def rendered_plots(monkeypatch):
+    from uqmed.report.encoding import png
+
+    monkeypatch.setattr("uqmed.report.plots.png", png)
 
 
 @pytest.fixture(scope="session")

@@ -136,7 +136,7 @@ def test_the_tutorial_wraps_a_plain_monai_bundle(real_data, run, tmp_path, monke
 
 
 @pytest.mark.slow
-def test_the_demo_runs_and_says_that_it_is_simulated(tmp_path, capsys):
+def test_the_demo_runs_and_says_that_it_is_simulated(tmp_path, capsys, rendered_plots):
     assert main(["demo", "--output_dir", str(tmp_path)]) == 0
     assert "simulated" in capsys.readouterr().out
     assert all(

@@ -5,6 +5,11 @@ import pytest
 from uqmed.report import Previews, render_report
 
 
+@pytest.fixture(autouse=True)
+def _with_plots(rendered_plots):
+    pass
+
+
 @pytest.fixture(scope="module")
 def browser():
     playwright = pytest.importorskip("playwright.sync_api")

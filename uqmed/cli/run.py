@@ -1,9 +1,12 @@
 """``uqmed run``."""
 
+import gc
 import json
 import os
 import re
 from collections.abc import Sequence
+from functools import cache
+from importlib import import_module
 from pathlib import Path
 from typing import Any
 
@@ -53,8 +56,20 @@ def _value(name: str, text: str) -> Any:
     return value
 
 
+@cache
+def import_libraries() -> None:
+    """They leave a million objects that live to the end. Searching those for garbage would add a quarter."""
+    gc.disable()
+    try:
+        import_module("uqmed.workflow.opening")
+        gc.freeze()
+    finally:
+        gc.enable()
+
+
 def run(bundle: str, stage: str, overlays: Sequence[str] = (), /, **settings: Any) -> None:
     find_bundle(bundle)  # before the import, which takes seconds
+    import_libraries()
     from uqmed.workflow.opening import open_workflow
 
     workflow = open_workflow(bundle, stage, overlays, **settings)
