@@ -132,6 +132,7 @@ def _losses(axes: Axes, status: Status) -> str:
         means = pd.Series(promise.losses).expanding().mean() / promise.allowed
         axes.plot(_numbers(status.counted), means, marker=".", markersize=3, label=name)
     axes.axhline(1, color=_VERMILION, linestyle="--", linewidth=1.2)
-    axes.set_ylim(0, max(axes.get_ylim()[1], 1.3))
+    latest_means = [(promise.observed or 0) / promise.allowed for promise in status.promises.values()]
+    axes.set_ylim(0, max(3, 1.5 * max(latest_means)))  # the first few means swing widely
     axes.legend(fontsize=8, ncols=3, frameon=False)
     return "The mean loss so far under each promise, as a multiple of what it allows."
