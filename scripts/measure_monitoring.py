@@ -32,7 +32,7 @@ def simulated_alarm(calibration: int, shifts: np.ndarray, rng: np.random.Generat
         [test.bet(test.rank(*pair), number) for test, *pair in zip(tests, *draw, strict=True)]
         for number, draw in enumerate(draws, start=1)
     ]
-    return min(np.flatnonzero(log_mean(np.transpose(logs)) >= LEVEL) + 1, default=math.inf)
+    return float(min(np.flatnonzero(log_mean(np.transpose(logs)) >= LEVEL) + 1, default=math.inf))
 
 
 def simulate(runs: int, rng: np.random.Generator) -> None:

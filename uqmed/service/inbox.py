@@ -71,7 +71,8 @@ class Inbox:
     def _sweep(self) -> Iterator[None]:
         for root in self.folders.roots:
             for path in self.folders.files_below(root):
-                yield self._note(path)
+                self._note(path)
+                yield
 
     def look(self, wait: float = 0) -> None:
         """Take in what has changed, after waiting so long for the first change."""

@@ -103,7 +103,7 @@ class Worker:
         row |= {} if candidate.is_incomplete else self.stream.admit(row, voxels)
         drift, audit = self.stream.alarm, self.notes.audit_alarm
         if ARRIVAL in row:
-            first = min(filter(None, [drift, audit and audit.arrivals]), default=None)
+            first = min(filter(None, [drift, audit.arrivals if audit else None]), default=None)
             is_needed = first is not None and self.stream.patients < first + _ALL_DRAWN
             row["audit"] = int(self._random.random() < (1 if is_needed and self._audit_rate else self._audit_rate))
         else:
