@@ -30,7 +30,18 @@ Seed = Annotated[int, Field(ge=0, lt=2**32)]  # as NumPy takes them
 
 
 class TrainingSettings(Settings):
-    """How a network or a method is trained, in the bundles and in ``Model.fit`` alike."""
+    """How a network or a method is trained, in the bundles and in ``Model.fit`` alike.
+
+    Args:
+        val_interval: The epochs between validations.
+        patience: Stops after this many epochs without a better validation.
+        schedule: Of the learning rates: ``cosine``, ``steps`` or ``constant``.
+        fit_views: A cap is fitted on this many augmented passes, whose frozen outputs are computed once.
+        cache_gb: Preprocessed training data beyond this is cached on disk.
+        amp: Whether training runs in bfloat16. By default on a GPU that has it.
+        compile: Whether it runs through ``torch.compile``.
+        seed: Of the split and of training.
+    """
 
     val_interval: PositiveInt = 1
     patience: PositiveInt | None = None

@@ -27,7 +27,23 @@ class Destination(NamedTuple):
 
 
 class ServiceSettings(Settings):
-    """The manual explains each."""
+    """What the service and its DICOM node take.
+
+    Args:
+        settle: The seconds for which a file has to be unchanged.
+        series_complete_after: The seconds after which a series that states no number of images counts as complete.
+        audit_rate: The share of patients who are drawn for the audit.
+        dicom_port: Makes the service a DICOM node.
+        dicom_host: The address on which it listens.
+        dicom_title: Its AE title.
+        dicom_callers: Who may send, as in ``PACS@192.0.2.7``. By default anyone on this machine.
+        dicom_destination: Where results are sent, as ``TITLE@HOST:PORT``.
+        dicom_max_mb: The largest object that it takes.
+        dicom_max_associations: How many may send at once.
+        dicom_cert: A certificate, with which all DICOM uses TLS.
+        dicom_key: Its key.
+        dicom_ca: The authority that has to have signed the peers' certificates.
+    """
 
     settle: PositiveFloat = 2.0
     series_complete_after: NonNegativeFloat | None = None
