@@ -10,6 +10,7 @@ from sklearn.linear_model import LinearRegression
 from tests.predictions import regressed
 from uqmed.metrics.continuous import ContinuousMetrics
 from uqmed.metrics.statistics import total
+from uqmed.tasks import Regression
 
 
 def summary(*observations, **options):
@@ -106,3 +107,11 @@ def test_the_best_linear_map_is_a_least_squares_fit_in_the_foreground(shape):
     error = np.square(LinearRegression().fit(inputs, wanted).predict(inputs) - wanted.numpy()).mean()
     assert summary(case, data_range=1)["foreground_linear_psnr"] == pytest.approx(-10 * np.log10(error), abs=1e-3)
     assert "foreground_linear_psnr" not in summary(replace(case, has_image=False))
+
+
+def test_a_prediction_leads_only_where_it_beats_the_linear_map():
+    image = 1 + torch.rand(1, 1, 30, 30)
+    label = 0.8 * image + 0.1 * torch.randn_like(image)
+    task = Regression(foreground_level=None)
+    leads = [task.lead(replace(regressed(label + error, label, image), image=image)) for error in (0.01, 1)]
+    assert leads == pytest.approx([20, -20], abs=1)

@@ -47,9 +47,8 @@ class TranslationNet(nn.Module):
                 is_rectified = layer.kernel_size[0] == 3
                 nn.init.kaiming_normal_(layer.weight, _SLOPE if is_rectified else 1)
                 nn.init.zeros_(layer.bias)
-        with torch.no_grad():
-            for last in (self.head, *(block[-1] for block in self.modules() if isinstance(block, ResidualBlock))):
-                last.weight.mul_(0.01)
+        for last in (self.head, *(block[-1] for block in self.modules() if isinstance(block, ResidualBlock))):
+            last.get_parameter("weight").data.mul_(0.01)
 
     def forward(self, image: Tensor) -> Tensor:
         # Tissues differ far less from one another than from air, so the network is given the two contrasts apart.
