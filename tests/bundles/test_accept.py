@@ -12,6 +12,7 @@ from torch import nn
 
 import uqmed
 from tests.cohorts import blob, blob_batches, metrics, save, table, write_table
+from uqmed.data.inventory import take_inventory
 from uqmed.engines import calibrator
 from uqmed.model.folder import ModelFolder
 
@@ -19,11 +20,12 @@ BUNDLE = "stored_predictions"
 
 
 def cohort(folder, count, *, seed, moved=0, splits=(), change=lambda image: image):
-    """Each mask is the truth, moved by some pixels."""
+    """Each mask is the truth, moved by some pixels. Every sixth lacks a pixel, or they would be taken for copies."""
     rng, rows = np.random.default_rng(seed), []
     for number in range(count):
         image, label = blob((24, 24), rng)
         files = {"image": change(image), "label": label, "prediction": np.roll(label, moved, axis=0)}
+        files["prediction"].flat[files["prediction"].argmax()] *= number % 6 != 5
         row = {name: save(folder / f"{name}{number}.nii", array[..., None]).name for name, array in files.items()}
         rows.append(row | {"patient_id": f"p{seed}-{number}"} | ({"split": splits[number]} if splits else {}))
     return write_table(folder, rows)
@@ -143,6 +145,16 @@ def test_slices_without_a_patient_set_no_threshold_and_count_as_runs_in_a_batch(
     with pytest.raises(SystemExit, match="slices of one patient.*patient_id"):
         run(BUNDLE, "calibrate", data, copy)
     assert "of 3 patients" in (run(BUNDLE, "infer", data, tmp_path / "out", ckpt_dir=good) / "report.html").read_text()
+
+
+def test_copies_of_the_references_set_no_threshold(run, copy, tmp_path):
+    data = cohort(tmp_path / "in", 20, seed=10)
+    assert not take_inventory(data).problems
+    for path in data.glob("label*"):
+        shutil.copy(path, data / path.name.replace("label", "prediction"))
+    assert "equals its reference" in take_inventory(data).problems[0]
+    with pytest.raises(SystemExit, match="equals its reference"):
+        run(BUNDLE, "calibrate", data, copy)
 
 
 def test_a_second_visit_of_a_fitted_patient_sets_no_threshold(run, copy, tmp_path):

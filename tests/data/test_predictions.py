@@ -87,6 +87,21 @@ def test_the_references_are_not_taken_for_predictions(raw):
         paired(raw, raw / "labelsTs")
 
 
+def test_the_cases_that_nnunet_was_trained_on_are_left_out(raw, tmp_path):
+    out = tmp_path / "out"
+    touch(out, "a.nii", "b.nii", "predict_from_raw_data_args.json")
+    (out / "dataset.json").write_text(json.dumps({"labels": {"background": 0, "liver": 1}, "numTraining": 900}))
+    assert set(paired(raw, out)) == {"a", "b"}  # a model of other data
+
+    (out / "dataset.json").write_text((raw / "dataset.json").read_text())
+    with pytest.raises(InputError, match="its own training cases"):
+        paired(raw, out)
+    touch(out, "c.nii", "d.nii")
+    cohort = find_cases(raw, labelled=True, prediction_dir=out)
+    assert [(case.case_id, case.split) for case in cohort.cases] == [("c", None), ("d", None)]
+    assert "trained on them: 2 cases" in cohort.notes[-1] and len(paired(raw, out, labelled=False)) == 4
+
+
 def test_totalsegmentators_folders_are_labels_and_outputs(tmp_path):
     touch(tmp_path, "data/s1/ct.nii.gz", "data/s1/segmentations/liver.nii.gz", "out/s1/liver.nii.gz")
     assert paired(tmp_path / "data", tmp_path / "out") == {"s1": "s1"}

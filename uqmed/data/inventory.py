@@ -13,6 +13,7 @@ from uqmed.data.case import SPLITS, Case, Cohort
 from uqmed.data.classes import indicators
 from uqmed.data.find import survey
 from uqmed.data.load import LoadedCase, case_hash, load_case
+from uqmed.data.predictions import COPIED_REFERENCES, TOO_MANY_TO_BE_PERFECT
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_without_split
@@ -47,6 +48,7 @@ class Inventory:
     predicted: dict[Case, list[int]] = field(default_factory=dict)
     classes: Counter[str] = field(default_factory=Counter)
     empty_masks: int = 0
+    perfect: int = 0  # predictions that equal their reference
     has_dicom: bool = False  # if so, the names of any folders and files may be those of patients
     duplicates: int = 0  # images that several cases have
     doubts: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # to their cases
@@ -98,6 +100,8 @@ def take_inventory(
         inventory.problems.insert(0, fault)
     if len(counts := set(inventory.channels) - {0}) > 1 and counts != {1, 3}:  # grey can stand in for colour
         inventory.problems.append(f"The images have {listed(sorted(counts))} channels. Give all the same modalities.")
+    if inventory.perfect >= max(len(inventory.predicted), TOO_MANY_TO_BE_PERFECT):
+        inventory.problems.append(COPIED_REFERENCES)
     _note_unannotated(inventory)
     _judge_duplicates(by_content.values(), inventory)
     inventory.notes = [search.pseudonyms.scrub(note) for note in dict.fromkeys(inventory.notes)]
@@ -149,6 +153,9 @@ def _read_predictions(case: Case, loaded: LoadedCase, inventory: Inventory, limi
         case.prediction, *how
     )
     inventory.predicted[case] = [mask.count for mask in stored.masks]
+    if loaded.annotation:
+        pairs = zip(loaded.annotation.masks, stored.masks, strict=True)
+        inventory.perfect += not any(truth and truth.dice(mask) < 1 for truth, mask in pairs)
     folds = [doubt for path in case.folds for doubt in doubts.doubts_about("fold", read_stored_masks(path, *how))]
     return [*doubts.doubts_about("prediction", stored), *folds]
 

@@ -6,9 +6,10 @@ from dataclasses import replace
 from pathlib import Path
 
 from uqmed.data.case import Case, Cohort
-from uqmed.data.naming import find_naming
+from uqmed.data.naming import file_named, find_naming
 from uqmed.data.pseudonyms import is_pseudonym
 from uqmed.data.search import Search
+from uqmed.data.text_files import read_json
 from uqmed.errors import InputError, counted, listed
 from uqmed.io.formats import is_plain, stem
 from uqmed.io.masks import mask_files
@@ -16,6 +17,11 @@ from uqmed.io.outputs import is_array_file
 from uqmed.io.scan import first_file
 
 FOLD = re.compile(r"(fold|model)[_-]?(\d+|all)", re.IGNORECASE)
+TOO_MANY_TO_BE_PERFECT = 9  # cases; fewer get no bound by default
+COPIED_REFERENCES = (
+    "Every prediction equals its reference, so any mask would be promised to be perfect. "
+    "Give the model's own outputs, as they were before anyone corrected them."
+)
 _Outputs = dict[str, Path]  # by name
 
 
@@ -49,6 +55,14 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
         search.problems.append(f"--prediction_dir {folder} holds the references themselves. Give the model's outputs.")
     without = len(inputs) - len(cases)
     notes = [f"Left out for want of a prediction: {counted(without, 'case')}."] if without else []
+    if learnt := _learnt(cases, folder, search) if search.labelled and not is_cross_validation else set():
+        cases = [case for case in cases if case.case_id not in learnt]
+        if not cases:
+            raise InputError(
+                f"The outputs in {folder} are nnU-Net's for its own training cases, on which it seems better than it "
+                "is. Give its results folder, with fold_0 to fold_4, or predict patients in imagesTs and labelsTs."
+            )
+        notes.append(f"Left out, as nnU-Net was trained on them: {counted(len(learnt), 'case')} of imagesTr.")
     if is_cross_validation:
         notes.append(
             "Each prediction is of one fold, so the guarantees are for single folds, and not for their ensemble."
@@ -56,6 +70,22 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
     if len({case.split for case in cases}) == 1:
         cases = [replace(case, split=None) for case in cases]
     return replace(cohort, cases=tuple(cases), notes=(*cohort.notes, *notes), is_cross_validation=is_cross_validation)
+
+
+def _learnt(cases: list[Case], folder: Path, search: Search) -> set[str]:
+    """The training cases' ids. Beside its outputs, nnU-Net copies the description of the data that it learnt from."""
+    if not all((folder / name).is_file() for name in ("predict_from_raw_data_args.json", "dataset.json")):
+        return set()
+    description = read_json(folder / "dataset.json", search.limits)
+    places = {case.case_id: first_file(label).parent for case in cases for label in case.labels[:1]}
+    own = {
+        place
+        for place in set(places.values())
+        if place.name == "labelsTr"
+        and (path := file_named("dataset.json", place.parent, search))
+        and read_json(path, search.limits) == description
+    }
+    return {case_id for case_id, place in places.items() if place in own}
 
 
 def _sorted_outputs(folder: Path, cases: list[Case], search: Search) -> tuple[_Outputs, list[_Outputs], bool]:

@@ -18,6 +18,7 @@ from uqmed.calibration.estimates import FEWEST_TO_ESTIMATE, Estimates
 from uqmed.calibration.records import CaseRecord, Signals
 from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import Calibration, Thresholds
+from uqmed.data.predictions import COPIED_REFERENCES, TOO_MANY_TO_BE_PERFECT
 from uqmed.datasets.cases import CaseSet, Unreadable
 from uqmed.datasets.sample import Sample
 from uqmed.engines.kept import KeptPredictions
@@ -160,6 +161,9 @@ class Calibrator:
                 "The calibration images name no patient, and many resemble the one before, as slices of one patient "
                 "do. Counted as patients they would make the guarantees too bold. Give each its patient_id."
             )
+        dices = [] if self.model.inferer.runs_network else [case.record.quality for case in cases]
+        if np.equal(dices, 1).sum() >= max(np.isfinite(dices).sum(), TOO_MANY_TO_BE_PERFECT):
+            raise InputError(COPIED_REFERENCES)
 
     def _unseen(self, cases: Sequence[_Case]) -> list[_Case]:
         """A patient whom the model was fitted on would make the thresholds too tight."""
