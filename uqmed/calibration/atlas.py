@@ -18,6 +18,7 @@ from uqmed.structures.shapes import CUT, FORM, LOOKS, PLACE, SKEW, SPREAD, Space
 TRAITS = (*FORM, *LOOKS)
 LIMIT = 5.0  # standard deviations
 _LIMIT_OF_THREE = 3.0  # for three findings at once
+_LIMIT_OF_MOST = 2.0  # for one finding in most structures of a case, which has three or more
 
 # Under each trait's deviation, as a dozen patients can agree by chance.
 _FLOORS = {
@@ -154,12 +155,18 @@ class Atlas(Record):
         # Of two that lie wrongly to one another, the one that is at odds with more of its neighbours has moved.
         oddness = is_odd.sum(1) / found.has_neighbour.sum(1).clip(1)
         is_blamed = is_odd & (oddness[:, None] >= oddness[self.neighbours])
+        # Another scan's masks have a sound form, and each by itself only a weak sign.
+        is_drawn = _is_found(shapes) & [not member.is_lesion for member in structures.members]
+        off_edges = found.traits[is_drawn, TRAITS.index("likeness")]
+        is_foreign = is_drawn & (len(off_edges) >= 3 and np.median(off_edges) > _LIMIT_OF_MOST)
         texts = []
         for index, member in enumerate(structures.members):
             words = _trait_words(shapes[index], self.centre[index], found.traits[index], is_metric)
             if is_blamed[index].any():
                 place = int(np.where(is_blamed[index], found.displacement[index], 0).argmax())
                 words.insert(0, self._place_words(shapes, index, place, structures, is_metric))
+            if is_foreign[index]:
+                words.insert(0, "may belong to another image, as most outlines miss this one's edges")
             texts.append(
                 f"{structures.spoken(index)} {', and '.join(words[:2])}." if words and not member.is_lesion else ""
             )
