@@ -277,4 +277,4 @@ def test_a_copied_folder_goes_on_where_it_was(run, infer, scan, mri_run, tmp_pat
     scan("in/a.nii", 0)
     copy = shutil.copytree(infer(), tmp_path / "copy", copy_function=shutil.copy)
     assert ids(run(BUNDLE, "infer", tmp_path / "in", copy, ckpt_dir=mri_run)) == ["a"]
-    assert "1 cases were complete" in capsys.readouterr().out and not (copy / "earlier").exists()
+    assert "1 case was complete" in capsys.readouterr().out and not (copy / "earlier").exists()

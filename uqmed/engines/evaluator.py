@@ -85,7 +85,8 @@ class CaseEvaluator(Evaluator):
             if not case.problem and (row := results.finished_row(case.case_id)):
                 self._finished[index] = row
         if self._finished:
-            logger.info("%d cases were complete from an earlier run and were not computed again.", len(self._finished))
+            were = "1 case was" if len(self._finished) == 1 else f"{len(self._finished):,} cases were"
+            logger.info("%s complete from an earlier run, and not computed again.", were)
 
     def _iteration(self, engine: "CaseEvaluator", index: Any) -> dict[str, Any]:
         engine.state.output = {}

@@ -33,7 +33,7 @@ def result_lines(findings: Findings) -> list[str]:
     headline = "   ".join(f"{name} {findings.metrics[name]:.4g}" for name in findings.headline)
     promised = calibration_lines(findings.promises, findings.triage, findings.quality_name, findings.origin)
     return [
-        *filter(None, [headline]),
+        *([headline] if headline and findings.stage == "evaluate" else ()),
         *((*promised, *findings.lesion_notes) if findings.covered else ()),
         *_structure_lines(findings),
         *filter(None, [findings.exceptions]),

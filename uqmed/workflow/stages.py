@@ -165,13 +165,15 @@ def calibrate(job: Job) -> None:
 
 def run_cases(job: Job) -> None:
     """``evaluate`` and ``infer``, which differ only in the labels."""
-    lineage.link_model(job, job.ready_model())
+    lineage.link_model(job, model := job.ready_model())
     evaluator: CaseEvaluator = job.get("evaluator")
     evaluator.run()
     summary = evaluator.summary
     job.problems |= {row["case_id"]: row["message"] for row in summary.rows if row["status"] != "ok"}
+    just_set = model.calibration.thresholds if "calibrate" in job.stages else None
     for warning in summary.warnings:
-        logger.warning(warning)
+        if not (just_set and warning in just_set.warnings):  # calibration has said those
+            logger.warning(warning)
     lineage.log_metrics(job, {**evaluator.state.metrics, "format_version": FORMAT_VERSION}, summary.findings)
     for path in summary.files:
         job.tracker.log_file(path, private=True)
