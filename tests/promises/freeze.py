@@ -15,12 +15,14 @@ import pandas as pd
 import torch
 
 import uqmed
-from tests.cohorts import blob, blob_batches, save, write_table
+from tests.cohorts import blob, blob_batches, save, table, write_table
 from tests.promises.models import network_for, outputs
+from tests.service.makers import eventually, patient, write_labelled, write_mask
 from tests.wrapping.bundles import FORMS, write_bundle
 from uqmed.bundle_folders import BUNDLES
 from uqmed.cli import main
 from uqmed.inferers import METHODS
+from uqmed.service.service import Service
 from uqmed.tasks import TASKS
 
 _WITH_TRIAGE = ("bayescap", "vvl", "last_layer", "error_cap")  # each such calibration takes 40 kB
@@ -48,6 +50,7 @@ def freeze_python(folder):
             model.calibrate(calibration, alpha=0.2).save(folder / f"{task}-{method}")
             expected |= {f"{task}-{method}/{name}": value for name, value in outputs(model.predict(images)).items()}
     np.savez_compressed(folder / "expected.npz", **expected)
+    uqmed.load(folder / "segmentation-last_layer", network_for("segmentation")).export(folder.parent / "model.onnx")
 
 
 def _methods_of(task):
@@ -96,12 +99,35 @@ def _write_data(folder):
         for name, values in files.items():
             save(folder / "files" / f"{name}{number}.png", values.clip(0, 255).astype(np.uint8))
         rows.append(names | {"case_id": f"c{number}", "size": "large" if mask.sum() > 70 else "small"})
-    table = pd.DataFrame(rows)
+    listed = pd.DataFrame(rows)
     for data, label in {"pairs": "target", "masks": "mask", "classes": "size"}.items():
         columns = {"case_id": "case_id", "image": "image", "label": label} | (
             {"prediction": "guess"} if data == "masks" else {}
         )
-        write_table(folder / data, {name: table[column] for name, column in columns.items()})
+        write_table(folder / data, {name: listed[column] for name, column in columns.items()})
+
+
+def freeze_results(folder):
+    """Whole output folders for named structures and lesions: of ``all``, and of a service with its audit."""
+    os.chdir(tempfile.mkdtemp())
+    os.environ["MLFLOW_TRACKING_URI"] = f"sqlite:///{Path('mlflow.db').absolute()}"
+    data, inbox, corrections, run, out = (
+        Path("results", name).absolute() for name in ("data", "inbox", "corrections", "run", "out")
+    )
+    data.mkdir(parents=True)
+    places = ["--dataset_dir", str(write_labelled(data, count=26)), "--output_dir", str(run)]
+    assert main(["run", "stored_predictions", "all", *places, "--lesions", "core"]) == 0
+    for seed in range(6):
+        write_mask(inbox / f"p{seed}.nii", seed)
+        save(corrections / f"p{seed}.nii.gz", patient(seed)[1])
+    places = {"dataset_dir": str(inbox), "output_dir": str(out), "ckpt_dir": str(run)}
+    with Service("stored_predictions", **places, settle=0.1, audit_rate=1).running() as service:
+        eventually(lambda: not service.step() and (out / "cases.csv").exists() and len(table(out)) == 6)
+    assert main(["monitor", str(out), "--corrections", str(corrections)]) == 0
+    assert main(["cohort", str(out), "--labelled", str(run)]) == 0
+    for page in Path("results").rglob("*.html"):  # large, and never read again
+        page.unlink()
+    shutil.make_archive(str(folder / "results"), "zip", root_dir="results")
 
 
 if __name__ == "__main__":
@@ -109,3 +135,4 @@ if __name__ == "__main__":
     target.mkdir()
     freeze_python(target / "python")
     freeze_bundles(target / "bundles")
+    freeze_results(target)

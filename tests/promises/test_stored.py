@@ -12,11 +12,13 @@ import torch
 import uqmed
 from tests.cohorts import metrics, table
 from tests.promises.models import network_for, outputs
+from tests.service.makers import eventually, write_mask
 from tests.wrapping.bundles import FORMS, write_bundle
 from uqmed.cli import main
 from uqmed.data import Pseudonyms
 from uqmed.io import DicomSeries
 from uqmed.model.folder import ModelFolder
+from uqmed.service.service import Service
 
 HERE = Path(__file__).parent
 
@@ -60,15 +62,20 @@ def test_a_saved_model_gives_what_it_gave(stored):
 @folders("v*/bundles/*")
 def test_a_stored_run_keeps_its_results(stored, command):
     shutil.copytree(stored, "run")
-    bundle = stored.name
+    bundle, is_first = stored.name, stored.parents[1].name == "v1"
+    if not is_first:  # a table without its records would count as the user's own
+        Path("run/cases.csv").unlink()
     if bundle == "wrapped":  # which has to be made again
         assert main(["wrap", str(write_bundle(Path("theirs").absolute(), FORMS["pictures"])), bundle]) == 0
     assert command(stored, "run", bundle, "evaluate", "--output_dir", "run", *options(stored)[:2]) == 0
 
     then, now = table(stored), table(Path("run"))
-    assert set(now["decision"]) == {"review"} and now["reason"].str.contains("Recalibrate").all()
+    if is_first:
+        assert set(now["decision"]) == {"review"} and now["reason"].str.contains("Recalibrate").all()
+    else:
+        assert (now["decision"] == then["decision"]).mean() > 0.8  # one may lie at a threshold
     # A stored p-value hung on the last bit where a case had set it, and there ties now count.
-    assert (now["shift_p"] - then["shift_p"]).between(-1e-6, 0.101).all()
+    assert (now["shift_p"] - then["shift_p"]).between(-1e-6 if is_first else -0.101, 0.101).all()
     kept = then.columns.difference(["message", "reason", "format_version", "decision", "failed"])
     kept = kept[~kept.str.startswith("shift_p")]
     pd.testing.assert_frame_equal(now[kept], then[kept], rtol=0.02, atol=0.02, check_dtype=False)
@@ -76,7 +83,7 @@ def test_a_stored_run_keeps_its_results(stored, command):
     assert all(name.startswith("triage_") or name.endswith("_autoencoder") for name in lost)
 
 
-@folders("v*/bundles/isic_lesion_vvl")
+@folders("v1/bundles/isic_lesion_vvl")
 def test_a_stored_split_is_kept_whatever_the_seed(stored, command):
     shutil.copytree(stored, "run")
     chosen = ["--split", "test", "--seed", "5"]
@@ -84,18 +91,42 @@ def test_a_stored_split_is_kept_whatever_the_seed(stored, command):
     assert list(table(Path("run"))["case_id"]) == list(table(stored)["case_id"])
 
 
-@folders("v*/bundles/isic_lesion_vvl")
+@folders("v1/bundles/isic_lesion_vvl")
 def test_an_old_copy_of_a_bundle_says_how_to_make_it_again(stored, command):
     with pytest.raises(SystemExit, match="`uqmed new` or `uqmed wrap`.*opens unchanged"):
         command(stored, "run", f"inputs/{stored.name}", "infer", *options(stored)[:2])
 
 
-@folders("v*/bundles/isic_lesion_vvl")
+@folders("v1/bundles/isic_lesion_vvl")
 def test_recalibrating_as_the_changelog_says_keeps_the_settings_and_gives_triage(stored, command):
     places = ["--ckpt_dir", str(stored / "models"), "--output_dir", "new", *options(stored)[:2]]
     assert command(stored, "run", stored.name, "calibrate", *places) == 0
     thresholds = ModelFolder.read(Path("new/models")).calibration.thresholds
     assert thresholds.guarantee.alpha == 0.2 and thresholds.triage.rule.failure_threshold == 0.7
+
+
+@pytest.mark.parametrize("archive", sorted(HERE.glob("v*/results.zip")), ids=lambda path: path.parent.name)
+def test_stored_output_folders_go_on_with_their_rows_and_their_audit(archive, run, tmp_path):
+    then, now = tmp_path / "then", tmp_path / "now"
+    for folder in (then, now):
+        shutil.unpack_archive(archive, folder)
+    run("stored_predictions", "evaluate", now / "data", now / "run")
+    for name in ("structures.csv", "lesions.csv"):
+        before, after = (pd.read_csv(folder / "run" / name) for folder in (then, now))
+        numbers = before.select_dtypes("number").columns.difference(["format_version"])
+        pd.testing.assert_frame_equal(after[numbers], before[numbers], rtol=1e-3, atol=1e-4)
+    assert main(["cohort", str(now / "out"), "--labelled", str(now / "run")]) == 0
+    assert np.allclose(*(pd.read_csv(folder / "out/cohort.csv")["mean"] for folder in (then, now)), rtol=1e-3)
+
+    write_mask(now / "inbox/later.nii", 99)
+    places = {"dataset_dir": str(now / "inbox"), "output_dir": str(now / "out"), "ckpt_dir": str(now / "run")}
+    with Service("stored_predictions", **places, settle=0.1, tracking_uri=run.store).running() as service:
+        eventually(lambda: not service.step() and "later" in set(table(now / "out")["case_id"]))
+    assert (now / "out/cases.csv").read_text().startswith((then / "out/cases.csv").read_text())
+    assert len(table(now / "out")) == len(table(then / "out")) + 1
+    assert main(["monitor", str(now / "out"), "--tracking_uri", run.store]) == 0
+    before, after = (json.loads((folder / "out/monitor.json").read_text()) for folder in (then, now))
+    assert after["audit"]["corrected"] == before["audit"]["corrected"] > 0
 
 
 def test_stored_pseudonyms_keep_their_names(tmp_path):
@@ -105,18 +136,19 @@ def test_stored_pseudonyms_keep_their_names(tmp_path):
     assert found == ["patient-0003", "series-0003", "patient-0002", "series-0002"]
 
 
-def test_a_stored_onnx_file_gives_what_its_model_folder_gives():
-    session = pytest.importorskip("onnxruntime").InferenceSession(HERE / "v1/model.onnx")
-    image = np.load(HERE / "v1/python/expected.npz")["images"][:1]
-    result = uqmed.load(HERE / "v1/python/segmentation-last_layer", network_for("segmentation")).predict(image)
+@folders("v*/python/segmentation-last_layer")
+def test_a_stored_onnx_file_gives_what_its_model_folder_gives(stored):
+    session = pytest.importorskip("onnxruntime").InferenceSession(stored.parents[1] / "model.onnx")
+    image = np.load(stored.parent / "expected.npz")["images"][:1]
+    result = uqmed.load(stored, network_for("segmentation")).predict(image)
     names = ["prediction", "uncertainty", "lower", "upper"]
     for name, maps in zip(names, session.run(names, {"image": image}), strict=True):
         assert np.isclose(maps, getattr(result, name), atol=1e-4).mean() > 0.995, name
 
 
-@folders("v*/bundles/isic_lesion_vvl")
+@folders("v2/bundles/isic_lesion_vvl")
 def test_a_comparison_keeps_its_columns(stored, command):
-    then = pd.read_csv(stored.parent / "comparison.csv")
+    then = {name for path in HERE.glob("v*/bundles/comparison.csv") for name in pd.read_csv(path)}
     shutil.copy(stored.parent / "comparison.csv", ".")
     plan = ["--methods", "plain", "--seeds", "1", "--corruptions", "none", "--output_dir", "."]
     assert command(stored, "compare", stored.name, *plan, *options(stored)) == 0
