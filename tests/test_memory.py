@@ -1,3 +1,5 @@
+import os
+import signal
 import subprocess
 import sys
 from unittest.mock import Mock
@@ -14,6 +16,7 @@ from uqmed import io
 from uqmed.data import Case
 from uqmed.datasets import CaseReader
 from uqmed.datasets.cases import failure_text
+from uqmed.engines.workers import in_workers
 from uqmed.errors import InputError
 from uqmed.io.scan import Limits
 from uqmed.model.observing import observe
@@ -60,3 +63,9 @@ def test_the_allocators_own_words_do_not_reach_the_user():
     with pytest.raises(RuntimeError) as raised:
         torch.empty(2**60, dtype=torch.uint8)
     assert failure_text(raised.value).startswith("The memory ran out on this image.")
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="forks")
+def test_a_worker_that_is_killed_gets_a_message():
+    with pytest.raises(InputError, match="Lower --num_workers"):
+        list(in_workers(lambda index: os.kill(os.getpid(), signal.SIGKILL), [0], 1))

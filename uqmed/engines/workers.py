@@ -35,7 +35,12 @@ def workers_for(model: UncertaintyModel, wanted: int, cases: int) -> int:
 def in_workers(work: Callable[[int], T], indices: Sequence[int], count: int) -> Iterator[T]:
     """In the order of ``indices``. The workers end with this process, also if it is killed."""
     options: dict[str, Any] = {"batch_size": None, "collate_fn": lambda one: one, "multiprocessing_context": "fork"}
-    for result in DataLoader(_Calls(work), sampler=indices, num_workers=count, **options):
-        if isinstance(result, InputError):
-            raise result
-        yield result
+    try:
+        for result in DataLoader(_Calls(work), sampler=indices, num_workers=count, **options):
+            if isinstance(result, InputError):
+                raise result
+            yield result
+    except RuntimeError as error:
+        if str(error).startswith("DataLoader worker"):
+            raise InputError("A worker was killed, probably for lack of memory. Lower --num_workers.") from None
+        raise
