@@ -94,7 +94,7 @@ def test_ones_own_engine_on_a_gpu_agrees_with_the_cpu(kind, window, tmp_path, mo
 def test_a_gpu_holds_no_map_of_a_volume_that_is_stitched_on_the_cpu(kind, in_slabs, monkeypatch):
     monkeypatch.setattr("uqmed.inferers.base._LARGE", 0 if in_slabs else 2**20)
     (channels, options), window = KINDS[kind], SlidingWindowInferer(24, overlap=0, device="cpu")
-    small, large = torch.rand(1, 1, 24, 24, 48), torch.rand(1, 1, 48, 48, 48)
+    small, large = torch.rand(1, 1, 72, 24, 24), torch.rand(1, 1, 72, 48, 48)
     model = uqmed.attach(network_of(channels, nn.Conv3d).to(GPU), example=small, window=window, **options)
     peaks = [peak_bytes(partial(model.predict, images)) for images in (small, small, large)][1:]
     # The least map has a byte for each voxel. Each window leaves only its pooled features.

@@ -39,5 +39,5 @@ class Softmax:
 
     def log_odds(self, crop: Crop, log_probability: Tensor) -> Tensor:
         # Bounded below, since arithmetic near underflow is slow.
-        of_others = log_probability - log_probability.clamp(-30, -math.log(2)).exp_().neg_().log1p_()
+        of_others = log_probability - log_probability.clamp(-30.0, -math.log(2)).exp_().neg_().log1p_()
         return torch.where(self.is_likeliest(crop), crop.values - self._rest[:, :, *crop.box], of_others)
