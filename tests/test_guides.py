@@ -2,15 +2,18 @@
 
 import json
 import shlex
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from mlflow import MlflowClient
 
 from tests.cohorts import blob, save, table, write_table
 from tests.test_docs import blocks
 from uqmed.cli import main
+from uqmed.service.service import Service
 
 SHAPE = (12, 12, 8)
 
@@ -21,8 +24,8 @@ def follow(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", run.store)
 
-    def follow(page):
-        lines = "".join(blocks(page, "bash")).splitlines()
+    def follow(page, which=slice(None)):
+        lines = "".join(blocks(page, "bash")[which]).splitlines()
         commands = [shlex.split(line)[1:] for line in lines if line.startswith("uqmed ") and line != "uqmed demo"]
         assert commands
         for command in commands:
@@ -83,3 +86,43 @@ def test_nnunet_totalsegmentator_and_lesions(follow):
     assert len(table(Path("results"))) == 2 and set(structures("results")["structure"]) == {"kidney", "cyst"}
     assert set(structures("total")["structure"]) == {"liver", "kidney_left"} and structures("total")["dice"].min() > 0
     assert set(pd.read_csv("nodules/lesions.csv")["structure"]) == {"nodule"}
+
+
+def test_mlflow_and_a_cohort(follow, run):
+    listed("openkbp", 6, ("image", "label", "prediction"), ["brainstem", "mandible"])
+    follow("mlflow.md", slice(1))
+    client = MlflowClient(run.store)
+    (newest,) = client.search_logged_models([client.get_experiment_by_name("uqmed").experiment_id], max_results=1)
+    client.create_registered_model("head_neck")
+    version = client.create_model_version("head_neck", newest.artifact_location).version
+    client.set_registered_model_alias("head_neck", "champion", version)
+    listed("NEW", 2, ("image", "prediction"))
+    follow("mlflow.md", slice(1, None))
+    assert set(table(Path("OUT"))["model"]) == set(table(Path("loose"))["model"])
+    client.delete_registered_model("head_neck")
+
+    shutil.rmtree("OUT")
+    shutil.copytree("strict/models", "MODEL")
+    listed("COHORT", 14, ("image", "label", "prediction"), ["brainstem", "mandible"])
+    cohort = pd.read_csv("COHORT/dataset.csv").assign(phase=["ED", "ES"] * 7)
+    write_table(Path("COHORT"), cohort)
+    write_table(Path("LABELLED"), cohort[:10])
+    follow("cohort.md")
+    assert pd.read_csv("OUT/cohort.csv")["mean"].notna().sum() == 8
+
+
+def test_the_service_and_its_monitor(follow, mri_data, monkeypatch):
+    step, scans = Service.step, shutil.copytree(mri_data / "new", "inbox")
+
+    def until_all_have_rows(service):
+        if not step(service) and Path("out/cases.csv").exists() and len(table(Path("out"))) == 6:
+            service.stop.set()
+
+    monkeypatch.setattr(Service, "step", until_all_have_rows)
+    for unwanted in ("signal.signal", "uqmed.cli.serve.log_to_terminal", "gc.freeze"):
+        monkeypatch.setattr(unwanted, lambda *_: None)
+    follow("service.md", slice(1))
+    assert set(table(Path("out"))["status"]) == {"ok"}
+    shutil.copytree(scans, "labels")
+    follow("monitoring.md", slice(1))
+    assert json.loads(Path("out/monitor.json").read_text())["patients"] == 6

@@ -93,9 +93,10 @@ def test_finished_runs_are_reused_and_changed_ones_are_not(finished, compare, st
     assert stages == ["fit"]
 
 
-def test_fewer_cases_under_shift_get_a_clean_row_of_their_own(finished, compare, tmp_path):
+def test_fewer_cases_under_shift_get_a_clean_row_of_their_own(finished, compare, tmp_path, monkeypatch):
     output = shutil.copytree(finished[0], tmp_path / "copy")
-    # Scaling each picture undoes a loss of contrast, so that row differs from the clean one by its cases alone.
+    # So that this row differs from the clean one by its cases alone.
+    monkeypatch.setattr("uqmed.transforms.Contrastd.__call__", lambda self, data: data)
     options = ("--corruptions", "contrast", "--severities", "1", "--shift_cases", "2")
     rows = compare(output, "--methods", "plain", "--seeds", "1", *options)
     assert rows["corruption"].tolist() == ["none", "control", "contrast"]

@@ -104,6 +104,7 @@ def test_a_registered_model_is_evaluated_by_alias_and_gets_the_figures(logged, r
     names = {"images": logged.inputs["image"][:2], "masks": logged.inputs["prediction"][:2]}
     exec(blocks("mlflow.md", "python")[0], names)
     assert len(names["cases"]) == 2 and len(names["structures"]) == 4
+    client.delete_registered_model("head_neck")
 
 
 def test_the_same_data_has_the_same_digest_anywhere_until_a_file_changes(logged, run, tmp_path):
