@@ -1,6 +1,5 @@
 """From logits to a crop for each structure, slab by slab."""
 
-import math
 from collections import deque
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -58,8 +57,6 @@ class Cropper:
             self._waiting.append(slab)
             if len(self._waiting) > self._neighbours:
                 self._cut()
-        if math.prod(self.size) > _LARGE:
-            return_free_memory()
 
     def crops(self) -> list[Sequence[Crop]]:
         """For each map, those of all structures."""

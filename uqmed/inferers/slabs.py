@@ -9,7 +9,7 @@ from monai.utils import ensure_tuple_rep, fall_back_tuple
 from torch import Tensor
 from torch.nn import functional as F
 
-from uqmed.structures.masks import intersection, relative, sides
+from uqmed.structures.masks import Box, intersection, relative, sides
 
 Several = Callable[[Tensor], Sequence[Tensor]]
 
@@ -53,21 +53,27 @@ def sliding_slabs(window: SlidingWindowInferer, image: Tensor, predictor: Severa
     starts = range(inside[0].start, inside[0].stop, ROWS)
     waiting = {start: (slice(start, min(start + ROWS, inside[0].stop)), *inside[1:]) for start in starts}
     sums: dict[int, list[Tensor]] = {}
+
+    def add(totals: Sequence[Tensor], slab: Box, parts: Sequence[Tensor], box: Box) -> None:
+        if common := intersection(box, slab):
+            for total, part in zip(totals, parts, strict=True):
+                total[:, :, *relative(common, slab)] += part[:, :, *relative(common, box)]
+
+    def blank(like: Tensor, slab: Box) -> Tensor:
+        """In the image's precision, as MONAI's sums are."""
+        return like.new_zeros(*like.shape[:2], *sides(slab), dtype=image.dtype, device=device)
+
     for first in range(0, len(boxes), window.sw_batch_size):
         batch, later = boxes[first : first + window.sw_batch_size], boxes[first + window.sw_batch_size :][:1]
         outputs = predictor(torch.cat([image[:, :, *box] for box in batch]).to(windows_device))
         for index, box in enumerate(batch):
             parts = [(maps[index : index + 1] * weights).to(device, maps.dtype) for maps in outputs]
-            parts.append(weights.to(device))
             for start, slab in waiting.items():
-                if common := intersection(box, slab):
-                    if start not in sums:  # in the image's precision, as MONAI's are
-                        sums[start] = [
-                            part.new_zeros(*part.shape[:2], *sides(slab), dtype=image.dtype) for part in parts
-                        ]
-                    for total, part in zip(sums[start], parts, strict=True):
-                        total[:, :, *relative(common, slab)] += part[:, :, *relative(common, box)]
+                if start < box[0].stop:
+                    sums[start] = sums.get(start) or [blank(part, slab) for part in parts]
+                    add(sums[start], slab, parts, box)
         for start in [start for start, slab in waiting.items() if not later or slab[0].stop <= later[0][0].start]:
-            *totals, weight = sums.pop(start)
-            del waiting[start]
-            yield [total.div_(weight) for total in totals]
+            weight, each = blank(weights, slab := waiting.pop(start)), weights.to(device)
+            for box in boxes:
+                add([weight], slab, [each], box)
+            yield [total.div_(weight) for total in sums.pop(start)]
