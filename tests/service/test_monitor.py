@@ -13,6 +13,7 @@ from tests.report.conftest import browser  # noqa: F401
 from tests.service.makers import patient, write_mask
 from uqmed.cli import main
 from uqmed.model.folder import ModelFolder
+from uqmed.service.corrections import Corrections
 from uqmed.service.monitor import assess_folder
 
 
@@ -141,3 +142,9 @@ def test_daily_runs_of_infer_form_a_stream_too(run, masks_run, inbox, monitor, t
         run("stored_predictions", "infer", inbox, tmp_path / "out", ckpt_dir=masks_run, prediction_dir=inbox)
         found = monitor()
         assert (found["patients"], found["drift_alarm"]) == (10 * day + 10, bool(day))
+
+
+def test_a_misnamed_correction_is_not_named_where_the_cases_have_pseudonyms(tmp_path):
+    write_mask(tmp_path / "Zwicky_Heidrun.nii.gz", 0)
+    (hidden,), (shown,) = (Corrections.find(tmp_path, {case: True}).problems for case in ("series-0001", "p1"))
+    assert "Zwicky" not in hidden and "Zwicky" in shown

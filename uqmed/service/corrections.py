@@ -13,6 +13,7 @@ import torch
 
 from uqmed.data import Pseudonyms, find_cases
 from uqmed.data.identity import content_digest
+from uqmed.data.pseudonyms import is_pseudonym
 from uqmed.data.search import Search
 from uqmed.data.text_files import read_text
 from uqmed.datasets.cases import CaseSet, Unreadable, failure_text
@@ -47,6 +48,8 @@ class Corrections:
             raise InputError(f"--corrections {folder} is no folder. Give the one that holds the corrected labels.")
         search, ids = Search(folder, False, Limits(), Pseudonyms()), {folder_name(name): name for name in audited}
         found, paths = cls(), defaultdict(list)
+        # Where the cases have pseudonyms, a file that is named otherwise may well be named after its patient.
+        hides_names = any(map(is_pseudonym, audited)) or search.holds_dicom(folder)
         for number, entry in enumerate(search.entries(folder), start=1):
             path = Path(entry.path)
             if not (path.is_dir() or is_plain(path) or path.suffix.lower() in (".dcm", ".txt")):
@@ -54,7 +57,7 @@ class Corrections:
             if case_id := ids.get(path.name if path.is_dir() else stem(path)):
                 paths[case_id].append(path)
             else:
-                name = f"Entry {number} (by name) of the corrections" if search.holds_dicom(folder) else path.name
+                name = f"Entry {number} (by name) of the corrections" if hides_names else path.name
                 found.problems.append(f"{name} is named after no case in cases.csv. Name it by its case_id.")
         for case_id, own in paths.items():
             if len(own) > 1:
