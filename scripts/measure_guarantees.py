@@ -132,9 +132,9 @@ def main() -> None:
     model = job.ready_model()
     thresholds = model.calibration.thresholds
     assert thresholds is not None
-    cohort = assign_splits(
-        find_cases(options.data / SETS[options.bundle], labelled=True), purpose="train", seed=0, saved=None
-    )
+    whole_nodules = "whole_nodules" in job.config and job.get("whole_nodules")
+    found = find_cases(options.data / SETS[options.bundle], labelled=True, whole_nodules=whole_nodules)
+    cohort = assign_splits(found, purpose="train", seed=0, saved=None)
     calibration = [record for record, _ in run_cases(job, cohort.select("calibration"))]
     test = list(run_cases(job, cohort.select("test")))
     records = [record for record, _ in test]

@@ -102,8 +102,13 @@ def test_a_ct_and_a_position_give_the_nodule_that_the_readers_outlined(run, real
     truth[tuple(nib.affines.apply_affine(np.linalg.inv(image.affine), points).round().astype(int).T)] = True
     assert sorted(mask.shape) == [48, 512, 512] and 2 * (mask & truth).sum() / (mask.sum() + truth.sum()) > 0.7
     (row,) = table(out).itertuples()
-    assert row.volume == pytest.approx(mask.sum() * 0.703125**2 * 2.5) and row.decision == "review"
-    assert "3D bounds carry no guarantee" in row.message
+    assert row.volume == pytest.approx(mask.sum() * 0.703125**2 * 2.5)
+    assert (row.decision, row.guarantee) == (
+        "accept",
+        "valid",
+    )
+    true_diameter = np.cbrt(6 / np.pi * truth.sum() * 0.703125**2 * 2.5)
+    assert row.diameter_lower_mm < min(row.diameter_mm, true_diameter) and true_diameter < row.diameter_upper_mm
     for name in ("prediction", "lower", "upper"):
         assert (
             highdicom.seg.segread(out / f"cases/nodule/dicom/{name}.dcm").pixel_array.sum()

@@ -41,6 +41,7 @@ def test_what_both_configs_declare_is_alike(bundle):
         yaml.safe_load((BUNDLES / bundle / f"configs/{name}.yaml").read_text()) for name in ("train", "inference")
     )
     shared = train.keys() & infer.keys() - {"stages"}
+    shared -= {"filters"} if bundle == "isic_lesion_vvl" else set()  # its shipped network is for ImageNet weights
     assert {name: train[name] for name in shared} == {name: infer[name] for name in shared}
 
 

@@ -1,3 +1,5 @@
+from itertools import product
+
 import numpy as np
 import pytest
 
@@ -59,6 +61,20 @@ def test_the_papers_recipe_runs_with_a_backbone_that_is_trained_too(run, bundle,
         bundle, "all", data, tmp_path / "out", "paper", **SMALL | {"max_epochs": 1}, scheme="joint", layers="first"
     )
     assert metrics(out)["dice"] == metrics(out)["predictive_dice"]
+
+
+def test_the_nodule_network_learns_from_whole_stacks_and_knows_them_again(run, tmp_path):
+    rng, mask = np.random.default_rng(0), np.pad(np.full((6, 6), 255, np.uint8), 13)
+    for patient, kind, number in product(range(10), ("images", *(f"mask-{n}" for n in range(4))), range(2)):
+        (folder := tmp_path / f"in/LIDC-IDRI-{patient}/nodule-0" / kind).mkdir(parents=True, exist_ok=True)
+        noise = rng.integers(100, size=mask.shape, dtype=np.uint8)
+        save(folder / f"slice-{number}.png", mask // 2 + noise if kind == "images" else mask)
+    settings = {"max_epochs": 1, "image_size": [32, 32], "sigma": 0.05, "samples": 2}
+    out = run("lidc_nodule_vvl", "all", tmp_path / "in", tmp_path / "run", **settings)
+    assert table(out)["case_id"].str.endswith("_nodule-0").all()
+    assert ModelFolder.read(out / "models").calibration.thresholds.spatial_dims == [3]
+    again = run("lidc_nodule_vvl", "evaluate", tmp_path / "in", tmp_path / "again", ckpt_dir=out)
+    assert list(table(again)["case_id"]) == list(table(out)["case_id"])
 
 
 @pytest.mark.parametrize(

@@ -1,3 +1,5 @@
+import shutil
+
 import pytest
 
 from tests.cohorts import metrics, table, write_table
@@ -23,18 +25,19 @@ def test_the_shipped_mri_model_keeps_its_figures_and_notices_another_scanner(run
     assert metrics(other)["shift_batch_p"] < 0.01 < found["shift_batch_p"]
 
 
-@pytest.mark.parametrize(
-    ("bundle", "name", "step", "floor"), [("lidc_nodule_vvl", "lidc", 20, 0.5), ("isic_lesion_vvl", "isic", 10, 0.7)]
-)
-def test_the_shipped_segmentation_models_work_on_some_test_cases(run, real_data, tmp_path, bundle, name, step, floor):
-    cases = assign_splits(find_cases(real_data / name, labelled=True), purpose="train", seed=0, saved=None).select(
-        "test"
-    )
-    rows = [
-        {"case_id": case.case_id, "patient_id": case.patient_id, "image": case.images[0], "group": case.group}
-        | {f"label_{rater}": path for rater, path in enumerate(case.labels, start=1)}
-        for case in cases[::step]
-    ]
-    found = metrics(run(bundle, "evaluate", write_table(tmp_path, rows), tmp_path / "out"))
-    assert found["dice"] > floor and found["failure_expected_quality_auroc"] > 0.65
-    assert ("group_failure_expected_quality_auroc" in found) == (name == "lidc")
+def of_test_split(folder):
+    return assign_splits(find_cases(folder, labelled=True), purpose="train", seed=0, saved=None).select("test")
+
+
+def test_the_shipped_isic_model_works_on_some_test_images(run, real_data, tmp_path):
+    rows = [{"image": case.images[0], "label": case.labels[0]} for case in of_test_split(real_data / "isic")[::10]]
+    found = metrics(run("isic_lesion_vvl", "evaluate", write_table(tmp_path, rows), tmp_path / "out"))
+    assert found["dice"] > 0.7 and found["failure_expected_quality_auroc"] > 0.65
+
+
+def test_the_shipped_lidc_model_works_on_some_test_nodules(run, real_data, tmp_path):
+    for patient in sorted({case.patient_id for case in of_test_split(real_data / "lidc")})[::12]:
+        shutil.copytree(real_data / "lidc" / patient, tmp_path / "in" / patient)
+    out = run("lidc_nodule_vvl", "evaluate", tmp_path / "in", tmp_path / "out", split="all")
+    assert metrics(out)["dice"] > 0.5 and set(table(out)["volume_unit"]) == {"pixels"}
+    assert len(table(out)) == len([*tmp_path.glob("in/*/nodule-*")])

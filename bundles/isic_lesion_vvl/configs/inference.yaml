@@ -8,21 +8,13 @@ run: [{_target_: uqmed.workflow.run, job: "@job"}]
 # The model folder's own values replace these, and the others in network_settings.
 in_channels: 3
 classes: 2
-filters: [16, 32, 48, 64, 96, 96]
+filters: null
 network_settings: [in_channels, classes, filters, image_size]
+method_settings: [by_shape]
 
-network_def:
-  _target_: UNet
-  spatial_dims: 2
-  in_channels: "@in_channels"
-  out_channels: "@classes"
-  channels: "@filters"
-  strides: $[2] * (len(@filters) - 1)
-  num_res_units: 2
-  norm: batch
-  act: relu
+network_def: {_target_: uqmed.networks.picture_unet, in_channels: "@in_channels", out_channels: "@classes", filters: "@filters"}
 network: $@network_def.to(@device)
-task: {_target_: uqmed.tasks.Segmentation, structures: $@job.structures}
+task: {_target_: uqmed.tasks.OneObject, structures: $@job.structures, by_shape: "@by_shape"}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 inferer: $@job.method(window=@window)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}

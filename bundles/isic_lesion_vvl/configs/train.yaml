@@ -16,12 +16,13 @@ val_interval: 2
 # The model. These are stored with the weights, so later stages need not repeat them.
 in_channels: 3
 classes: 2                      # with the background
-filters: [16, 32, 48, 64, 96, 96]  # of the U-Net's levels
+filters: [16, 32, 48, 64, 96, 96]  # of the U-Net's levels; the shipped network has null
 image_size: [96, 128]           # the rows and columns that pictures are resized to
 method: vvl                     # or last_layer, which takes one pass of the network
 layers: both                    # first, last, both, or a list of names
 scheme: frozen                  # the backbone after training: frozen or trainable; or joint, from new weights
 use_mean: false                 # the masks of the mean probabilities, in place of the network's own
+by_shape: true                  # whether the expected Dice may also go by the mask's form
 methods: [vvl, last_layer, plain, ensemble, mean_field, sparse_vi]
 
 initialize: [{_target_: uqmed.workflow.initialize}]
@@ -29,16 +30,7 @@ run: [{_target_: uqmed.workflow.run, job: "@job"}]
 calibrate: "%run"
 evaluate: "%run"
 
-network_def:
-  _target_: UNet
-  spatial_dims: 2
-  in_channels: "@in_channels"
-  out_channels: "@classes"
-  channels: "@filters"
-  strides: $[2] * (len(@filters) - 1)
-  num_res_units: 2
-  norm: batch
-  act: relu
+network_def: {_target_: uqmed.networks.picture_unet, in_channels: "@in_channels", out_channels: "@classes", filters: "@filters"}
 
 train:
   preprocessing:

@@ -8,22 +8,16 @@ run: [{_target_: uqmed.workflow.run, job: "@job"}]
 # The model folder's own values replace these, and the others in network_settings.
 in_channels: 1
 classes: 2
-filters: [8, 16, 32, 64, 128]
+filters: null
 network_settings: [in_channels, classes, filters, image_size]
 method_settings: [smallest_slice]
+whole_nodules: $not @filters
 
-network_def:
-  _target_: DynUNet
-  spatial_dims: 2
-  in_channels: "@in_channels"
-  out_channels: "@classes"
-  filters: "@filters"
-  kernel_size: $[3] * len(@filters)
-  strides: $[1] + [2] * (len(@filters) - 1)
-  upsample_kernel_size: $[2] * (len(@filters) - 1)
-  norm_name: batch
+network_def: {_target_: uqmed.networks.nodule_network, in_channels: "@in_channels", out_channels: "@classes", filters: "@filters"}
 network: $@network_def.to(@device)
-task: {_target_: uqmed.tasks.Segmentation, structures: $@job.structures, smallest_slice: "@smallest_slice", keep_central: true, failure_level: 0.5, counts_empty: true}
+task:
+  {_target_: uqmed.tasks.OneObject, structures: $@job.structures, smallest_slice: "@smallest_slice", keep_central: true,
+   failure_level: 0.5, counts_empty: true, by_shape: "@whole_nodules", in_stack: "@whole_nodules"}
 window: {_target_: uqmed.inferers.Windows, spatial_dims: 2}
 inferer: $@job.method(window=@window)
 model: {_target_: uqmed.model.UncertaintyModel, network: "@network", task: "@task", inferer: "@inferer"}
@@ -35,6 +29,7 @@ preprocessing:
     - {_target_: uqmed.transforms.ScaleSlicesd, keys: image}
     - {_target_: CenterSpatialCropd, keys: image, roi_size: "$@image_size + [-1]"}
     - {_target_: SpatialPadd, keys: image, spatial_size: "$@image_size + [-1]"}
+    - {_target_: uqmed.transforms.WithNeighboursd, keys: image, _disabled_: $not @whole_nodules}
 reader:
   _target_: uqmed.datasets.CaseReader
   preprocessing: "@preprocessing"

@@ -7,6 +7,7 @@ learning_rate: 0.1
 fit_learning_rate: 0.01
 schedule: steps
 use_mean: true
+filters: [8, 16, 32, 64, 128]
 image_size: [128, 128]
 smallest_slice: 0
 

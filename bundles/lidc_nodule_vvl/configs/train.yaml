@@ -6,17 +6,18 @@ dataset_dir: null               # LIDC as patches or as published, or a dataset.
 stages: [train, fit, calibrate, evaluate]
 
 # Training
-max_epochs: 32                  # bounds fit too
+max_epochs: 16                  # bounds fit too
 fit_epochs: 1
-batch_size: 16
-learning_rate: 0.005
+batch_size: 32
+learning_rate: 0.008
+weight_decay: 0.05
 fit_learning_rate: 0.001
 val_interval: 2
 
 # The model. These are stored with the weights, so later stages need not repeat them.
 in_channels: 1
 classes: 2                      # with the background
-filters: [8, 16, 32, 64, 128]   # of the U-Net's levels
+filters: null                   # a list, such as [8, 16, 32, 64, 128], gives a U-Net whose cases are single slices
 image_size: [64, 64]            # the centre of each patch that the network sees
 smallest_slice: 7               # a mask of fewer pixels in a slice is taken for none
 method: vvl                     # or last_layer, which takes one pass of the network
@@ -30,21 +31,13 @@ run: [{_target_: uqmed.workflow.run, job: "@job"}]
 calibrate: "%run"
 evaluate: "%run"
 
-network_def:
-  _target_: DynUNet
-  spatial_dims: 2
-  in_channels: "@in_channels"
-  out_channels: "@classes"
-  filters: "@filters"
-  kernel_size: $[3] * len(@filters)
-  strides: $[1] + [2] * (len(@filters) - 1)
-  upsample_kernel_size: $[2] * (len(@filters) - 1)
-  norm_name: batch
+network_def: {_target_: uqmed.networks.nodule_network, in_channels: "@in_channels", out_channels: "@classes", filters: "@filters"}
 
 train:
   preprocessing:
     _target_: Compose
     transforms:
+      - {_target_: uqmed.transforms.OffCentred, prob: 0.1, _disabled_: $bool(@filters)}
       - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 0}
       - {_target_: RandFlipd, keys: [image, label], prob: 0.5, spatial_axis: 1}
       - {_target_: RandRotate90d, keys: [image, label], prob: 0.5}
@@ -52,7 +45,7 @@ train:
         keys: [image, label]
         prob: 0.5
         rotate_range: [3.14]
-        scale_range: [0.15, 0.15]
+        scale_range: [0.1, 0.1]
         translate_range: [2, 2]
         mode: [bilinear, nearest]
         spatial_size: "@image_size"
@@ -65,8 +58,9 @@ train:
     {_target_: DataLoader, dataset: "@train::dataset", batch_size: "@batch_size",
      shuffle: $len(@train::dataset) > 0, num_workers: "@num_workers", pin_memory: $@device != "cpu"}
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
-  loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false, batch: true, lambda_ce: 3}
-  annotated_loss: {_target_: uqmed.losses.AnnotatedLoss, loss: "@train::loss"}
+  loss: {_target_: DiceCELoss, softmax: true, to_onehot_y: true, include_background: false, batch: $bool(@filters), lambda_ce: 3}
+  annotated_loss:
+    {_target_: uqmed.losses.AnnotatedLoss, loss: {_target_: uqmed.losses.PresenceLoss, loss: "@train::loss", classes: "@classes"}}
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
