@@ -227,7 +227,7 @@ def load(folder: str | Path, network: nn.Module, *, window: Inferer | None = Non
         raise InputError(f"The model in {folder} is for stored predictions. Open it with uqmed.Pipeline.")
     inferer = choose("method", method.name, METHODS)(**{**method.options, **options, "window": window})
     named = {"structures": stored.manifest.structures} if stored.manifest.structures else {}
-    kind = OneObject if "in_stack" in task.options else choose("task", task.name, TASKS)
+    kind: Any = OneObject if "in_stack" in task.options else choose("task", task.name, TASKS)
     model = Model(_copy(network), kind(**task.options | named), inferer)
     with seeded(0, model.device):
         model.restore(stored, Path(folder))
