@@ -56,7 +56,8 @@ def freeze_python(folder):
 def _methods_of(task):
     if task == "classification":
         return ["vvl", "last_layer", "plain"]
-    return [name for name, method in METHODS.items() if issubclass(method.returns, TASKS[task].predicts)]
+    serving = (name for name, method in METHODS.items() if issubclass(method.returns, TASKS[task].predicts))
+    return [name for name in serving if METHODS[name].runs_network]
 
 
 def _batches(task, seed):
