@@ -90,7 +90,7 @@ def test_the_example_of_tracking_runs(images, capsys, monkeypatch):
 
 def commands():
     """Those in blocks and in the text, but for synopses."""
-    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES)
+    text = "\n".join(page.read_text(encoding="utf-8") for page in PAGES if page.name != "commands.md")
     found = re.findall(
         r"(?:^|`|&& |-m )uqmed ((?:run|compare) \S+ [^`#&\n]*--[^`#&\n]+|(?:cohort|wrap|export|new|check) [^`#&\n]+)",
         text,

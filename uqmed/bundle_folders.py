@@ -4,6 +4,7 @@ import os
 import sys
 from importlib import invalidate_caches
 from pathlib import Path
+from types import ModuleType
 
 from uqmed.errors import InputError
 
@@ -28,10 +29,12 @@ def make_importable(folder: Path) -> None:
     """A bundle's own Python code, if it has any. Every bundle calls its package ``scripts``, so another's must go."""
     if not any((*folder.glob("*.py"), *folder.glob("*/*.py"), *folder.glob("scripts/**/*.py"))):
         return
-    imported = [name for name in sys.modules if name.split(".")[0] == "scripts"]
-    files = filter(None, (getattr(sys.modules[name], "__file__", None) for name in imported))
-    if (folder / "scripts").is_dir() and not all(Path(file).is_relative_to(folder) for file in files):
-        for name in imported:
+    own = folder / "scripts"
+    if own.is_dir() and list(getattr(sys.modules.get("scripts"), "__path__", ())) != [str(own)]:
+        for name in [name for name in sys.modules if name.split(".")[0] == "scripts"]:
             del sys.modules[name]
+        if not (own / "__init__.py").exists():  # any other on the path that has one would be taken first
+            sys.modules["scripts"] = ModuleType("scripts")
+            sys.modules["scripts"].__path__ = [str(own)]
     sys.path[:] = [str(folder), *(entry for entry in sys.path if entry != str(folder))]
     invalidate_caches()

@@ -1,5 +1,6 @@
 import os
 import shutil
+from importlib import import_module
 
 import nibabel as nib
 import numpy as np
@@ -10,7 +11,8 @@ from PIL import Image
 
 import uqmed
 from tests.cohorts import blob, read_map, save, table, write_table
-from tests.wrapping.bundles import ARGMAX, FORMS, LOAD, on, run_with_monai, step, unet, write_bundle
+from tests.wrapping.bundles import ARGMAX, FORMS, LOAD, forget_scripts, on, run_with_monai, step, unet, write_bundle
+from uqmed.bundle_folders import make_importable
 from uqmed.cli import main
 
 AFFINE = np.array([[0, -1.25, 0, 9], [1, 0, 0, 5], [0, 0, 1.5, 0], [0, 0, 0, 1]])
@@ -152,3 +154,15 @@ def test_new_makes_a_copy_and_replaces_nothing(tmp_path, capsys):
     assert (tmp_path / "mine/configs/train.yaml").is_file()
     assert main(["new", "stored_predictions", str(tmp_path / "mine")]) == 1
     assert "not an empty folder" in capsys.readouterr().err
+
+
+def test_each_bundle_gets_its_own_scripts_with_or_without_an_init_file(tmp_path):
+    for name in ("first", "second", "third"):
+        (scripts := tmp_path / name / "scripts").mkdir(parents=True)
+        (scripts / "steps.py").write_text(f"NAME = {name!r}")
+        if name != "second":
+            (scripts / "__init__.py").touch()
+        make_importable(scripts.parent)
+        assert name == import_module("scripts.steps").NAME
+    for folder in tmp_path.iterdir():
+        forget_scripts(folder)
