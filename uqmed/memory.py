@@ -10,6 +10,7 @@ import psutil
 
 from uqmed.errors import UnscorableError
 
+HUGE = 2**24  # voxels; from here on a spare copy of a map matters
 _LIBRARIES = 0.6e9  # bytes
 _CONTAINERS = ("/sys/fs/cgroup/memory.max", "/sys/fs/cgroup/memory/memory.limit_in_bytes")
 

@@ -78,6 +78,13 @@ def _parser() -> argparse.ArgumentParser:
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
     bundle_help = f"a bundle's folder, or one of: {', '.join(bundle_names())}"
 
+    def with_settings(name: str, words: str, epilog: str) -> argparse.ArgumentParser:
+        """A command on a bundle. Options that it does not know are settings, so none may be abbreviated."""
+        style = argparse.RawDescriptionHelpFormatter
+        command = commands.add_parser(name, help=words, epilog=epilog, formatter_class=style, allow_abbrev=False)
+        command.add_argument("bundle", help=bundle_help)
+        return command
+
     demo = commands.add_parser("demo", help="the whole job on simulated scans, offline")
     demo.add_argument("--output_dir", type=Path, default=Path("uqmed_demo"), help="by default uqmed_demo")
     demo.set_defaults(action=_demo)
@@ -91,39 +98,18 @@ def _parser() -> argparse.ArgumentParser:
         check.add_argument(f"--{name}", type=lambda text: [word.strip() for word in text.split(",")], help=words)
     check.set_defaults(action=_check)
 
-    run = commands.add_parser(
-        "run",
-        help="the stages of a bundle",
-        epilog=_SETTINGS_HELP,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    run.add_argument("bundle", help=bundle_help)
+    run = with_settings("run", "the stages of a bundle", _SETTINGS_HELP)
     run.add_argument("stage", choices=("all", "train", "fit", "calibrate", "evaluate", "infer"))
     run.add_argument("--overlay", action="append", default=[], help="a config to lay over the bundle's, such as paper")
     run.set_defaults(action=_run)
 
-    compare = commands.add_parser(
-        "compare",
-        help="methods side by side, clean and shifted",
-        epilog=_SETTINGS_HELP,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    compare.add_argument("bundle", help=bundle_help)
+    compare = with_settings("compare", "methods side by side, clean and shifted", _SETTINGS_HELP)
     compare.add_argument("--overlay", action="append", default=[], help="such as paper, for the paper's protocol")
     for name, words in _COMPARE_OPTIONS.items():
         compare.add_argument(f"--{name}", nargs="+", default=argparse.SUPPRESS, help=words, metavar="VALUE")
     compare.set_defaults(action=_compare)
 
-    serve = commands.add_parser(
-        "serve",
-        help="a row for each case that arrives in a folder, or by DICOM",
-        epilog=_SERVICE_HELP,
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-        allow_abbrev=False,
-    )
-    serve.add_argument("bundle", help=bundle_help)
+    serve = with_settings("serve", "a row for each case that arrives in a folder, or by DICOM", _SERVICE_HELP)
     serve.add_argument("--overlay", action="append", default=[], help="a config to lay over the bundle's")
     serve.set_defaults(action=_serve)
 

@@ -79,8 +79,7 @@ class CaseEvaluator(Evaluator):
     def _name_cases(self) -> None:
         if (results := self.recorder.open(labelled=self.dataset.labelled, overwrite=self.overwrite)) is None:
             return
-        writers = [type(writer).__name__ for writer in self.recorder.writers]  # a new one has work to do
-        self._named.data = name_cases(results, self.dataset.data, f"{self.settings} {writers}")
+        self._named.data = name_cases(results, self.dataset.data, self.recorder.settings(self.settings))
         for index, case in enumerate(() if self.dataset.labelled else self._named.data):
             if not case.problem and (row := results.finished_row(case.case_id)):
                 self._finished[index] = row

@@ -83,6 +83,10 @@ class Recorder:
             self._results.open(replace=overwrite)
         return self._results
 
+    def settings(self, of_evaluator: str) -> str:
+        """What a finished case was made with. That includes the writers, since a new one has work to do."""
+        return f"{of_evaluator} {[type(writer).__name__ for writer in self.writers]}"
+
     def add_output(self, engine: Engine) -> None:
         """The cases of an iteration of the user's own engine."""
         for sample, prediction in predicted_samples(engine):
@@ -163,10 +167,6 @@ class LiveRecorder(Recorder):
             writer.attach(self._engine)
             writer.reset()
         self._results = self._live = results
-
-    def settings(self, of_evaluator: str) -> str:
-        """As ``CaseEvaluator`` spells them, so that ``infer`` passes over the cases that were served."""
-        return f"{of_evaluator} {[type(writer).__name__ for writer in self.writers]}"
 
     def start_case(self) -> None:
         self._live.start_case()

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from uqmed.errors import InputError
 from uqmed.inferers.base import UncertaintyInferer
-from uqmed.inferers.crops import ABSENT, Crop
+from uqmed.inferers.crops import ABSENT, OUTSIDE, Crop
 from uqmed.inferers.predictions import CategoricalPrediction
 from uqmed.inferers.segmentation import SegmentationPrediction
 from uqmed.networks.outputs import StoredOutput
@@ -18,7 +18,6 @@ from uqmed.structures.shapes import Space
 from uqmed.structures.surfaces import signed_distance
 
 REACH = 15.0  # mm, or hundredths of a picture's side. No bound reaches further from a hard mask.
-_OUTSIDE = torch.tensor(ABSENT, device="cpu")
 
 
 @dataclass(frozen=True, eq=False)
@@ -62,7 +61,7 @@ class AsStoredInferer(UncertaintyInferer):
         shape = stored.space.shape
         wanted = (mask if index in stored.judged else Mask.empty(len(shape)) for index, mask in enumerate(stored.masks))
         pairs = stored.logits or [_by_distance(mask, stored.space, self.scale) for mask in wanted]
-        logits = [Crop(torch.from_numpy(values)[None, None], box, shape, _OUTSIDE) for values, box in pairs]
+        logits = [Crop(torch.from_numpy(values)[None, None], box, shape, OUTSIDE) for values, box in pairs]
         prediction = SegmentationPrediction.around(
             [Crop.of(mask, shape) for mask in stored.masks],
             logits,

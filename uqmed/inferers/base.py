@@ -17,12 +17,12 @@ from uqmed.inferers.features import FeaturePool, feature_layers
 from uqmed.inferers.predictions import ContinuousPrediction, Prediction
 from uqmed.inferers.slabs import Joined, Several, in_slabs, sliding_slabs
 from uqmed.inferers.windows import run_on, several_maps, sliding_window, takes_whole
-from uqmed.memory import return_free_memory
+from uqmed.memory import HUGE, return_free_memory
 from uqmed.networks.tracing import Layer, hooked, trace
 
 Batches = Iterable[tuple[Tensor, Tensor]]
 
-_LARGE, _HUGE = 2**20, 2**24  # voxels
+_LARGE = 2**20  # voxels
 
 
 class Fitness(NamedTuple):
@@ -105,7 +105,7 @@ class UncertaintyInferer(nn.Module, Inferer):
         return None
 
     def _scaled(self, prediction: Any) -> Prediction:
-        if isinstance(prediction, ContinuousPrediction) and prediction.std.numel() > _HUGE:
+        if isinstance(prediction, ContinuousPrediction) and prediction.std.numel() > HUGE:
             prediction.std.pow_(self.power).mul_(self.scale)  # a copy would set the peak of memory
             return prediction
         return prediction.scaled(self.scale, self.power)
@@ -159,7 +159,7 @@ class UncertaintyInferer(nn.Module, Inferer):
 
         for slab in sliding_slabs(window, inputs, run_on(self._device(inputs, network), pooled)):
             yield slab, pool.features(1)
-            if inputs.numel() > _HUGE:
+            if inputs.numel() > HUGE:
                 return_free_memory()
 
     def share_held(self, inputs: Tensor) -> float:

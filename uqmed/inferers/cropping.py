@@ -10,14 +10,12 @@ from torch import Tensor
 
 from uqmed.categorical import HARD_LOGIT
 from uqmed.inferers.blocks import owned
-from uqmed.inferers.crops import ABSENT, Crop
+from uqmed.inferers.crops import ABSENT, OUTSIDE, Crop
 from uqmed.inferers.slabs import ROWS, in_slabs
-from uqmed.memory import return_free_memory
+from uqmed.memory import HUGE, return_free_memory
 from uqmed.structures.masks import Box, bounding_box, hull, padded, relative, sides, whole
 
 _SMALL = 2**20  # logits; to look for boxes in fewer costs more than it saves
-_LARGE = 2**24  # voxels
-_OUTSIDE = torch.tensor(ABSENT, device="cpu")
 
 
 @dataclass(frozen=True)
@@ -107,15 +105,15 @@ class Cropper:
             values = self._like.new_full((len(self._like), 1, *sides(box)), ABSENT)
             for case, own, parts in pieces:
                 values[case, 0][relative(own, box)] = parts.pop(0)
-            crops.append(Crop(values, box, self.size, _OUTSIDE))
-            if values.numel() > _LARGE:
+            crops.append(Crop(values, box, self.size, OUTSIDE))
+            if values.numel() > HUGE:
                 return_free_memory()
         return crops
 
 
 def whole_logits(logits: Tensor, exclusive: bool) -> list[Crop]:
     size, channels = logits.shape[2:], logits[:, int(exclusive) :].split(1, dim=1)
-    return [Crop(own - logits[:, :1] if exclusive else owned(own), whole(size), size, _OUTSIDE) for own in channels]
+    return [Crop(own - logits[:, :1] if exclusive else owned(own), whole(size), size, OUTSIDE) for own in channels]
 
 
 def is_small(logits: int) -> bool:

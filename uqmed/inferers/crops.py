@@ -14,6 +14,7 @@ from uqmed.structures.masks import Box, Mask, intersection, relative, sides
 
 # The logit outside a crop, and where the network never looked. No threshold reaches it.
 ABSENT = -1000.0
+OUTSIDE = torch.tensor(ABSENT, device="cpu")
 NOTHING = torch.tensor(False, device="cpu")  # outside a mask
 _NUMPY_TYPES = {torch.bool: bool, torch.uint8: np.uint8, torch.float32: np.float32}
 
