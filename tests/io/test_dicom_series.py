@@ -121,7 +121,8 @@ def test_a_stream_that_contradicts_its_header_is_refused(tmp_path, syntax):
 def test_the_last_slice_is_never_lost_silently_wherever_it_is_cut(tmp_path):
     paths = write_dicom_series(tmp_path, VOLUME[..., :2], AFFINE, name="IM{}")
     content = paths[-1].read_bytes()
-    for length in range(0, len(content), 5):
+    between_the_spacings = content.index(b"\\", content.index(b"(\x000\x00DS")) + 1
+    for length in (*range(0, len(content), 5), between_the_spacings):
         paths[-1].write_bytes(content[:length])
         with pytest.raises(InputError, match="IM1"):
             read_image(paths[0] if length % 2 else tmp_path)

@@ -73,7 +73,11 @@ def _read_headers(series: DicomSeries) -> dict[Path, Dataset]:
 
 
 def _stack(series: DicomSeries, headers: dict[Path, Dataset]) -> Stack:
-    return stack_frames(series, [frame for path, header in headers.items() for frame in locate_frames(path, header)])
+    frames = []
+    for path, header in headers.items():
+        with reading(path):
+            frames += locate_frames(path, header)
+    return stack_frames(series, frames)
 
 
 def _check_concatenations(series: DicomSeries, headers: Iterable[Dataset]) -> None:
