@@ -9,6 +9,7 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from monai.inferers import SlidingWindowInferer
+from scipy import special, stats
 from torch import nn
 from torch.nn import functional as F
 
@@ -17,6 +18,7 @@ from tests.inferers.makers import frozen, small_network
 from tests.inferers.test_streaming import live_bytes
 from tests.predictions import dense
 from uqmed import categorical
+from uqmed.inferers import CategoricalPrediction
 from uqmed.inferers.crops import stacked
 from uqmed.inferers.slabs import sliding_slabs
 from uqmed.metrics.observation import Observation
@@ -133,6 +135,30 @@ class TestManyClasses:
         ).resampled(self.REGRID)
         assert [crop.box for crop in first.logits] == [crop.box for crop in later.logits]
         assert torch.equal(stacked(first.inside), stacked(later.inside))
+
+    @pytest.mark.parametrize("exclusive", [True, False])
+    def test_the_uncertainty_map_is_that_of_all_classes_at_a_high_temperature(self, exclusive):
+        plain = self.logits()[:, int(not exclusive) :]
+        hot = CategoricalPrediction(
+            logits=plain / 6, plain_logits=plain, exclusive=exclusive, features=torch.zeros(1, 1)
+        )
+        found = self.TASK.reduced(hot, Needs(scales={"scale": 6.0, "reach": 8}, regrid=self.REGRID))
+
+        def entropy(logits):
+            if exclusive:
+                return stats.entropy(special.softmax(logits.numpy(), axis=1), axis=1)[:, None]
+            return stats.entropy(special.expit([logits.numpy(), -logits.numpy()])).max(1, keepdims=True)
+
+        assert np.abs(found.entropy_in_crops.numpy() - entropy(hot.logits)).max() > 0.4
+        np.testing.assert_allclose(found.uncertainty, entropy(hot.logits), atol=1e-5)
+        moved = found.resampled(self.REGRID).uncertainty
+        np.testing.assert_allclose(moved, entropy(self.REGRID(hot.logits)), atol=0.03)
+
+    def test_scores_are_the_same_whether_the_temperature_comes_before_or_after_the_crops(self):
+        after = self.TASK.reduced(dense(self.logits())).scaled(4.0)
+        hot = dense(self.logits() / 4, plain_logits=self.logits())
+        before = self.TASK.reduced(hot, Needs(scales={"scale": 4.0, "reach": 8}))
+        torch.testing.assert_close(*(self.TASK.scores(each, torch.zeros(1)) for each in (before, after)))
 
     def test_a_model_that_was_calibrated_without_a_reach_keeps_its_maps(self):
         found = self.observed(self.logits(), scales={"scale": 1.0}).prediction

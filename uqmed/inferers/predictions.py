@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from uqmed import categorical
-from uqmed.inferers.blocks import blocks, blockwise, owned
+from uqmed.inferers.blocks import blockwise, owned
 from uqmed.regrid import Regrid
 
 
@@ -149,13 +149,6 @@ class Categorical(Prediction):
             return torch.zeros_like(self.uncertainty)
         # A label's entropy is close to a Gaussian bump in its logit, whose expectation has a closed form.
         return self.uncertainty * (1 - torch.rsqrt(1 + self.logit_variance / (4 * math.log(2))))
-
-    @property
-    def epistemic_total(self) -> Tensor:
-        """(batch, channel): its sum, for a prediction from samples."""
-        assert self.mutual_information is not None
-        parts = blocks(self.mutual_information, self.uncertainty)
-        return torch.stack([categorical.totals(torch.minimum(*part)) for part in parts]).sum(0)
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -19,6 +19,8 @@ from uqmed.regrid import Regrid
 from uqmed.structures.masks import Mask, hull, masks_by_value, whole
 from uqmed.structures.names import FEW
 
+_CACHED_LOGITS = 2**17
+
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class SegmentationPrediction(Categorical):
@@ -34,6 +36,7 @@ class SegmentationPrediction(Categorical):
     deployed: Tensor | None = None  # the labels as the user's own postprocessing numbers them
     by_distance: bool = False  # the logits are those of hard masks: the distance to each one's own outline
     folds: Sequence[Sequence[Mask]] = ()  # the masks of further folds or models
+    entropy_of_all: Tensor | None = None  # where the crops leave out classes that still have some probability
 
     @classmethod
     def around(cls, masks: Sequence[Crop], logits: Sequence[Crop], **fields: Any) -> Self:
@@ -94,7 +97,25 @@ class SegmentationPrediction(Categorical):
     @property
     def uncertainty(self) -> Tensor:
         """One map. Only a network's few independent labels have one each."""
+        return self.entropy_in_crops if self.entropy_of_all is None else self._greater_entropy
+
+    @property
+    def entropy_in_crops(self) -> Tensor:
+        """What scores rest on, as it follows a temperature that is fitted after the logits are gone."""
         return self._entropy_and_log_odds[0] if self.is_softmax else self._binary_entropy
+
+    @cached_property
+    def _greater_entropy(self) -> Tensor:
+        """Only the crops, whose logits are resampled, show the doubt between two sure voxels of a coarser grid."""
+        assert self.entropy_of_all is not None
+        return torch.maximum(self.entropy_of_all, self.entropy_in_crops)
+
+    @property
+    def epistemic_total(self) -> Tensor:
+        """(batch, channel): the sum of the entropy that comes from the weights, for a prediction from samples."""
+        assert self.mutual_information is not None
+        parts = blocks(self.mutual_information, self.entropy_in_crops)
+        return torch.stack([totals(torch.minimum(*part)) for part in parts]).sum(0)
 
     @property
     def log_odds(self) -> Sequence[Crop]:
@@ -149,7 +170,7 @@ class SegmentationPrediction(Categorical):
     def scaled(self, scale: float, power: float = 1.0) -> Self:
         if scale == 1:
             return self
-        return replace(self, logits=[crop.divided(scale) for crop in self.logits])
+        return replace(self, logits=[crop.divided(scale) for crop in self.logits], entropy_of_all=None)
 
     def pruned(self, *, labelled: bool, postprocessed: bool) -> Self:
         if labelled:
@@ -168,7 +189,7 @@ class SegmentationPrediction(Categorical):
             masks = masks_of(logits if self.use_mean else plain, self.exclusive)
         else:
             masks = [Crop.of(mask, regrid.target.shape) for mask in _masks_in(labels, len(logits))]
-        spreads = {name: self[name] for name in ("mutual_information", "logit_variance")}
+        spreads = {name: self[name] for name in ("mutual_information", "logit_variance", "entropy_of_all")}
         moved = {name: None if maps is None else regrid(maps.cpu(), 0) for name, maps in spreads.items()}
         flags = {"deployed": output, "is_postprocessed": labels is not None}
         return self.with_masks(masks, logits=logits, plain_logits=plain, **moved, **flags)
@@ -195,6 +216,21 @@ def whole_masks(masks: Tensor) -> list[Crop]:
 
 def binary_entropy(logits: Tensor) -> Tensor:
     return blockwise(lambda block: categorical.entropy(block, exclusive=False), logits)
+
+
+def entropy_of_many(logits: Tensor, exclusive: bool) -> Tensor:
+    """One map, which for independent labels is the least certain one's."""
+    if not exclusive:
+        return binary_entropy(logits.abs().amin(1, keepdim=True).float())
+    voxels = logits.flatten(2)
+    step = _CACHED_LOGITS * torch.get_num_threads() // voxels.shape[1] if logits.is_cpu else voxels.shape[2]
+    parts = []
+    for part in voxels.split(step, dim=2):
+        below = (part - part.amax(1, keepdim=True)).float().clamp_min_(-60)
+        weights = below.exp()
+        total = weights.sum(1)
+        parts.append(total.log() - weights.mul_(below).sum(1) / total)
+    return torch.cat(parts, dim=1).view(len(logits), 1, *logits.shape[2:])
 
 
 def _masks_in(labels: Tensor, structures: int) -> list[Mask]:

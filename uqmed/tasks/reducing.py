@@ -13,7 +13,7 @@ from uqmed.calibration.scales import HIGHEST_TEMPERATURE
 from uqmed.inferers.cropping import Cropper, Extent, crop_labels, is_small, whole_logits
 from uqmed.inferers.crops import NOTHING, Crop
 from uqmed.inferers.predictions import Categorical, CategoricalPrediction
-from uqmed.inferers.segmentation import SegmentationPrediction, masks_of
+from uqmed.inferers.segmentation import SegmentationPrediction, entropy_of_many, masks_of
 from uqmed.inferers.slabs import Joined
 from uqmed.structures.masks import Box, bounding_box, whole
 from uqmed.structures.names import FEW
@@ -32,7 +32,9 @@ def reduced(slabs: Iterator[CategoricalPrediction], size: Sequence[int], needs: 
     exclusive, channels = slab.exclusive, slab.logits.shape[1]
     is_label_map = not slab.plain_logits.is_floating_point()
     names = ["logits"] if is_label_map or slab.plain_logits is slab.logits else ["logits", "plain_logits"]
-    extent = _extent(channels - exclusive, channels * math.prod(size), needs)
+    is_many = channels - exclusive > FEW and channels * math.prod(size) > _MANY_LOGITS
+    reach = reach_of(needs.scales) if is_many else 0
+    extent = _extent(channels - exclusive, reach, needs)
     crops: Sequence[Sequence[Crop]]
     joined: dict[str, Tensor | None] = {}
     if slab.logits.shape[2:] == tuple(size) and is_small(channels * math.prod(size)):
@@ -46,6 +48,8 @@ def reduced(slabs: Iterator[CategoricalPrediction], size: Sequence[int], needs: 
             cropper.add(*(slab[name] for name in names))
             for name, maps in _further_maps(slab, needs, takes_mask):
                 wholes[name].add(maps)
+            if reach:  # the crops' own would step where each ends
+                wholes["entropy_of_all"].add(entropy_of_many(slab.logits, exclusive))
         crops, joined = cropper.crops(), {"logit_variance": None} | {name: one.map for name, one in wholes.items()}
     logits = crops[0]
     plain = crop_labels(slab.plain_logits, extent.margin, extent.needed) if is_label_map else crops[-1]
@@ -71,9 +75,9 @@ def reach_of(scales: Mapping[str, float]) -> int:
     return int(scales.get("reach", 0 if scales else REACH))
 
 
-def _extent(structures: int, logits: int, needs: Needs) -> Extent:
+def _extent(structures: int, reach: int, needs: Needs) -> Extent:
     scales, label, support = needs.scales, needs.label, needs.regrid.support if needs.regrid else 0
-    if structures > FEW and logits > _MANY_LOGITS and (reach := reach_of(scales)):
+    if reach:
         # It follows from the unscaled logits alone, so calibration and later cases are treated alike.
         depths = _NEAR_DEPTH / scales.get("scale", 1), _NEAR_DEPTH
         return Extent(depths, max(reach, support), [None] * structures)

@@ -169,7 +169,7 @@ class Segmentation(Task[SegmentationPrediction]):
 
     def scores(self, prediction: SegmentationPrediction, images: Tensor) -> dict[str, Tensor]:
         size, mass, peak = (prediction.sums[name] for name in ("size", "mass", "peak"))
-        voxels, entropy = math.prod(prediction.size), totals(prediction.uncertainty).mean(1)
+        voxels, entropy = math.prod(prediction.size), totals(prediction.entropy_in_crops).mean(1)
         # An empty mask is right where the structure is absent, which takes at least its likeliest voxel to be.
         soft_dice = torch.where(size > 0, 2 * prediction.sums["mass_in_mask"] / (size + mass), 1 - peak)
         # A structure that is surely absent would count as perfect, and many would hide the few that are there.
