@@ -40,3 +40,15 @@ def test_scores_of_shape_are_used_only_where_they_help():
 
     assert names(scores, doubt) == ["doubt"]
     assert "shape_form" in names(scores | {"shape_form": form}, doubt + form)
+
+
+def test_further_scores_join_the_methods_own_variance_only_where_they_clearly_help():
+    rng = np.random.default_rng(0)
+    variance, size, *noise = rng.normal(size=(6, 35))
+    scores = {"log_variance": variance, "size": size} | {str(number): values for number, values in enumerate(noise)}
+
+    def names(quality):
+        return QualityModel.fit(scores, quality + rng.normal(size=35), np.arange(35), (-99, 99))[0].names
+
+    assert names(-variance + 0.5 * size) == ["log_variance"]
+    assert names(-variance + 5 * size) == list(scores)

@@ -24,6 +24,8 @@ REACH = 5.0
 CONFIDENCE = "confidence"
 # Scores whose names start so are used only if they help, as few patients cannot afford many.
 OPTIONAL = "shape_"
+# The error that a regression method itself expects. A few dozen patients seldom teach a better estimate.
+LOG_VARIANCE = "log_variance"
 
 
 class QualityModel(Record):
@@ -31,6 +33,7 @@ class QualityModel(Record):
 
     Cross-validation by patient chooses the ridge and the Gaussian's width, so few patients give a plain line.
     Where the scores hold a ``CONFIDENCE``, the regression only corrects that, and only if this clearly helps.
+    Where they hold a ``LOG_VARIANCE``, the others likewise join it only if they clearly help.
     """
 
     names: list[str]
@@ -59,7 +62,11 @@ class QualityModel(Record):
         needed = {name: values for name, values in scores.items() if not name.startswith(OPTIONAL)}
         choices = [needed, scores] if len(needed) < len(scores) else [scores]
         fits = [cls._fit(chosen, quality, patients, limits) for chosen in choices]
-        return min(fits, key=lambda fit: np.square(fit[1] - quality).mean())
+        best = min(fits, key=lambda fit: np.square(fit[1] - quality).mean())
+        if LOG_VARIANCE not in scores:
+            return best
+        alone = cls._fit({LOG_VARIANCE: scores[LOG_VARIANCE]}, quality, patients, limits)
+        return best if _clearly_better(best[1] - quality, alone[1] - quality, patients) else alone
 
     @classmethod
     def _fit(

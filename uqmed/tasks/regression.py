@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional as F
 
+from uqmed.calibration.quality import LOG_VARIANCE
 from uqmed.calibration.scales import best_power, moments_by_power
 from uqmed.categorical import totals
 from uqmed.errors import require_same_shape
@@ -47,7 +48,7 @@ class Regression(Task[ContinuousPrediction]):
         *("psnr", "ssim", "correlation", "foreground_psnr", "foreground_linear_psnr"),
         *("foreground_z2", "uce_over_mse", "failure_expected_quality_auroc"),
     )
-    detectors: ClassVar = {"mean_std": 1, "log_variance": 1}
+    detectors: ClassVar = {"mean_std": 1, LOG_VARIANCE: 1}
     grids: ClassVar = {"interval": np.geomspace(0.01, 1000, 2048)}
     loss_words: ClassVar = {"interval": "of the foreground's true values lie outside the interval"}
 
@@ -101,7 +102,7 @@ class Regression(Task[ContinuousPrediction]):
         level = (mean.mean(1) - low) / (high - low).clamp_min(1e-30)
         return {
             "mean_std": std.mean(1),
-            "log_variance": _mean_variance(prediction.std).mean(1).log10(),
+            LOG_VARIANCE: _mean_variance(prediction.std).mean(1).log10(),
             "peak_std": std.amax(1).log10(),
             "brightness": level,
             "contrast": mean.std(1),
