@@ -21,8 +21,8 @@ from uqmed.tasks import Regression
 from uqmed.workflow.opening import open_job
 from uqmed.workflow.stages import run_stages
 
-# Short, for a CPU. With so few patients, the one that fits the deviation's scale is trained on too.
-SETTINGS: dict[str, object] = {"max_epochs": 5, "fit_epochs": 2, "batch_size": 2, "val_interval": 5, "fit_views": None}
+# Small batches, for a CPU. With so few patients, the one that fits the deviation's scale is trained on too.
+SETTINGS: dict[str, object] = {"fit_epochs": 3, "batch_size": 2, "val_interval": 10, "fit_views": None}
 SETTINGS |= {"train::dataset::data": '$[case for case in @job.selection.cohort.cases if case.split != "test"]'}
 FIGURES = ("psnr", "linear_psnr", "correlation", "z2")
 
@@ -48,12 +48,12 @@ def as_from_another_site(source: Path, target: Path, rng: np.random.Generator) -
     return target
 
 
-def left_out(table: pd.DataFrame, patient: int, folder: Path) -> Observation:
+def left_out(table: pd.DataFrame, patient: int, folder: Path, epochs: int) -> Observation:
     folder.mkdir(parents=True, exist_ok=True)
     splits = np.roll(["test", "val", "calibration", *["train"] * (len(table) - 3)], patient)
     table.assign(split=splits).to_csv(folder / "dataset.csv", index=False)
     places = {"dataset_dir": str(folder / "dataset.csv"), "output_dir": str(folder / "run"), "overwrite": True}
-    job = open_job("mri_t1_t2_bayescap", "all", stages=["train", "fit"], **SETTINGS, **places)
+    job = open_job("mri_t1_t2_bayescap", "all", stages=["train", "fit"], max_epochs=epochs, **SETTINGS, **places)
     with job.tracker:
         run_stages(job)
     model, reader = job.ready_model(), job.get("reader")
@@ -76,6 +76,7 @@ def main() -> None:
     parser.add_argument("data", type=Path)
     parser.add_argument("output", type=Path)
     parser.add_argument("--simulated", action="store_true", help="add a scalp, bias fields, noise and gains")
+    parser.add_argument("--max_epochs", type=int, default=40, help="of 200 batches each")
     options = parser.parse_args()
     data, output, rng = options.data.absolute(), options.output.absolute(), np.random.default_rng(0)
     output.mkdir(parents=True, exist_ok=True)
@@ -86,7 +87,7 @@ def main() -> None:
         given[files] = table[files].map(lambda path: as_from_another_site(path, output / path.stem, rng))
     rows = {}
     for patient, (name, t1) in enumerate(zip(table["patient_id"], table["image"], strict=True)):
-        rows[name] = in_the_brain(left_out(given, patient, output / name), t1)
+        rows[name] = in_the_brain(left_out(given, patient, output / name, options.max_epochs), t1)
         print(name, ", ".join(f"{figure} {value:.3f}" for figure, value in rows[name].items()), flush=True)
     print(pd.DataFrame(rows).T.mean().to_string(float_format="{:.3f}".format))
 

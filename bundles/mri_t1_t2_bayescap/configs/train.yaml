@@ -55,7 +55,7 @@ train:
         scale_range: [0.1, 0.1]
         translate_range: [3, 3]
         padding_mode: zeros
-      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: [0.95, 1.05]}
+      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: [0.9, 1.1]}
   dataset:
     {_target_: uqmed.datasets.TrainingSet, data: $@job.training_cases, reader: "@reader", transform: "@train::preprocessing",
      spatial_dims: "@spatial_dims", cache_gb: "@cache_gb", cache_dir: $@job.output_dir}
@@ -65,7 +65,7 @@ train:
                num_samples: "$min(len(@train::dataset) or 1, @steps_per_epoch * @batch_size)"},
      num_workers: "@num_workers", pin_memory: $@device != "cpu"}
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
-  loss: {_target_: torch.nn.SmoothL1Loss, beta: 0.05}
+  loss: {_target_: torch.nn.SmoothL1Loss, beta: 0.3}   # squared for all but outliers
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
