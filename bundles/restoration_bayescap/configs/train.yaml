@@ -15,16 +15,17 @@ hole_share: 0.15                # of the image
 crop_size: 0                    # clean images are cut to this many voxels around their centre; 0: whole
 
 # Training
-max_epochs: 30                  # bounds fit too
-fit_epochs: 15
-fit_views: 8                    # augmented passes whose frozen outputs fit keeps and reuses; null: none
+max_epochs: 60                  # bounds fit too
+fit_epochs: 60
+fit_views: null                 # augmented passes whose frozen outputs fit keeps and reuses; null: none
 steps_per_epoch: 50
-max_training_cases: 400         # more are thinned out evenly, as each is read and kept
+max_training_cases: 2000        # more are thinned out evenly, as each is read and kept
 batch_size: 8
 patch_size: 48                  # larger images are trained on in patches
 learning_rate: 0.003
 fit_learning_rate: 0.005
-val_interval: 3
+error_focus: 2.0
+val_interval: 10
 
 # The model. These are stored with the weights, so later stages need not repeat them.
 spatial_dims: 2                 # 2: the slices along the file's third axis; 3: volumes, in windows of roi_size
