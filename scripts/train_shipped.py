@@ -21,8 +21,7 @@ from pathlib import Path
 from uqmed.bundle_folders import BUNDLES
 
 DATA_SETS = {"mri_t1_t2_bayescap": "ixi", "lidc_nodule_vvl": "lidc", "isic_lesion_vvl": "isic"}
-IXI_AS_SHIPPED = ["--train::loss::beta", "0.05", "--train::preprocessing::transforms::4::gamma", "[0.95,1.05]"]
-SETTINGS = {"mri_t1_t2_bayescap": ["--fit_views", "null", *IXI_AS_SHIPPED]}  # slower, and better on val
+SETTINGS = {"mri_t1_t2_bayescap": ["--fit_views", "null"]}  # slower, and a little better on val
 FINE_TUNING = ["--filters", "null", "--image_size", "[128,160]", "--learning_rate", "0.002", "--max_epochs", "40"]
 STAGES = ("train", "fit", "calibrate", "evaluate")
 

@@ -115,8 +115,8 @@ def test_whole_volumes_train_in_2d_and_3d_from_a_cache_on_disk(run, tmp_path, sp
     assert not list(out.glob(".cache*"))
 
 
-@pytest.mark.parametrize(("pixdim", "levels", "patch"), [("auto", 4, 128), ([4, 4], 3, 64)])
-def test_depth_and_patches_follow_the_image_and_patches_show_the_head(tmp_path, pixdim, levels, patch):
+@pytest.mark.parametrize(("pixdim", "levels", "patch", "knee"), [("auto", 4, 128, 0.3), ([4, 4], 3, 64, 0.05)])
+def test_depth_patches_and_loss_follow_the_image_and_patches_show_the_head(tmp_path, pixdim, levels, patch, knee):
     head = np.zeros((240, 240, 1), np.float32)
     head[100:200, 60:160] = 1
     rows = [
@@ -129,7 +129,7 @@ def test_depth_and_patches_follow_the_image_and_patches_show_the_head(tmp_path, 
     data = write_table(tmp_path, [row | {"label": row["image"]} for row in rows])
     job = open_job(BUNDLE, "train", dataset_dir=str(data), output_dir=str(tmp_path / "out"), pixdim=pixdim)
     settle_auto_settings(job)
-    assert job.network_settings["levels"] == levels
+    assert job.network_settings["levels"] == levels and job.get("train::loss").beta == knee
     for _ in range(5):
         (batch,) = job.get("train::dataloader")
         assert batch["image"].shape == (1, 1, patch, patch) and batch["image"].max() > 0.4

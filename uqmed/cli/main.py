@@ -222,6 +222,7 @@ def _export(options: argparse.Namespace, settings: list[str]) -> None:
     from uqmed.pipeline import Pipeline
 
     logging.getLogger("torch.onnx").setLevel(logging.ERROR)  # it lists the operators of packages that are absent
+    logging.getLogger("onnx_ir").setLevel(logging.ERROR)  # it remarks on outputs that are constants
     model = Pipeline(options.ckpt_dir, bundle=options.bundle, device="cpu").model
     outputs = export_onnx(model, options.file, size=options.size, site=options.site)
     print(f"Wrote {options.file}. It takes preprocessed images and gives: {', '.join(outputs)}.")

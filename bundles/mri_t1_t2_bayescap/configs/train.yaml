@@ -31,6 +31,8 @@ run: [{_target_: uqmed.workflow.run, job: "@job"}]
 calibrate: "%run"
 evaluate: "%run"
 
+is_large: $@halvings > 2        # errors are about twice as large at 1 mm as at 4 mm, and the loss follows that
+
 network_def:
   _target_: uqmed.networks.translation_network
   spatial_dims: "@spatial_dims"
@@ -55,7 +57,7 @@ train:
         scale_range: [0.1, 0.1]
         translate_range: [3, 3]
         padding_mode: zeros
-      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: [0.9, 1.1]}
+      - {_target_: RandAdjustContrastd, keys: image, prob: 0.5, gamma: "$[0.9, 1.1] if @is_large else [0.95, 1.05]"}
   dataset:
     {_target_: uqmed.datasets.TrainingSet, data: $@job.training_cases, reader: "@reader", transform: "@train::preprocessing",
      spatial_dims: "@spatial_dims", cache_gb: "@cache_gb", cache_dir: $@job.output_dir}
@@ -65,7 +67,7 @@ train:
                num_samples: "$min(len(@train::dataset) or 1, @steps_per_epoch * @batch_size)"},
      num_workers: "@num_workers", pin_memory: $@device != "cpu"}
   inferer: {_target_: uqmed.engines.TrainingPass, amp: "@amp", compile: "@compile"}
-  loss: {_target_: torch.nn.SmoothL1Loss, beta: 0.3}   # squared for all but outliers
+  loss: {_target_: torch.nn.SmoothL1Loss, beta: $0.3 if @is_large else 0.05}   # errors below beta are squared
   optimizer: {_target_: torch.optim.AdamW, params: $@network.parameters(), lr: "@learning_rate", weight_decay: "@weight_decay"}
   handlers:
     - {_target_: ValidationHandler, validator: "@validate::evaluator", interval: "@val_interval"}
