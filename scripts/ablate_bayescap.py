@@ -28,8 +28,8 @@ COLUMNS = ["psnr", "correlation", "nll", "unscaled_nll", "uce_over_mse", "unscal
 def variants() -> Variants:
     found: Variants = {
         "bayescap": {"method": "bayescap"},
-        "no_identity": {"identity_weight": 0.0},
-        "no_features": {"use_features": False},
+        "no_identity": {"method": "bayescap", "identity_weight": 0.0},
+        "no_features": {"method": "bayescap", "use_features": False},
         "scratch_gaussian": {"method": "scratch_gaussian"},
     }
     for method in ("bayescap", "scratch_gaussian"):
