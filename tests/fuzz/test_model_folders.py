@@ -66,7 +66,7 @@ def test_manifest_of_a_bundle(tmp_path):
     ("place", "value"),
     [
         ("scales.scale", -1),
-        ("estimates.quality.spread", [1]),
+        ("estimates.quality.spread", [1, 1]),
         ("estimates.quality.weights", []),
         ("estimates.features.whitening", [1]),
         ("thresholds.shift.appearance.spread", [1]),
