@@ -33,8 +33,9 @@ def structures_in_planes(
     """By the structures' places, those with a rank below ``ranks``."""
     views = [View.of(observation.prediction.size, affine, axis) for axis in range(3)]
     views.sort(key=lambda view: view.plane or "")
+    spacing = np.ones(3) if affine is None else np.linalg.norm(affine[:3, :3], axis=0)
     return {
-        str(unit["_index"]): {"rank": rank} | _three_planes(observation, masks, views, affine, unit)
+        str(unit["_index"]): {"rank": rank} | _three_planes(observation, masks, views, spacing, unit)
         for rank, unit in _ranked(units)
         if rank < ranks
     }
@@ -55,10 +56,10 @@ def _three_planes(
     observation: Observation[SegmentationPrediction],
     masks: Masks,
     views: Sequence[View],
-    affine: np.ndarray | None,
+    spacing: np.ndarray,
     unit: Row,
 ) -> Preview:
-    index, spacing = unit["_index"], np.ones(3) if affine is None else np.linalg.norm(affine[:3, :3], axis=0)
+    index = unit["_index"]
     reference = masks["reference"][index] if "reference" in masks else None
     voxel, words = most_doubtful(observation.prediction, unit, reference)
     own = [mask for mask in (masks["prediction"][index], reference) if mask and mask.count]
@@ -73,7 +74,7 @@ def _three_planes(
         encoded, present = flags(view, masks, at, box, _SIDE, index)
         images.append(view.sample(observation.image[:, :1], np.array([at]), box, side=_SIDE)[0, 0])
         inside += [images[-1][view.sample_mask(mask, at, box, side=_SIDE)] for mask in own or [Mask.empty(3)]]
-        aspect = min(view.aspect(box), _FLATTEST) if affine is None else view.aspect(box)
+        aspect = min(view.aspect(box), _FLATTEST) if observation.affines[0] is None else view.aspect(box)
         lie = {"plane": view.plane, "edges": view.edges, "aspect": round(aspect, 3), "slice": at}
         planes.append(lie | {"mark": view.point(voxel, box), "masks": encoded, "present": present})
     levels = _window(np.concatenate([image.ravel() for image in images]), np.concatenate(inside))
