@@ -38,7 +38,7 @@ def test_a_shifted_batch_is_voided_in_new_rows_and_earlier_ones_stand(model):
     assert {(row["decision"], row["guarantee"]) for row in found.rows[1:-1]} == {("review", "void")}
     assert found.rows[1]["reason"].endswith("Its own.") and "Good." not in found.rows[2]["reason"]
     assert found.batch_shift.patients == 19 and found.metrics["triage_accepted_share"] == 1 / 20
-    assert found.warnings[0] == found.rows[2]["message"]
+    assert found.warnings[0] == f"19 of 20 cases: {found.rows[2]['message']}"
 
 
 def test_a_usual_batch_keeps_its_decisions(model):

@@ -95,7 +95,7 @@ def summarise(
         rows=rows,
         warnings=[
             *_reuse_warnings(model, contents),
-            *dict.fromkeys(row["message"] for row in good if row["message"]),
+            *_messages(good),
             *(thresholds.warnings if thresholds else ()),
         ],
         promises=[] if covered.empty else guarantees.promises(model, covered if is_judged else None),
@@ -112,6 +112,14 @@ def summarise(
         sites=sites,
         curves=curves | (guarantees.loss_curves(thresholds, good) if thresholds and is_judged else {}),
     )
+
+
+def _messages(rows: Sequence[Row]) -> list[str]:
+    """One that only some cases have says so, or it would be read as being about the run."""
+    counts = Counter(row["message"] for row in rows if row["message"])
+    return [
+        text if count == len(rows) else f"{count:,} of {len(rows):,} cases: {text}" for text, count in counts.items()
+    ]
 
 
 def _reuse_warnings(model: UncertaintyModel, contents: Sequence[str]) -> list[str]:
