@@ -132,10 +132,13 @@ def _of_triage(
     flagged = is_shifted(shift.p_value(scores)).numpy()
     is_void = shift.test_batch(scores.numpy(), of_cases, patients).p_value <= BATCH_LEVEL
     counts, expected, quality = _units(test, of_cases)
-    accepted = triage.meets(expected) & ~flagged[:, None] & (not is_void)
+    turned = np.array(
+        [bool(thresholds.orientation and thresholds.orientation.objection(one)) for one in signals.layouts]
+    )
+    accepted = triage.meets(expected) & ~(flagged | turned)[:, None] & (not is_void)
     failed, rows = quality < triage.rule.failure_threshold, np.nonzero(counts)[0]
     shares = {"flagged for shift": flagged[rows], "accepted": accepted[counts], "failed": failed[counts]}
-    shares["failed and accepted"] = (failed & accepted)[counts]
+    shares |= {"failed and accepted": (failed & accepted)[counts], "taken for turned": turned[rows]}
     if test[0].examination:
         shares["called implausible"] = (expected == 0)[counts]
         shares["called implausible although good"] = ((expected == 0) & ~failed)[counts]

@@ -33,6 +33,15 @@ def blob_batches(count, shape=(16, 16), classes=2, seed=0, size=4):
     ]
 
 
+def body(shape, rng):
+    """A noisy image of a ball, and its mask. A bright spot gives it a front and a top, but no left or right."""
+    centre, radius = rng.uniform(0.45, 0.55, len(shape)), rng.uniform(0.3, 0.36)
+    offsets = np.moveaxis(np.indices(shape), 0, -1) / np.subtract(shape, 1) - centre
+    mask, spot = (np.linalg.norm(offsets - shift, axis=-1) for shift in (0, [0, 0.14, 0.14][: len(shape)]))
+    image = 1.0 * (mask < radius) + (spot < 0.18) + rng.normal(0, 0.1, shape)
+    return image.astype(np.float32), (mask < radius).astype(np.uint8)
+
+
 def save(path, array, affine=None):
     path.parent.mkdir(parents=True, exist_ok=True)
     if path.suffix == ".png":

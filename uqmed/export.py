@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from uqmed import __version__
 from uqmed.calibration.appearance import appearance
+from uqmed.calibration.orientation import layouts
 from uqmed.calibration.quality import OPTIONAL
 from uqmed.calibration.shift import FEATURES, is_shifted
 from uqmed.errors import InputError
@@ -120,4 +121,6 @@ class _Graph(nn.Module):
             shift_p = shift.p_value(distances[FEATURES], FEATURES)
         triage = self.thresholds.triage if self.can_accept else None
         accept = triage.meets(expected) & ~is_shifted(shift_p) if triage else torch.zeros_like(expected).bool()
+        if triage and (usual := self.thresholds.orientation) and (found := layouts(image)).ndim == usual.dims + 2:
+            accept &= ~usual.is_turned(found)
         return maps | {"expected_quality": expected.float(), "shift_p": shift_p.float(), "accept": accept}

@@ -2,6 +2,7 @@
 
 import shutil
 
+import nibabel as nib
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,7 +12,7 @@ from scipy import ndimage
 from torch import nn
 
 import uqmed
-from tests.cohorts import blob, blob_batches, metrics, save, table, write_table
+from tests.cohorts import blob, blob_batches, body, metrics, save, table, write_table
 from uqmed.data.inventory import take_inventory
 from uqmed.engines import calibrator
 from uqmed.model.folder import ModelFolder
@@ -83,6 +84,21 @@ def test_images_of_another_kind_go_to_review_one_by_one_and_void_their_batch(run
     assert set(rows["decision"]) == {"review"} and set(rows["guarantee"]) == {"void"}
     assert rows["reason"].str.contains("as a whole").all() and rows["message"].str.contains("void").all()
     assert "at most" not in capsys.readouterr().out + (out / "report.html").read_text().partition("<script")[0]
+
+
+def test_a_wrong_header_voids_its_case_and_another_order_of_axes_does_not(run, tmp_path):
+    rng, rows = np.random.default_rng(0), []
+    for number, split in enumerate(["val"] * 5 + ["calibration"] * 19 + ["test"] * 3):
+        image, label = body((14, 16, 12), rng)
+        files = {"image": image, "label": label, "prediction": np.roll(label, number % 2, axis=0)}
+        rows.append({name: save(tmp_path / f"{name}{number}.nii", array) for name, array in files.items()})
+        rows[-1]["split"] = split
+    for name in files:
+        nib.save(nib.load(rows[-2][name], mmap=False).as_reoriented([[2, -1], [0, -1], [1, 1]]), rows[-2][name])
+        save(rows[-1][name], files[name], np.diag([1, 1, -1, 1.0]))
+    found = table(run(BUNDLE, "all", write_table(tmp_path, rows), tmp_path / "out"))
+    assert list(found["guarantee"]) == ["valid", "valid", "void"] and found["decision"][2] == "review"
+    assert "flipped along its head-foot axis" in found["message"][2] and found["message"][2] in found["reason"][2]
 
 
 def test_eighteen_patients_accept_nothing_and_say_why(run, good, tmp_path):

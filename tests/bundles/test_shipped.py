@@ -1,7 +1,10 @@
 import shutil
 
+import nibabel as nib
+import numpy as np
 import pytest
 
+import uqmed
 from tests.cohorts import metrics, table, write_table
 from uqmed.bundle_folders import BUNDLES
 from uqmed.data import assign_splits, find_cases
@@ -27,6 +30,16 @@ def test_the_shipped_mri_model_keeps_its_figures_and_notices_another_scanner(run
 
 def of_test_split(folder):
     return assign_splits(find_cases(folder, labelled=True), purpose="train", seed=0, saved=None).select("test")
+
+
+def test_the_shipped_mri_model_objects_to_a_wrong_header_and_not_to_another_order_of_axes(real_data):
+    pipeline = uqmed.Pipeline(bundle="mri_t1_t2_bayescap", device="cpu")
+    for case in of_test_split(real_data / "ixi")[::10]:
+        image = nib.load(case.images[0])
+        usual, reordered = pipeline(image), pipeline(image.as_reoriented([[2, -1], [0, -1], [1, 1]]))
+        assert usual.caveat == reordered.caveat == "" and usual.decision == reordered.decision
+        flipped = pipeline(nib.Nifti1Image(image.get_fdata(), np.diag([1, -1, 1, 1]) @ image.affine))
+        assert flipped.decision == "review" and "flipped along its front-back axis" in flipped.caveat
 
 
 def test_the_shipped_isic_model_works_on_some_test_images(run, real_data, tmp_path):

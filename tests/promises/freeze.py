@@ -15,7 +15,7 @@ import pandas as pd
 import torch
 
 import uqmed
-from tests.cohorts import blob, blob_batches, save, table, write_table
+from tests.cohorts import blob, blob_batches, body, save, table, write_table
 from tests.promises.models import network_for, outputs
 from tests.service.makers import eventually, patient, write_labelled, write_mask
 from tests.wrapping.bundles import FORMS, write_bundle
@@ -51,6 +51,16 @@ def freeze_python(folder):
             expected |= {f"{task}-{method}/{name}": value for name, value in outputs(model.predict(images)).items()}
     np.savez_compressed(folder / "expected.npz", **expected)
     uqmed.load(folder / "segmentation-last_layer", network_for("segmentation")).export(folder.parent / "model.onnx")
+
+
+def freeze_orientation(folder):
+    """The other models' images have no usual orientation, so they store none."""
+    rng = np.random.default_rng(0)
+    images = torch.tensor(np.array([body((16, 16), rng)[0] for _ in range(44)]))[:, None]
+    torch.manual_seed(0)
+    model = uqmed.attach(network_for("regression"), task="regression", method="tta_noise", example=images[:2])
+    model.calibrate([(image, image) for image in images[4:].split(4)]).save(folder)
+    np.save(folder / "images.npy", images[:4].numpy())
 
 
 def _methods_of(task):
@@ -135,5 +145,6 @@ if __name__ == "__main__":
     target = Path(sys.argv[1]).absolute()
     target.mkdir()
     freeze_python(target / "python")
+    freeze_orientation(target / "orientation")
     freeze_bundles(target / "bundles")
     freeze_results(target)

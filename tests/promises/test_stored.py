@@ -59,6 +59,13 @@ def test_a_saved_model_gives_what_it_gave(stored):
         assert close.mean() > 0.995, name  # another processor may round a pixel over a threshold
 
 
+@folders("v*/orientation")
+def test_a_saved_model_still_knows_how_its_images_lie(stored):
+    model, images = uqmed.load(stored, network_for("regression")), torch.from_numpy(np.load(stored / "images.npy"))
+    reasons = model.predict(torch.cat([images, images.flip(3)])).reason
+    assert ["orientation" in reason for reason in reasons] == [False] * 4 + [True] * 4
+
+
 @folders("v*/bundles/*")
 def test_a_stored_run_keeps_its_results(stored, command):
     shutil.copytree(stored, "run")

@@ -1,13 +1,13 @@
 """What an image looks like before any preprocessing, which can hide its kind from the network."""
 
 import math
-from functools import lru_cache
 
 import numpy as np
 import torch
 from torch import Tensor
 
-_SIDES = {1: 64, 2: 64, 3: 32}  # of a thumbnail, by its dimensions
+from uqmed.calibration.thumbnails import SIDES, standardised, thumbnails
+
 _LEVELS = (-1.0, -0.5, 0.0, 0.5, 1.0, 2.0)  # standard deviations from the mean
 _SCALES = 4
 SKETCH_SIDE = 16
@@ -19,10 +19,10 @@ def appearance(images: Tensor) -> Tensor:
     None depends on the intensities' unit, on the order and sense of the axes, or on a resolution above the thumbnail's.
     """
     sides = [side for side in images.shape[2:] if side > 1] or [2]
-    side = _SIDES[min(len(sides), 3)]
-    small = _thumbnails(images, side)
+    side = SIDES[min(len(sides), 3)]
+    small = thumbnails(images, side)
     axes = tuple(range(2, small.ndim))
-    joint, grey = _standardised(small, (1, *axes)), _standardised(_standardised(small, axes).mean(1, True), axes)
+    joint, grey = standardised(small, (1, *axes)), standardised(standardised(small, axes).mean(1, True), axes)
     tint = joint - joint.mean(1, keepdim=True)
     found = [(tint.abs().mean((1, *axes)) + 0.03).log(), tint[:, 0].flatten(1).mean(1), tint[:, -1].flatten(1).mean(1)]
     shares = (4 * (grey.flatten(1)[:, None] - grey.new_tensor(_LEVELS)[:, None])).sigmoid().mean(2)
@@ -43,29 +43,6 @@ def sketch(image: Tensor) -> str:
     """The fine structure of one picture as hexadecimal bits, which neighbouring slices share. A volume has none."""
     if sum(side > 1 for side in image.shape[2:]) != 2:
         return ""
-    small = _thumbnails(image, SKETCH_SIDE + 2)[0].mean(0).cpu().numpy()
+    small = thumbnails(image, SKETCH_SIDE + 2)[0].mean(0).cpu().numpy()
     around = small[:-2, 1:-1] + small[2:, 1:-1] + small[1:-1, :-2] + small[1:-1, 2:]
     return np.packbits(4 * small[1:-1, 1:-1] > around).tobytes().hex()
-
-
-def _thumbnails(images: Tensor, side: int) -> Tensor:
-    """Means over equal areas, without the axes of length 1. Products with matrices do that in ONNX too."""
-    lengths = [length for length in images.shape[2:] if length > 1] or [1]
-    small = images.float().reshape(*images.shape[:2], *lengths)
-    for length in reversed(lengths):
-        small = (small @ torch.from_numpy(_area_weights(length, side)).to(small.device)).movedim(-1, 2)
-    return small
-
-
-@lru_cache(maxsize=16)
-def _area_weights(length: int, side: int) -> np.ndarray:
-    edges = np.linspace(0, length, side + 1)
-    covered = (edges - np.arange(length)[:, None]).clip(0, 1)
-    return (np.diff(covered) * side / length).astype(np.float32)
-
-
-def _standardised(maps: Tensor, axes: tuple[int, ...]) -> Tensor:
-    """A constant gives zeros, and not its rounding errors at full contrast."""
-    mean = maps.mean(axes, keepdim=True)
-    offsets = maps - mean
-    return offsets / (offsets.square().mean(axes, keepdim=True).sqrt() + 1e-3 * mean.abs() + 1e-20)

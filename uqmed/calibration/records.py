@@ -20,6 +20,7 @@ class Signals:
     scores: dict[str, np.ndarray]  # the first is the case's uncertainty
     features: np.ndarray
     appearance: np.ndarray
+    layouts: tuple[np.ndarray, ...] = ()  # of the images, which a picture and a volume have in different shapes
 
     @property
     def uncertainty(self) -> np.ndarray:
@@ -31,6 +32,7 @@ class Signals:
             {name: np.concatenate([batch.scores[name] for batch in batches]) for name in batches[0].scores},
             np.concatenate([batch.features for batch in batches]),
             np.concatenate([batch.appearance for batch in batches]),
+            tuple(layout for batch in batches for layout in batch.layouts),
         )
 
 

@@ -18,6 +18,7 @@ from uqmed.io.scan import Note
 from uqmed.metrics.observation import Observation
 from uqmed.model.model import UncertaintyModel
 from uqmed.model.observing import examine, observe
+from uqmed.model.orienting import objections_to_orientation
 from uqmed.model.result import Result
 from uqmed.model.unit_rows import UnitRows
 from uqmed.structures.rows import LESIONS, STRUCTURES, Row, objected, urgency
@@ -74,6 +75,8 @@ def _result(model: UncertaintyModel, sample: Sample, observation: Observation, s
     doubts = [doubt for doubt in sample.doubts if not isinstance(doubt, Note)]
     doubts += [_caveat(thresholds, prediction.spatial_dims, sample.site), *(case.objection for case in examined[:1])]
     doubts += [model.task.doubt(observation)] if isinstance(model.task, OneObject) else []
+    turned = objections_to_orientation(model, sample, signals)
+    doubts += [turned.pop()] if len(turned) == 1 else []  # a caveat is of a whole batch
     result = Result(
         task=model.task,
         distribution=prediction,
@@ -92,7 +95,8 @@ def _result(model: UncertaintyModel, sample: Sample, observation: Observation, s
     for index in range(len(signals.uncertainty)):
         units = _unit_rows(model, sample, result, examined[index], index) if examined else {}
         is_judged = bool(examined and examined[index].verdicts)
-        result.decided.append(_decided(model, result, index, units, is_judged))
+        decided = _decided(model, result, index, units, is_judged)
+        result.decided.append(objected(decided, turned[index]) if turned and turned[index] else decided)
     return result
 
 

@@ -24,6 +24,7 @@ from uqmed.io.refusals import size_text
 from uqmed.memory import require_memory
 from uqmed.metrics.observation import Observation
 from uqmed.model.model import UncertaintyModel
+from uqmed.model.orienting import layouts_of
 from uqmed.regrid import Regrid
 from uqmed.structures.names import FEW
 from uqmed.tasks.base import Needs
@@ -85,7 +86,8 @@ def observe(
     device = prediction.features.device if sample.network_grid is None else "cpu"
     covered, stored = (None if maps is None else maps.to(device) for maps in (sample.covered, sample.stored))
     # On the network's grid, signals do not depend on the size of the file's voxels.
-    signals = _signals(model.task.scores(prediction, sample.inputs), *_shown(model, sample, prediction))
+    scores = model.task.scores(prediction, sample.inputs)
+    signals = _signals(scores, *_shown(model, sample, prediction), layouts_of(model, sample))
     is_networks_own = takes_whole(model.inferer.window, sample.inputs)
     if sample.network_grid is not None:
         regrid = Regrid(sample.network_grid, sample.own_grid)
@@ -169,10 +171,11 @@ def _shown(model: UncertaintyModel, sample: Sample, prediction: Any) -> tuple[Te
     return prediction.features, sample.image if sample.has_image else torch.zeros(1, 1, 2, 2, device="cpu")
 
 
-def _signals(scores: dict[str, Tensor], features: Tensor, image: Tensor) -> Signals:
+def _signals(scores: dict[str, Tensor], features: Tensor, image: Tensor, layouts: Tensor) -> Signals:
     looks = appearance(image)
     table = torch.stack([score.double() for score in scores.values()]).cpu().numpy()  # one wait for a GPU
-    signals = Signals(dict(zip(scores, table, strict=True)), features.cpu().numpy(), looks.cpu().numpy())
+    arrays = features.cpu().numpy(), looks.cpu().numpy(), tuple(layouts.cpu().numpy())
+    signals = Signals(dict(zip(scores, table, strict=True)), *arrays)
     require_finite(table, signals.features, signals.appearance)
     return signals
 

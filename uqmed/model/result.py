@@ -22,7 +22,7 @@ class Result:
         distribution: The prediction that the maps come from.
         case_uncertainty: The mean standard deviation or entropy.
         expected_quality: The expected Dice, the expected PSNR in dB, or the chance that the answer is right.
-        caveat: Why the bounds are missing or carry no guarantee; empty if they do.
+        caveat: Why the whole batch's bounds are missing or carry no guarantee. ``reason`` adds what is of one case.
 
     Example:
         >>> result = uqmed.attach(network, task="segmentation", example=images).predict(images)
