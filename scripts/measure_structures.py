@@ -6,13 +6,16 @@ python scripts/measure_structures.py DATA openkbp
 import argparse
 import sys
 import tempfile
+from collections import deque
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from resplitting import Damaged, resplit, show
+from scipy import ndimage
 from train_shipped import run_measured
 
 from uqmed.calibration.records import CaseRecord
@@ -54,14 +57,25 @@ def damage(masks: Sequence[Mask], space: Space, rng: np.random.Generator) -> Ite
     yield "60% cut off", changed({first: Mask.of(left, mask.box)})
 
 
-def damaged_versions(record: CaseRecord, case: Observation, rng: np.random.Generator) -> list[Damaged]:
+def mixed_up(case: Observation, other: Observation) -> Iterator[tuple[str, list[Mask]]]:
+    """Another grid would be refused, so the other patient's masks are stretched to this one."""
+    size, masks = case.prediction.size, other.prediction.masks
+    stretch = np.divide(size, other.prediction.size)
+    arrays = (ndimage.zoom(mask.within(whole(other.prediction.size)), stretch, order=0) for mask in masks)
+    yield "another patient's", [Mask.of(values) for values in arrays]
+    yield "mirrored", [Mask.of(mask.within(whole(size))[::-1].copy()) for mask in case.prediction.masks]
+
+
+def damaged_versions(
+    record: CaseRecord, case: Observation, other: Observation | None, rng: np.random.Generator
+) -> list[Damaged]:
     assert record.examination and record.examination.units.truths
     units, was_good, versions = record.examination.units, record.examination.units.truths.dice >= _BAD, []
     image = case.image[0, 0].numpy() if case.has_image else None
-    for _ in range(3 if len(was_good) <= FEW else 1):
-        for kind, masks in damage(case.prediction.masks, units.space, rng):
-            spoiled = np.flatnonzero(was_good & (dices(paired(masks, case.annotation)) < _BAD)).tolist()
-            versions.append(Damaged(kind, replace(units, shapes=describe(masks, units.space, image)), spoiled))
+    rounds = [damage(case.prediction.masks, units.space, rng) for _ in range(3 if len(was_good) <= FEW else 1)]
+    for kind, masks in chain(*rounds, mixed_up(case, other) if other and case.has_image else ()):
+        spoiled = np.flatnonzero(was_good & (dices(paired(masks, case.annotation)) < _BAD)).tolist()
+        versions.append(Damaged(kind, replace(units, shapes=describe(masks, units.space, image)), spoiled))
     return versions
 
 
@@ -90,10 +104,12 @@ def main() -> None:
         model, reader, records, damaged = job.ready_model(), job.get("reader"), [], []
     # Nothing that these patients taught it may stay.
     model.calibration = Calibration()
+    before: deque[Observation] = deque(maxlen=2)  # a patient has at most two cases
     for case in find_cases(table, labelled=True).cases:
         observation, signals = observe(model, sample := reader.sample(case, labelled=True))
         records.append(replace(record_of(model, sample, observation, signals, losses=True), site=None))
-        damaged.append(damaged_versions(records[-1], observation, rng))
+        damaged.append(damaged_versions(records[-1], observation, before[0] if len(before) == 2 else None, rng))
+        before.append(observation)
     figures = resplit(model, records, calibration, fitting, damaged, RESPLITS)
     show(f"{RESPLITS} resplits, with {fitting} patients for fitting and {calibration} for calibration", {**figures})
 

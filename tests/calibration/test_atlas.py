@@ -41,12 +41,15 @@ def test_a_structure_is_missed_only_where_its_place_is_in_the_scan(lungs_z, is_e
     assert fitted([shapes()] * 12).is_expected(case, SPACE)[1] == is_expected
 
 
-@pytest.mark.parametrize(("off_edges", "flagged"), [([0.2, 0.2, 0, np.nan], 3), ([0.25, 0, 0, 0], 0)])
-def test_outlines_that_mostly_miss_the_images_edges_may_be_of_another_image(off_edges, flagged):
-    usual = np.zeros((4, len(COLUMNS)))
-    usual[:, 0] = 20, 40, 60, 80
+@pytest.mark.parametrize(
+    ("alignments", "flagged"),
+    [([0.1, 0.3, 0.5, np.nan], 3), ([0.1, np.nan, np.nan, 0.6], 2), ([0.1, 0.6, 0.6, 0.6], 0), ([0.6, 0.6, 0.6, 0], 0)],
+)
+def test_outlines_that_miss_the_images_edges_may_be_of_another_image_with_their_lesions(alignments, flagged):
+    usual, names = np.zeros((4, len(COLUMNS))), Structures.numbered(4, ["a", "b", "c", "cyst"]).choosing(None, ["cyst"])
+    usual[:, 0], usual[:, COLUMNS.index("alignment")] = (20, 40, 60, 80), 0.6
     atlas, case = fitted([usual] * 12), usual.copy()
-    case[:, COLUMNS.index("likeness")] = off_edges
-    case[np.isnan(off_edges)] = np.nan
-    texts = atlas.objections(case, atlas.deviations(case), Structures.numbered(4), True)
+    case[:, COLUMNS.index("alignment")] = alignments
+    case[np.isnan(alignments)] = np.nan
+    texts = atlas.objections(case, atlas.deviations(case), names, True)
     assert sum("another image" in text for text in texts) == sum(map(bool, texts)) == flagged

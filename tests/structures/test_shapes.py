@@ -34,6 +34,21 @@ def test_the_order_of_a_files_axes_changes_nothing():
     np.testing.assert_allclose(described((2, 0, 1), (1, 0, 1)), described((0, 1, 2), (0, 0, 0)), atol=1e-5)
 
 
+@pytest.mark.parametrize("spacing", [(2, 2, 2), (1, 1.5, 2), (1, 1, 8)])
+def test_alignment_is_1_on_an_edge_of_either_contrast_and_0_by_chance(spacing):
+    space = Space((60, 50, 40), np.diag([*spacing, 1.0]))
+    offsets = (np.moveaxis(np.indices(space.shape), 0, -1) - (30, 25, 20)) * spacing
+    distance = np.linalg.norm(offsets[..., space.fine_axes], axis=-1)
+    ball = [Mask.of(distance < 22)]
+
+    def found(image):
+        return columns(describe(ball, space, image), "alignment").item()
+
+    assert found(distance) == pytest.approx(found(900 - 40 * distance)) and found(distance) > 0.9
+    assert abs(found(offsets[..., 0] + offsets[..., 1])) < 0.1 and found(np.full(space.shape, 0.3)) == 0
+    assert abs(found(np.random.default_rng(0).normal(size=space.shape))) < 0.2
+
+
 def test_a_far_speck_counts_as_a_piece_and_leaves_the_extent():
     specked, space = brick(), Space(SHAPE, np.eye(4))
     specked[28, 22, 18] = True

@@ -18,7 +18,7 @@ from uqmed.structures.shapes import CUT, FORM, LOOKS, PLACE, SKEW, SPREAD, Space
 TRAITS = (*FORM, *LOOKS)
 LIMIT = 5.0  # standard deviations
 _LIMIT_OF_THREE = 3.0  # for three findings at once
-_LIMIT_OF_MOST = 2.0  # for one finding in most structures of a case, which has three or more
+_LIMIT_OF_ALIGNMENT = 3.5  # for the mean of a case's structures, which must also have lost a third of it
 
 # Under each trait's deviation, as a dozen patients can agree by chance.
 _FLOORS = {
@@ -27,11 +27,13 @@ _FLOORS = {
     **dict.fromkeys(SPREAD, 0.05),
     **dict.fromkeys(SKEW, 0.08),
 }
+_ALIGNMENT_FLOOR = 0.05
 _LEAST_OFFSET, _LEAST_SHARE_OF_DISTANCE = 1.5, 0.015
 _NEIGHBOURS = 6
 _FEWEST_PATIENTS = 5
 _USUAL = 0.8  # the share of patients from which a structure is expected
 _USUAL_ALONE = 0.95  # below it, the estimate of a model with one structure has seen enough empty cases to judge them
+_FOREIGN = "may belong to another image, as the outlines miss this one's edges"
 _DIRECTIONS = (("to the left", "to the right"), ("back", "forward"), ("down", "up"))
 _SIDES = (("to the left of", "to the right of"), ("behind", "in front of"), ("below", "above"))
 _EXTENTS = ("from left to right", "from front to back", "from top to bottom")
@@ -60,6 +62,7 @@ class Atlas(Record):
     neighbours: list[list[int]]  # those against which it lies most alike; itself stands in for lacking ones
     pair_centre: Array  # as ``Deviations.pairs``
     pair_spread: Array
+    alignment: Array | None = None  # (2, structure): its centre and spread, where there were images
 
     @model_validator(mode="after")
     def _check(self) -> Self:
@@ -67,6 +70,8 @@ class Atlas(Record):
         traits, pairs = (count, len(TRAITS)), (count, width, 5)
         require_shapes(self, patients=(count,), presence=(count,), is_usually_cut=(count,), centre=traits)
         require_shapes(self, spread=traits, pair_centre=pairs, pair_spread=pairs)
+        if self.alignment is not None:
+            require_shapes(self, alignment=(2, count))
         are_structures = np.isin(self.neighbours, range(count)).all()
         if min(self.spread.min(), self.pair_spread.min()) <= 0 or not are_structures:
             raise ValueError("spreads must be positive, and neighbours be structures")
@@ -93,6 +98,7 @@ class Atlas(Record):
         looseness = np.where(is_known, np.log(pair_spread[..., :4]).sum(2), np.inf)
         own, nearest = np.arange(count)[:, None], np.argsort(looseness, axis=1, kind="stable")[:, :_NEIGHBOURS]
         neighbours = np.where(is_known[own, nearest], nearest, own)
+        alignments = columns(shapes, "alignment")[..., 0]
         atlas = cls(
             patients=by_patient.sum(0),
             presence=np.ones(count),
@@ -102,6 +108,7 @@ class Atlas(Record):
             neighbours=neighbours.tolist(),
             pair_centre=pair_centre[own, neighbours],
             pair_spread=pair_spread[own, neighbours],
+            alignment=None if np.isnan(alignments).all() else _robust(alignments, _ALIGNMENT_FLOOR),
         )
         present = np.array([_is_found(case) for case, _ in cases])
         in_view = present | np.array([atlas._in_view(*case) for case in cases])
@@ -150,27 +157,32 @@ class Atlas(Record):
 
     def objections(self, shapes: np.ndarray, found: Deviations, structures: Structures, is_metric: bool) -> list[str]:
         """For each structure, what is impossible about it. A lesion has no usual place or size."""
-        is_odd = found.displacement > LIMIT
-        is_odd &= ~np.array([member.is_lesion for member in structures.members])[self.neighbours]
+        is_lesion = np.array([member.is_lesion for member in structures.members])
+        is_odd = (found.displacement > LIMIT) & ~is_lesion[self.neighbours]
         # Of two that lie wrongly to one another, the one that is at odds with more of its neighbours has moved.
         oddness = is_odd.sum(1) / found.has_neighbour.sum(1).clip(1)
         is_blamed = is_odd & (oddness[:, None] >= oddness[self.neighbours])
-        # Another scan's masks have a sound form, and each by itself only a weak sign.
-        is_drawn = _is_found(shapes) & [not member.is_lesion for member in structures.members]
-        off_edges = found.traits[is_drawn, TRAITS.index("likeness")]
-        is_foreign = is_drawn & (len(off_edges) >= 3 and np.median(off_edges) > _LIMIT_OF_MOST)
+        is_foreign = _is_found(shapes) & self._misses_the_edges(columns(shapes, "alignment")[:, 0], ~is_lesion)
         texts = []
-        for index, member in enumerate(structures.members):
+        for index in range(len(structures)):
             words = _trait_words(shapes[index], self.centre[index], found.traits[index], is_metric)
             if is_blamed[index].any():
                 place = int(np.where(is_blamed[index], found.displacement[index], 0).argmax())
                 words.insert(0, self._place_words(shapes, index, place, structures, is_metric))
-            if is_foreign[index]:
-                words.insert(0, "may belong to another image, as most outlines miss this one's edges")
-            texts.append(
-                f"{structures.spoken(index)} {', and '.join(words[:2])}." if words and not member.is_lesion else ""
-            )
+            words = [_FOREIGN] * int(is_foreign[index]) + ([] if is_lesion[index] else words)
+            texts.append(f"{structures.spoken(index)} {', and '.join(words[:2])}." if words else "")
         return texts
+
+    def _misses_the_edges(self, alignments: np.ndarray, is_used: np.ndarray) -> bool:
+        """Another scan's masks have a sound form, so only the image can tell them."""
+        if self.alignment is None:
+            return False
+        is_known = is_used & ~np.isnan(alignments) & (self.patients >= _FEWEST_PATIENTS)
+        if not (count := is_known.sum()):
+            return False
+        usual, spread = self.alignment[:, is_known].mean(1)
+        spread *= np.sqrt((1 + 1 / count) / 2)  # half of the variance is the scan's, and so common to all
+        return bool(alignments[is_known].mean() < usual - max(_LIMIT_OF_ALIGNMENT * spread, usual / 3))
 
     def _place_words(self, shapes: np.ndarray, index: int, place: int, structures: Structures, is_metric: bool) -> str:
         other, usual = self.neighbours[index][place], self.pair_centre[index, place, :3]

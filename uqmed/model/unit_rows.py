@@ -129,7 +129,8 @@ class UnitRows:
         logits = verdicts.lesion_logits.get(index) if verdicts else None
         logits = np.full(len(found.voxels), np.nan) if logits is None else logits
         rule = thresholds.lesions.get(index) if thresholds else None
-        keep_from = math.inf if rule is None or rule.keep_from is None else rule.keep_from
+        is_objected = bool(verdicts and verdicts.objections[index])
+        keep_from = math.inf if rule is None or rule.keep_from is None or is_objected else rule.keep_from
         is_shown = found.is_predicted | ~(logits < -self.thresholds.get("missed" + self.case.suffixes[index], math.inf))
         name, number = self.case.structures[index].name, 0
         for number, place in enumerate(np.flatnonzero(is_shown), start=1):

@@ -9,15 +9,17 @@ from typing import Self
 import numpy as np
 from scipy import ndimage
 
+from uqmed.structures.edges import alignment
 from uqmed.structures.masks import Mask, padded, union
 
 PLACE, CUT = ("x", "y", "z"), ("cut_x", "cut_y", "cut_z")
 SPREAD, SKEW = ("spread_x", "spread_y", "spread_z"), ("skew_x", "skew_y", "skew_z")
 FORM = ("volume", *SPREAD, *SKEW, "compactness", "pieces", "exposure", "steps")
 LOOKS = ("intensity", "texture", "contrast", "likeness")
-COLUMNS = (*PLACE, *CUT, *FORM, *LOOKS, "area")
+COLUMNS = (*PLACE, *CUT, *FORM, *LOOKS, "area", "alignment")
 
 _CT_AIR = -500
+_FACES = 512  # enough for the alignment
 _SPECK = 0.05  # of the largest piece
 
 
@@ -50,6 +52,11 @@ class Space:
     def long_axes(self) -> list[int]:
         return [axis for axis, side in enumerate(self.shape) if side > 1] or [0]
 
+    @cached_property
+    def fine_axes(self) -> list[int]:
+        """Without one across thick slices, where any outline has steps."""
+        return [axis for axis in self.long_axes if self.spacing[axis] < 3 * self.spacing[self.long_axes].min()]
+
     def index_of(self, point: np.ndarray) -> np.ndarray:
         return np.linalg.pinv(self.axes) @ (point - self.affine[:3, 3])
 
@@ -77,6 +84,9 @@ def describe(masks: Sequence[Mask | None], space: Space, image: np.ndarray | Non
         if image is not None and levels is not None:
             values = (np.ascontiguousarray(image[box], np.float32) - levels[0]) / levels[1]
             found |= _looks(values[inside], values.ravel()[inner], values.ravel()[outer], weights / area)
+            some = np.concatenate([side[:: len(side) // _FACES + 1] for side in (inner, outer)])
+            points = np.column_stack(np.unravel_index(some, inside.shape)) + [span.start for span in box]
+            found["alignment"] = alignment(mask, image, points, {axis: space.spacing[axis] for axis in space.fine_axes})
         table[index] = [found.get(name, np.nan) for name in COLUMNS]
     return table
 
@@ -149,11 +159,10 @@ def _without_specks(mask: Mask) -> tuple[Mask, float]:
 def _steps(mask: Mask, space: Space) -> float:
     """The largest share of the mask's widest section that ends at one plane, as where it was cut off."""
     shares = [0.0]
-    for axis in space.long_axes:
+    for axis in space.fine_axes:
         sections = np.count_nonzero(mask.values, axis=tuple({*range(mask.values.ndim)} - {axis}))
         ends = sections[:1] * (mask.box[axis].start == 0), sections[-1:] * (mask.box[axis].stop == space.shape[axis])
-        if space.spacing[axis] < 3 * space.spacing.min():  # thick slices always give steps
-            shares.append(np.abs(np.diff(np.concatenate([ends[0], sections, ends[1]]))).max() / sections.max())
+        shares.append(np.abs(np.diff(np.concatenate([ends[0], sections, ends[1]]))).max() / sections.max())
     return float(max(shares))
 
 
