@@ -82,7 +82,7 @@ def ids(folder):
     return table(folder)["case_id"].tolist()
 
 
-def test_ids_stay_with_their_images_and_rows_accumulate(infer, scan, out, tmp_path):
+def test_ids_stay_with_their_images_and_rows_accumulate(infer, scan, out, tmp_path, capsys):
     scan("in/p/t1.nii", 0)
     first, maps = table(infer()), contents(out / "cases")
     scan("in/q/t1.nii", 1)  # a namesake
@@ -92,6 +92,7 @@ def test_ids_stay_with_their_images_and_rows_accumulate(infer, scan, out, tmp_pa
     assert "also holds 2 rows from earlier runs" in (out / "report.html").read_text()
     scan("tuesday/p/t1.nii", 3)  # the same path
     infer("tuesday")
+    assert "keep their rows: t1 is now t1-3." in capsys.readouterr().out
     (tmp_path / "in").rename(tmp_path / "moved")
     rows = table(infer("moved"))
     assert rows["case_id"].tolist() == rows["patient_id"].tolist() == ["t1", "q_t1", "t1-2", "t1-3"]

@@ -14,6 +14,7 @@ from uqmed import processes
 from uqmed.datasets.cases import CaseSet, Unreadable, failure_text, is_large, read_ahead
 from uqmed.datasets.sample import Sample
 from uqmed.engines.workers import in_workers, workers_for
+from uqmed.errors import listed
 from uqmed.handlers.backlog import Backlog
 from uqmed.handlers.recorder import Recorder, Summary
 from uqmed.memory import return_free_memory
@@ -80,6 +81,11 @@ class CaseEvaluator(Evaluator):
         if (results := self.recorder.open(labelled=self.dataset.labelled, overwrite=self.overwrite)) is None:
             return
         self._named.data = name_cases(results, self.dataset.data, self.recorder.settings(self.settings))
+        if renamed := [case_id for case_id in results.origins if results.record(case_id) is None]:
+            pairs = listed(f"{results.origins[case_id]['listed_as']} is now {case_id}" for case_id in renamed)
+            logger.warning(
+                "Other or earlier files have these ids in the output folder, and keep their rows: %s.", pairs
+            )
         for index, case in enumerate(() if self.dataset.labelled else self._named.data):
             if not case.problem and (row := results.finished_row(case.case_id)):
                 self._finished[index] = row
