@@ -24,7 +24,7 @@ from uqmed.metrics import regions
 from uqmed.metrics.categorical import true_classes
 from uqmed.metrics.observation import Observation
 from uqmed.model import UncertaintyModel
-from uqmed.model.assessment import assess, shift_columns
+from uqmed.model.assessment import assess, shift_of
 from uqmed.progress import tracked
 from uqmed.workflow import Job
 from uqmed.workflow.opening import open_job
@@ -83,7 +83,7 @@ def against_dilation(test: Run, margin: float) -> dict[str, object]:
 
 
 def p_values(model: UncertaintyModel, records: Sequence[CaseRecord]) -> dict[str, np.ndarray]:
-    columns = shift_columns(model.calibration, signals_of(records))
+    columns, _ = shift_of(model.calibration, signals_of(records))
     return {name: values for name, values in columns.items() if name.startswith("shift_p")}
 
 

@@ -64,7 +64,7 @@ def shipped_model(folder: Path) -> dict[str, object]:
     job = open_job("mri_t1_t2_bayescap", "infer", ckpt_dir="shipped", device="cpu")
     model, reader = job.ready_model(), job.get("reader")
     test = assign_splits(find_cases(folder, labelled=True), purpose="train", seed=0, saved=None).select("test")
-    shift = model.calibration.thresholds and model.calibration.thresholds.shift
+    shift = model.calibration.thresholds.shift if model.calibration.thresholds else None
     assert shift is not None
     cases, figures = [(case, load_case(case, labels="image")) for case in test], dict[str, object]()
     for name, change in CHANGES.items():

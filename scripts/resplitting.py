@@ -128,8 +128,8 @@ def _of_triage(
     shift, triage, signals, patients = thresholds.shift, thresholds.triage, signals_of(test), patient_numbers(test)
     assert shift and triage
     of_cases = expected_quality(estimates, signals, _several(test))
-    scores = shift.score(shift.with_appearance(estimates.distances(signals), signals.appearance))
-    flagged = is_shifted(shift.p_value(scores)).numpy()
+    scores = shift.score(distances := shift.with_appearance(estimates.distances(signals), signals.appearance))
+    flagged = (is_shifted(shift.p_value(scores)) | shift.is_far(distances)).numpy()
     is_void = shift.test_batch(scores.numpy(), of_cases, patients).p_value <= BATCH_LEVEL
     counts, expected, quality = _units(test, of_cases)
     turned = np.array(

@@ -116,11 +116,12 @@ class _Graph(nn.Module):
         expected = self.estimates.quality.expect(self.task.scores(prediction, image))
         distances = {FEATURES: self.estimates.features.distance(prediction.features)}
         if self.sees_appearance:
-            shift_p = shift.p_value(shift.score(shift.with_appearance(distances, appearance(image))))
+            shift_p = shift.p_value(shift.score(distances := shift.with_appearance(distances, appearance(image))))
         else:
             shift_p = shift.p_value(distances[FEATURES], FEATURES)
-        triage = self.thresholds.triage if self.can_accept else None
-        accept = triage.meets(expected) & ~is_shifted(shift_p) if triage else torch.zeros_like(expected).bool()
-        if triage and (usual := self.thresholds.orientation) and (found := layouts(image)).ndim == usual.dims + 2:
-            accept &= ~usual.is_turned(found)
+        accept = torch.zeros_like(expected).bool()
+        if self.can_accept and (triage := self.thresholds.triage):
+            accept = triage.meets(expected) & ~is_shifted(shift_p) & ~shift.is_far(distances)
+            if (usual := self.thresholds.orientation) and (found := layouts(image)).ndim == usual.dims + 2:
+                accept &= ~usual.is_turned(found)
         return maps | {"expected_quality": expected.float(), "shift_p": shift_p.float(), "accept": accept}

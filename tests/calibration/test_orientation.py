@@ -1,12 +1,22 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 import torch
+from nibabel.affines import from_matvec
 from nibabel.orientations import apply_orientation
+from scipy.spatial.transform import Rotation
 from torch import nn
 
 import uqmed
 from tests.cohorts import blob, body
 from uqmed.calibration.orientation import Orientation, layouts, thinned, turns
+from uqmed.data import Case, LoadedCase
+from uqmed.datasets import CaseReader, DegradedReader
+from uqmed.datasets.sample import Sample
+from uqmed.inferers import AsStoredInferer
+from uqmed.io.scan import Scan
+from uqmed.model.orienting import layouts_of
 
 AXES = ("first", "second", "third")
 
@@ -79,6 +89,33 @@ def test_a_few_volumes_among_pictures_are_left_out():
     pictures, volumes = layouts(images(19, (32, 32))).numpy(), layouts(images(2, (8, 8, 8))).numpy()
     usual = Orientation.fit([*volumes, *pictures], np.arange(21))
     assert np.array_equal(usual.centre, learnt(images(19, (32, 32))).centre) and not usual.objection(volumes[0])
+
+
+def stored_layout(array, affine):
+    image, model = torch.from_numpy(array.copy())[None, None], Mock(inferer=AsStoredInferer())
+    ids = dict.fromkeys(["case_id", "patient_id", "content"], "")
+    return layouts_of(model, Sample(**ids, inputs=image, image=image, scan=Scan(array[None], affine)))
+
+
+def test_a_stored_predictions_picture_lies_as_a_radiologist_sees_its_slice():
+    values = images(1, (20, 26))[0, 0].numpy()
+    torch.testing.assert_close(
+        stored_layout(values.T[::-1, ::-1], np.eye(4)), stored_layout(values[..., None], np.eye(4))
+    )
+
+
+@pytest.mark.parametrize(("degrees", "is_checked"), [(30, True), (42, False), (48, False)])
+def test_a_stored_predictions_image_is_not_judged_where_its_tilt_leaves_its_axes_open(degrees, is_checked):
+    tilt = from_matvec(Rotation.from_euler("x", degrees, degrees=True).as_matrix())
+    assert bool(stored_layout(images(1, (8, 8, 8))[0, 0].numpy(), tilt).numel()) == is_checked
+
+
+def test_the_restoration_bundle_takes_a_file_in_any_order_of_axes():
+    case, scan = Case("a", "a", ()), Scan(images(1, (16, 16, 4))[0].numpy(), np.eye(4))
+    model, loaded = Mock(inferer=Mock(runs_network=True)), LoadedCase(scan, None, None, scan)
+    assert layouts_of(model, CaseReader(dict, labels="image").sample_of(case, loaded)).numel()
+    restoring = DegradedReader(dict, degradation=None, simulate=False, channels=1)
+    assert not layouts_of(model, restoring.sample_of(case, loaded)).numel()
 
 
 @pytest.fixture(scope="module")

@@ -93,6 +93,19 @@ def test_two_detectors_together_flag_no_more_ordinary_cases_than_one_and_either_
     assert 0.02 < ordinary.mean() <= 0.05 + 2.5 * ordinary.std() / np.sqrt(60) and np.mean(shifted, 1).min() > 0.95
 
 
+@pytest.mark.parametrize(("odd", "are_far"), [(0, True), (2, True), (6, False)])
+def test_a_few_odd_calibration_patients_do_not_hide_a_far_scan_and_many_make_it_usual(odd, are_far):
+    rng = np.random.default_rng(0)
+    distances = np.concatenate([np.full(odd, 200.0), rng.lognormal(2, 0.2, 19 - odd)])
+    fitted = ShiftReference.fit({FEATURES: torch.tensor(distances)}, np.zeros((19, 17)), np.zeros(19), np.arange(19))
+    ordinary, far = (
+        fitted.with_appearance({FEATURES: torch.tensor(scale * rng.lognormal(2, 0.2, 200))}, np.zeros((200, 17)))
+        for scale in (1, 10)
+    )
+    assert is_shifted(fitted.p_value(fitted.score(far))).any() == (not odd)
+    assert not fitted.is_far(ordinary).any() and set(fitted.is_far(far).tolist()) == {are_far}
+
+
 def test_the_distance_is_the_mahalanobis_distance_under_ledoit_wolf():
     rng = np.random.default_rng(0)
     known, new = (rng.normal(size=(2, 40, 1)) + 0.5 * rng.normal(size=(2, 40, 4))) * [1, 2, 5, 10]

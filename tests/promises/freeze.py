@@ -56,10 +56,11 @@ def freeze_python(folder):
 def freeze_orientation(folder):
     """The other models' images have no usual orientation, so they store none."""
     rng = np.random.default_rng(0)
-    images = torch.tensor(np.array([body((16, 16), rng)[0] for _ in range(44)]))[:, None]
+    images, masks = torch.tensor(np.array([body((16, 16), rng) for _ in range(52)])).split(1, dim=1)
     torch.manual_seed(0)
-    model = uqmed.attach(network_for("regression"), task="regression", method="tta_noise", example=images[:2])
-    model.calibrate([(image, image) for image in images[4:].split(4)]).save(folder)
+    model = uqmed.attach(network_for("segmentation"), task="segmentation", method="last_layer", example=images[:2])
+    batches = list(zip(images[4:].split(4), masks[4:].long().split(4), strict=True))
+    model.fit(batches[:2], max_epochs=1).calibrate(batches[2:]).save(folder)
     np.save(folder / "images.npy", images[:4].numpy())
 
 

@@ -61,9 +61,10 @@ def test_a_saved_model_gives_what_it_gave(stored):
 
 @folders("v*/orientation")
 def test_a_saved_model_still_knows_how_its_images_lie(stored):
-    model, images = uqmed.load(stored, network_for("regression")), torch.from_numpy(np.load(stored / "images.npy"))
+    model, images = uqmed.load(stored, network_for("segmentation")), torch.from_numpy(np.load(stored / "images.npy"))
     reasons = model.predict(torch.cat([images, images.flip(3)])).reason
     assert ["orientation" in reason for reason in reasons] == [False] * 4 + [True] * 4
+    assert model.calibration.structure_model.atlas.alignment[0, 0] > 0.5
 
 
 @folders("v*/bundles/*")

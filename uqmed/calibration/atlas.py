@@ -108,7 +108,7 @@ class Atlas(Record):
             neighbours=neighbours.tolist(),
             pair_centre=pair_centre[own, neighbours],
             pair_spread=pair_spread[own, neighbours],
-            alignment=None if np.isnan(alignments).all() else _robust(alignments, _ALIGNMENT_FLOOR),
+            alignment=None if np.isnan(alignments).all() else np.array(_robust(alignments, _ALIGNMENT_FLOOR)),
         )
         present = np.array([_is_found(case) for case, _ in cases])
         in_view = present | np.array([atlas._in_view(*case) for case in cases])

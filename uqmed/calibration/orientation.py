@@ -15,7 +15,7 @@ from scipy import stats
 from torch import Tensor
 
 from uqmed.calibration.records import case_weights, doubles
-from uqmed.calibration.shift import PATIENTS_TO_FLAG
+from uqmed.calibration.shift import FEW, PATIENTS_TO_FLAG
 from uqmed.calibration.thumbnails import SIDES, standardised, thumbnails
 from uqmed.stored import Array, Record, require_shapes
 
@@ -25,7 +25,6 @@ _FOLDS = 20
 _CLEAR = 2.0  # standard deviations, by which a turn must worsen the calibration images' fit to be looked for
 _ODD = {2: 4.0, 3: 5.0}  # and by which a new image must differ from them; a volume has more turns to fit by chance
 _LEAST_GAIN = 0.8  # a turn must also shrink the distance to this share
-_FEW = 0.11  # two of 19 patients; where more lie otherwise, that is usual
 _SIMPLER = 1.5  # the gain for which a further change is named, as a head fits alike with its sides exchanged
 
 
@@ -115,18 +114,16 @@ class Orientation(Record):
     def fit(cls, cases: Sequence[np.ndarray], patients: np.ndarray) -> Self | None:
         """On the commonest kind of layout. None where images have no usual orientation, as pictures of skin."""
         kinds = np.array([case.ndim - 1 for case in cases], dtype=int)
-        dims = int(np.bincount(kinds, minlength=1).argmax())
-        if dims not in _CELLS:
-            return None
-        patients = np.unique(patients[kinds == dims], return_inverse=True)[1]
-        if patients.max() + 1 < PATIENTS_TO_FLAG:
+        dims = max(_CELLS, key=lambda kind: np.sum(kinds == kind))
+        known, patients = np.unique(patients[kinds == dims], return_inverse=True)
+        if len(known) < PATIENTS_TO_FLAG:
             return None
         found = np.stack([case for case in cases if case.ndim - 1 == dims])
         logs = _held_out_logs(found, patients)
         # A wrong header or two among them would pass for the usual scatter, and hide all later ones.
         robust = _limits(np.median(logs, 0), stats.median_abs_deviation(logs, scale="normal"), _ODD[dims])
         is_wrong = _is_beyond(doubles(logs).exp(), robust).numpy()
-        if 0 < np.average(is_wrong, weights=case_weights(patients)) <= _FEW:
+        if 0 < np.average(is_wrong, weights=case_weights(patients)) <= FEW:
             found, patients = found[~is_wrong], patients[~is_wrong]
             logs = _held_out_logs(found, patients)
         mean, variance = _moments(logs, weights := case_weights(patients))

@@ -22,6 +22,8 @@ FEATURES, APPEARANCE = "mahalanobis", "appearance"
 # Distances this close count as tied. Processors round differently, and must not rank a case differently.
 _TIE = 1e-3
 _FOLDS = 20
+FEW = 0.11  # the share of calibration patients that may be oddities: two of 19
+_GROSS = 6.0  # robust deviations of a distance's logarithm
 
 
 class Gaussian(Record):
@@ -114,6 +116,21 @@ class ShiftReference(Record):
         reference = doubles(self._scores if detector is None else self.distances[detector])
         beyond = (reference >= (values - _TIE * values.abs())[:, None]).double() @ doubles(self._weights)
         return ((1 + beyond) / (self.patient_count + 1)).clamp(max=1)
+
+    def is_far(self, distances: dict[str, Tensor]) -> Tensor:
+        """Grossly unlike nearly all calibration cases, of which one odd one can keep any p-value above the level."""
+        return torch.stack([_log(distances[name]) > fence for name, fence in self._fences.items()]).any(0)
+
+    @cached_property
+    def _fences(self) -> dict[str, float]:
+        fences = {}
+        for name in self.scales or [FEATURES]:
+            logs = np.log(self.distances[name] + 0.1)
+            scatter = max(stats.median_abs_deviation(logs, scale="normal"), 0.1)
+            most = np.quantile(logs, 1 - FEW, weights=self._weights, method="inverted_cdf")
+            # A second protocol that more than a few patients had is no oddity.
+            fences[name] = float(max(np.median(logs) + _GROSS * scatter, most + 2 * scatter))
+        return fences
 
     @property
     def patient_count(self) -> int:

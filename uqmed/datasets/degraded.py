@@ -142,6 +142,7 @@ class DegradedReader(CaseReader):
             label=None if label is None else label[None],
             network_grid=Grid.of(prepared),
             units=units,
+            minds_orientation=False,
         )
 
     def _matched(self, scan: Scan) -> Scan:

@@ -40,6 +40,7 @@ class Sample:
     inputs: Tensor
     image: Tensor
     has_image: bool = True  # else ``image`` is blank, or only for show
+    minds_orientation: bool = True  # false for a network that takes a file in any order of axes
     label: Tensor | Annotation | None = None
     covered: Tensor | None = None
     network_grid: Grid | None = None  # that of ``inputs``, where results have to be moved to that of ``scan``

@@ -33,6 +33,7 @@ _OUTDATED = (
     "An earlier uqmed calibrated this model, with a triage that had no guarantee. Recalibrate it to accept cases."
 )
 _UNJUDGED = "The structures cannot be judged, as the validation cases had another number of dimensions."
+_FAR = "The scan is grossly unlike nearly all calibration scans."
 _ALL_IS_WELL = "Every structure is plausible and meets the threshold, and no shift was found."
 _FINDINGS_SHOWN = 3
 
@@ -56,21 +57,25 @@ def assess_observed(model: UncertaintyModel, sample: Sample, observation: Observ
     return Assessment(sample, observation, result, row)
 
 
-def shift_columns(calibration: Calibration, signals: Signals) -> dict[str, np.ndarray]:
-    """The score, its p-value and each detector's. Without calibration there are none."""
+def shift_of(calibration: Calibration, signals: Signals) -> tuple[dict[str, np.ndarray], list[str]]:
+    """The columns of the score, its p-value and each detector's, and for each case any objection."""
     estimates, thresholds = calibration.estimates, calibration.thresholds
     if not (estimates and thresholds and (reference := thresholds.shift)):
-        return {}
+        return {}, [""] * len(signals.uncertainty)
     distances = reference.with_appearance(estimates.distances(signals), signals.appearance)
-    score = reference.score(distances)
+    p_values = reference.p_value(score := reference.score(distances)).numpy()
     found = {f"shift_p_{name}": reference.p_value(values, name).numpy() for name, values in distances.items()}
-    return {"shift_p": reference.p_value(score).numpy(), "shift_distance": score.numpy(), **found}
+    objections = [
+        f"The scan is unlike the calibration data (shift p = {p_value:.3f})." if is_shifted(p_value) else _FAR * is_far
+        for p_value, is_far in zip(p_values, reference.is_far(distances).tolist(), strict=True)
+    ]
+    return {"shift_p": p_values, "shift_distance": score.numpy(), **found}, objections
 
 
 def _result(model: UncertaintyModel, sample: Sample, observation: Observation, signals: Signals) -> Result:
     estimates, thresholds = model.calibration.estimates, model.calibration.thresholds
     prediction = observation.prediction
-    examined, shift = examine(model, observation, signals), shift_columns(model.calibration, signals)
+    examined, (shift, unlike) = examine(model, observation, signals), shift_of(model.calibration, signals)
     expected = None if estimates is None else expected_quality(estimates, signals, examined)
     doubts = [doubt for doubt in sample.doubts if not isinstance(doubt, Note)]
     doubts += [_caveat(thresholds, prediction.spatial_dims, sample.site), *(case.objection for case in examined[:1])]
@@ -95,8 +100,8 @@ def _result(model: UncertaintyModel, sample: Sample, observation: Observation, s
     for index in range(len(signals.uncertainty)):
         units = _unit_rows(model, sample, result, examined[index], index) if examined else {}
         is_judged = bool(examined and examined[index].verdicts)
-        decided = _decided(model, result, index, units, is_judged)
-        result.decided.append(objected(decided, turned[index]) if turned and turned[index] else decided)
+        objections = [result.caveat, *turned[index : index + 1], unlike[index]]
+        result.decided.append(_decided(model, result, index, units, is_judged, objections))
     return result
 
 
@@ -110,14 +115,14 @@ def _unit_rows(model: UncertaintyModel, sample: Sample, result: Result, case: Ex
     return {STRUCTURES: rows.structures()} | ({LESIONS: rows.lesions} if case.units.lesions else {})
 
 
-def _decided(model: UncertaintyModel, result: Result, index: int, units: Row, is_judged: bool) -> Row:
+def _decided(
+    model: UncertaintyModel, result: Result, index: int, units: Row, is_judged: bool, objections: list[str]
+) -> Row:
     """A case is accepted if nothing objects to it as a whole, and none of its structures needs review."""
     thresholds, name, structures = model.calibration.thresholds, model.task.quality_name, units.get(STRUCTURES, [])
     triage = thresholds and thresholds.triage
     expected = np.nan if result.expected_quality is None else result.expected_quality[index]
-    objections, is_several = [result.caveat], len(model.task.structures or ()) > 1
-    if result.shift and is_shifted(p_value := result.shift["shift_p"][index]):
-        objections.append(f"The scan is unlike the calibration data (shift p = {p_value:.3f}).")
+    is_several = len(model.task.structures or ()) > 1
     if not triage:
         objections.append(_OUTDATED if thresholds else "")
     elif is_several:

@@ -6,6 +6,7 @@ prediction had its network elsewhere, so its image is judged in RAS.
 
 import numpy as np
 import torch
+from nibabel.affines import obliquity
 from nibabel.orientations import io_orientation
 from torch import Tensor
 
@@ -15,16 +16,17 @@ from uqmed.datasets.sample import Sample
 from uqmed.model.model import UncertaintyModel
 
 _AXES = ("left-right", "front-back", "head-foot")
+_MOST_TILT = np.radians(35)  # towards 45°, a few degrees more would put the axes in another order
 
 
 def layouts_of(model: UncertaintyModel, sample: Sample) -> Tensor:
+    none = torch.zeros(len(sample.inputs), 0, device="cpu")
     if model.inferer.runs_network:
-        return layouts(sample.inputs)
-    if not sample.has_image:
-        return torch.zeros(1, 0, device="cpu")
-    if sample.scan is None or sample.scan.is_picture:
-        return layouts(sample.image)
-    places, senses = io_orientation(sample.scan.affine).T
+        return layouts(sample.inputs) if sample.minds_orientation else none
+    affine, dims = sample.own_grid.affine, sample.image.ndim - 2
+    if not sample.has_image or obliquity(affine).max() > _MOST_TILT:
+        return none
+    places, senses = io_orientation(affine)[:dims].T
     order = places.argsort()
     return layouts(Turn(tuple(order), tuple(senses[order] < 0)).of(thinned(sample.image[:, :1])))
 
