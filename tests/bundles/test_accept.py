@@ -173,6 +173,36 @@ def test_copies_of_the_references_set_no_threshold(run, copy, tmp_path):
         run(BUNDLE, "calibrate", data, copy)
 
 
+def test_some_copies_of_the_references_are_named_with_the_promises(run, copy, tmp_path):
+    data = cohort(tmp_path / "in", 20, seed=10, moved=1)
+    assert not take_inventory(data).notes
+    for number in range(4):
+        shutil.copy(data / f"prediction{number}.nii", data / f"label{number}.nii")
+    (doubt,) = take_inventory(data).notes
+    assert "every voxel in 4 of 20 labelled cases" in doubt
+    run(BUNDLE, "calibrate", data, copy)
+    out = run(BUNDLE, "infer", cohort(tmp_path / "new", 1, seed=1), tmp_path / "out", ckpt_dir=copy)
+    assert doubt in (out / "report.html").read_text()
+
+
+@pytest.mark.parametrize("columns", [["image", "label", "prediction"], ["label", "prediction"]])
+def test_rows_for_several_readers_of_a_scan_are_one_patient(run, tmp_path, columns):
+    data = cohort(tmp_path / "in", 22, seed=11, moved=1, splits=["val"] * 12 + ["calibration"] * 10)
+    edit(data, lambda rows: pd.concat([rows, rows[12:]])[[*columns, "split"]].assign(case_id=range(32)))
+    out = run(BUNDLE, "all", data, tmp_path / "out")
+    assert (thresholds(out).patients, thresholds(out).cases) == (10, 20)
+    assert set(table(out)["decision"]) == {"review"}  # 20 patients would be enough to accept
+
+
+def test_empty_masks_without_an_image_are_not_taken_for_one_scan(run, tmp_path):
+    """They are the worst cases, which must neither be left out as seen before, nor weigh as one."""
+    data = cohort(tmp_path / "in", 32, seed=12, moved=1, splits=["val"] * 12 + ["calibration"] * 20)
+    for number in (0, 29, 30, 31):
+        save(data / f"prediction{number}.nii", np.zeros((24, 24, 1), np.uint8))
+    out = run(BUNDLE, "all", edit(data, lambda rows: rows.drop(columns="image")), tmp_path / "out")
+    assert thresholds(out).patients == 20
+
+
 def test_a_second_visit_of_a_fitted_patient_sets_no_threshold(run, copy, tmp_path):
     data = cohort(tmp_path / "in", 24, seed=9)
     edit(data, lambda rows: rows.assign(patient_id=["p0-0", "p0-11", *rows["patient_id"][2:]]))

@@ -13,7 +13,7 @@ from uqmed.data.case import SPLITS, Case, Cohort
 from uqmed.data.classes import indicators
 from uqmed.data.find import survey
 from uqmed.data.load import LoadedCase, case_hash, load_case
-from uqmed.data.predictions import COPIED_REFERENCES, TOO_MANY_TO_BE_PERFECT
+from uqmed.data.predictions import COPIED_REFERENCES, are_all_copies, doubt_about_copies
 from uqmed.data.pseudonyms import Pseudonyms
 from uqmed.data.search import Search
 from uqmed.data.splits import patients_without_split
@@ -48,7 +48,7 @@ class Inventory:
     predicted: dict[Case, list[int]] = field(default_factory=dict)
     classes: Counter[str] = field(default_factory=Counter)
     empty_masks: int = 0
-    perfect: int = 0  # predictions that equal their reference
+    perfect: list[Case] = field(default_factory=list)  # their predictions equal their references
     has_dicom: bool = False  # if so, the names of any folders and files may be those of patients
     duplicates: int = 0  # images that several cases have
     doubts: defaultdict[str, list[str]] = field(default_factory=lambda: defaultdict(list))  # to their cases
@@ -100,8 +100,11 @@ def take_inventory(
         inventory.problems.insert(0, fault)
     if len(counts := set(inventory.channels) - {0}) > 1 and counts != {1, 3}:  # grey can stand in for colour
         inventory.problems.append(f"The images have {listed(sorted(counts))} channels. Give all the same modalities.")
-    if inventory.perfect >= max(len(inventory.predicted), TOO_MANY_TO_BE_PERFECT):
+    if are_all_copies(len(inventory.perfect), len(inventory.predicted)):
         inventory.problems.append(COPIED_REFERENCES)
+    else:
+        drawn = sum(any(inventory.predicted[case]) for case in inventory.perfect)
+        inventory.notes += doubt_about_copies(drawn, len(inventory.predicted))
     _note_unannotated(inventory)
     _judge_duplicates(by_content.values(), inventory)
     inventory.notes = [search.pseudonyms.scrub(note) for note in dict.fromkeys(inventory.notes)]
@@ -155,7 +158,8 @@ def _read_predictions(case: Case, loaded: LoadedCase, inventory: Inventory, limi
     inventory.predicted[case] = [mask.count for mask in stored.masks]
     if loaded.annotation:
         pairs = zip(loaded.annotation.masks, stored.masks, strict=True)
-        inventory.perfect += not any(truth and truth.dice(mask) < 1 for truth, mask in pairs)
+        if not any(truth and truth.dice(mask) < 1 for truth, mask in pairs):
+            inventory.perfect.append(case)
     folds = [doubt for path in case.folds for doubt in doubts.doubts_about("fold", read_stored_masks(path, *how))]
     return [*doubts.doubts_about("prediction", stored), *folds]
 
@@ -225,4 +229,4 @@ def _judge_duplicates(alike: Iterable[list[Case]], inventory: Inventory) -> None
                 f"Duplicate across splits: {names} are the same image, which flatters the results. Keep one."
             )
         elif len({case.patient_id for case in cases}) > 1:
-            inventory.notes.append(f"Duplicate: {names} are the same image, yet count as different patients.")
+            inventory.notes.append(f"Duplicate: {names} are the same image, so calibration takes them for one patient.")

@@ -17,12 +17,26 @@ from uqmed.io.outputs import is_array_file
 from uqmed.io.scan import first_file
 
 FOLD = re.compile(r"(fold|model)[_-]?(\d+|all)", re.IGNORECASE)
-TOO_MANY_TO_BE_PERFECT = 9  # cases; fewer get no bound by default
+_TOO_MANY_TO_BE_PERFECT = 9  # cases; fewer get no bound by default
 COPIED_REFERENCES = (
     "Every prediction equals its reference, so any mask would be promised to be perfect. "
     "Give the model's own outputs, as they were before anyone corrected them."
 )
 _Outputs = dict[str, Path]  # by name
+
+
+def are_all_copies(perfect: int, cases: int) -> bool:
+    """``perfect`` of the cases have a prediction that equals the reference."""
+    return perfect >= max(cases, _TOO_MANY_TO_BE_PERFECT)
+
+
+def doubt_about_copies(perfect: int, cases: int) -> list[str]:
+    """Only the user knows whether such a mask was approved as it is, or never looked at."""
+    doubt = (
+        f"The reference equals the prediction in every voxel in {perfect} of {cases} labelled cases. If nobody has "
+        "checked those, they make the model seem better than it is: calibrate without them."
+    )
+    return [doubt] if perfect >= max(2, cases / 10) else []
 
 
 def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:

@@ -37,6 +37,7 @@ class Sample:
     person: str | None = None  # as in ``Case``
     doubts: tuple[str, ...] = ()  # about its files, as in ``Scan``
     content: str  # a hash of the image
+    is_recognisable: bool = True  # false where other patients have that hash too
     inputs: Tensor
     image: Tensor
     has_image: bool = True  # else ``image`` is blank, or only for show
@@ -93,7 +94,7 @@ class Sample:
     def hashes(self) -> set[str]:
         """Its file's, and those of the tensors that a program would pass for it, as read and as preprocessed."""
         tensors = {self.image, self.inputs} if self.has_image and self.outputs is None else ()
-        return set() if self.content == BLANK else {self.content, *map(bytes_hash, tensors)}
+        return {self.content, *map(bytes_hash, tensors)} if self.is_recognisable and self.content != BLANK else set()
 
 
 def own_grid(scan: Scan) -> Grid:

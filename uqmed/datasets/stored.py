@@ -94,7 +94,10 @@ class StoredReader(CaseReader):
             image=scan.array if sample.has_image else None,
         )
         doubts = doubts_about("prediction", stored) + tuple(one for fold in folds for one in doubts_about("fold", fold))
-        return replace(sample, outputs=outputs, structures=stored.structures, doubts=sample.doubts + doubts)
+        # Without an image, a case is known by its prediction's file. Those of empty ones are alike.
+        has_content = scan.array.min() < scan.array.max() if case.has_image else any(one.count for one in stored.masks)
+        sample = replace(sample, is_recognisable=bool(has_content), doubts=sample.doubts + doubts)
+        return replace(sample, outputs=outputs, structures=stored.structures)
 
     def _as_it_is(self, case: Case, loaded: LoadedCase) -> Sample:
         if self.in_channels and len(loaded.image.array) != self.in_channels:

@@ -6,7 +6,7 @@ from contextlib import closing
 from functools import partial
 from itertools import starmap, zip_longest
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import TypeVar
 
 import numpy as np
 import torch
@@ -16,11 +16,10 @@ from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.appearance import sketch
 from uqmed.calibration.estimates import FEWEST_TO_ESTIMATE, Estimates
 from uqmed.calibration.records import CaseRecord, Signals
-from uqmed.calibration.slices import runs_of_slices
 from uqmed.calibration.state import Calibration, Thresholds
-from uqmed.data.predictions import COPIED_REFERENCES, TOO_MANY_TO_BE_PERFECT
 from uqmed.datasets.cases import CaseSet, Unreadable
 from uqmed.datasets.sample import Sample
+from uqmed.engines.admission import ScoredCase, joined_by_image, judge_stored_masks, require_no_slices, unseen
 from uqmed.engines.kept import KeptPredictions
 from uqmed.engines.predictions import batches_of, predict_together
 from uqmed.engines.workers import in_workers, workers_for
@@ -29,7 +28,6 @@ from uqmed.inferers import AsStoredInferer, Prediction
 from uqmed.metrics.observation import Observation
 from uqmed.metrics.statistics import Statistics, total
 from uqmed.model import UncertaintyModel
-from uqmed.model.folder import person_mark
 from uqmed.model.observing import Predicted, examine, observe, predict, require_finite
 from uqmed.progress import tracked
 from uqmed.structures import Structures
@@ -41,14 +39,6 @@ Samples = Iterable[Sample | Unreadable]
 
 # Below this, estimates from more patients elsewhere are the better ones.
 _FEWEST_TO_REPLACE = 10
-
-
-class _Case(NamedTuple):
-    record: CaseRecord
-    hashes: set[str]
-    person: str | None
-    sketch: str
-    bounds: dict[str, str]  # the kind of each that such a case has
 
 
 class Calibrator:
@@ -108,7 +98,8 @@ class Calibrator:
             return
         scales = model.task.scales(total(sums for _, sums in found))
         model.calibration = Calibration(scales=scales)
-        cases = self._each(validation, "Estimating", self._scored)
+        cases = joined_by_image(self._each(validation, "Estimating", self._scored), self._say)
+        patients = len({case.record.patient_id for case in cases})
         if patients >= FEWEST_TO_ESTIMATE:
             seen = self._each(training, "Describing the training images", self._describe, predicts=False)
             records = [case.record for case in cases if not np.isnan(case.record.quality)]
@@ -132,7 +123,8 @@ class Calibrator:
         cases = self._each(calibration, "Calibrating", partial(self._scored, losses=True))
         self._require_sound(cases)
         grids = {name: model.task.grids[kind] for case in cases for name, kind in case.bounds.items()}
-        cases = self._unseen(cases)
+        doubts = [] if model.inferer.runs_network else judge_stored_masks(cases)
+        cases = unseen(joined_by_image(cases, self._say), model.manifest, self._say)
         # To leave out the cases that the model cannot score would leave out the hardest.
         worst = {name: np.ones(len(grid)) for name, grid in grids.items()}
         sites = {case.case_id: case.site for case in getattr(calibration, "data", ())}
@@ -140,6 +132,7 @@ class Calibrator:
         records = [case.record for case in cases]
         records += [CaseRecord(one.patient_id, None, site=sites[one.case_id], losses=worst) for one in failed]
         thresholds = Thresholds.fit(records, grids, model.calibration.estimates, self.guarantee, self.triage, source)
+        thresholds = thresholds.model_copy(update={"warnings": [*doubts, *thresholds.warnings]})
         model.calibration = model.calibration.model_copy(update={"thresholds": thresholds})
         model.note(calibrated_on=sorted({name for case in cases for name in case.hashes}))
         self._say(f"Thresholds were set on {counted(thresholds.patients, 'calibration patient')}.")
@@ -149,48 +142,24 @@ class Calibrator:
             logger.warning(warning)
         return thresholds
 
-    def _require_sound(self, cases: Sequence[_Case]) -> None:
+    def _require_sound(self, cases: Sequence[ScoredCase]) -> None:
         if unusable := [one for one in self.problems.values() if one.is_files_fault or not cases]:
             causes = "".join(f"\nCase {one.case_id}: {one.message}" for one in unusable)
             cure = "so nothing was calibrated. Mend or remove them."
             raise InputError(f"{counted(len(unusable), 'case')} cannot be used, {cure}{causes}")
         if not cases:
             raise InputError("There is no case to calibrate on.")
-        if runs_of_slices([case.sketch for case in cases if case.sketch]) is not None:
-            raise InputError(
-                "The calibration images name no patient, and many resemble the one before, as slices of one patient "
-                "do. Counted as patients they would make the guarantees too bold. Give each its patient_id."
-            )
-        dices = [] if self.model.inferer.runs_network else [case.record.quality for case in cases]
-        if np.equal(dices, 1).sum() >= max(np.isfinite(dices).sum(), TOO_MANY_TO_BE_PERFECT):
-            raise InputError(COPIED_REFERENCES)
+        require_no_slices(cases)
 
-    def _unseen(self, cases: Sequence[_Case]) -> list[_Case]:
-        """A patient whom the model was fitted on would make the thresholds too tight."""
-        images, people = set(self.model.manifest.fitted_on), set(self.model.manifest.fitted_people)
-        by_image = {case.record.patient_id for case in cases if case.hashes & images}
-        by_name = {case.record.patient_id for case in cases if case.person and person_mark(case.person) in people}
-        for patients, how in ((by_image, "their images"), (by_name - by_image, "patients with their ids")):
-            if count := sum(case.record.patient_id in patients for case in cases):
-                left_out = f"{counted(count, 'case')} of {counted(len(patients), 'patient')}"
-                self._say(f"Left out of calibration, as the model was fitted on {how}: {left_out}.")
-        seen = by_image | by_name
-        if kept := [case for case in cases if case.record.patient_id not in seen]:
-            return kept
-        raise InputError(
-            "The model was fitted on every calibration patient, so they can give no guarantee. Calibrate on patients "
-            "that it has not seen." + " If other people have the same ids, give them new ones." * (seen != by_image)
-        )
-
-    def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> _Case:
+    def _scored(self, sample: Sample, prediction: Prediction | None, *, losses: bool = False) -> ScoredCase:
         observation, signals = observe(self.model, sample, self._kept.scaled(sample, self.model.inferer) or prediction)
         record = record_of(self.model, sample, observation, signals, losses=losses)
         bits = "" if sample.person or not sample.has_image else sketch(sample.image)
         names = self.model.task.bound_names(observation.prediction)
         names |= record.examination.bound_names if record.examination else {}
-        return _Case(record, sample.hashes, sample.person, bits, names)
+        return ScoredCase(record, sample.hashes, sample.person, bits, names)
 
-    def _describe(self, sample: Sample, prediction: Prediction | None) -> _Case:
+    def _describe(self, sample: Sample, prediction: Prediction | None) -> ScoredCase:
         """The shift detectors learn from features alone, so no sample is drawn."""
         if sample.outputs is not None and isinstance(self.model.inferer, AsStoredInferer):
             features = self.model.inferer.features_of(sample.outputs).numpy()
@@ -199,7 +168,7 @@ class Calibrator:
             features = self.model.inferer.features(inputs, self.model.network).cpu().numpy()
         require_finite(features)
         signals = Signals({}, features, features[:, :0])
-        return _Case(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
+        return ScoredCase(CaseRecord(sample.patient_id, signals), sample.hashes, sample.person, "", {})
 
     def _scale_statistics(self, sample: Sample, prediction: Prediction | None) -> tuple[str, Statistics]:
         observation = observe(self.model, sample, self._keep(sample, predict(self.model, sample, prediction)))[0]
