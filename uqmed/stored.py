@@ -16,7 +16,7 @@ LARGEST = float(np.finfo(np.float32).max)  # that a network can compute with
 def rounded(values: Any) -> np.ndarray:
     """Seven digits keep files small. Rounding at once means that saving changes no result."""
     array = np.asarray(values, dtype=float)
-    return np.char.mod("%.7g", array).astype(float).reshape(array.shape)
+    return np.array([float(f"{value:.7g}") for value in array.ravel().tolist()]).reshape(array.shape)
 
 
 def _finite(values: Any) -> np.ndarray:

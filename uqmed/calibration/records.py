@@ -1,5 +1,6 @@
 """The few numbers that calibration keeps of each case."""
 
+import math
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -7,6 +8,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 import torch
+from scipy import sparse
 from torch import Tensor
 
 if TYPE_CHECKING:
@@ -62,9 +64,9 @@ def patient_numbers(records: Sequence[CaseRecord]) -> np.ndarray:
 def patient_means(values: np.ndarray, patients: np.ndarray) -> np.ndarray:
     """The mean over each patient's cases, along the first axis."""
     _, index, counts = np.unique(patients, return_inverse=True, return_counts=True)
-    sums = np.zeros((len(counts), *values.shape[1:]))
-    np.add.at(sums, index, values)
-    return sums / counts.reshape(-1, *[1] * (values.ndim - 1))
+    has_case = sparse.csc_array((np.ones(len(index)), index, np.arange(len(index) + 1)), (len(counts), len(index)))
+    sums = has_case @ values.reshape(len(index), math.prod(values.shape[1:]))
+    return (sums / counts[:, None]).reshape(len(counts), *values.shape[1:])
 
 
 def case_weights(patients: np.ndarray) -> np.ndarray:

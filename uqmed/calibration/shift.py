@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from pydantic import PositiveFloat, model_validator
 from scipy import linalg, stats
-from sklearn.covariance import ledoit_wolf
+from sklearn.covariance import ledoit_wolf_shrinkage
 from torch import Tensor
 
 from uqmed.calibration.records import case_weights, doubles, require_numbered
@@ -44,7 +44,9 @@ class Gaussian(Record):
     @classmethod
     def fit(cls, vectors: np.ndarray, least_spread: float, ridge: float) -> Self:
         centre, spread = vectors.mean(0, dtype=float), np.maximum(vectors.std(0, dtype=float), least_spread)
-        covariance = ledoit_wolf((vectors - centre) / spread)[0] + ridge * np.eye(len(centre))
+        standard = (vectors - centre) / spread
+        shrinkage, sample = ledoit_wolf_shrinkage(standard), standard.T @ standard / len(standard)
+        covariance = (1 - shrinkage) * sample + (shrinkage * sample.diagonal().mean() + ridge) * np.eye(len(centre))
         whitening = linalg.inv(linalg.cholesky(covariance, lower=True))[np.tril_indices(len(centre))]
         return cls(centre=centre, spread=spread, whitening=whitening)
 
