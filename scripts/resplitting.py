@@ -129,16 +129,17 @@ def _of_triage(
     assert shift and triage
     of_cases = expected_quality(estimates, signals, _several(test))
     scores = shift.score(distances := shift.with_appearance(estimates.distances(signals), signals.appearance))
-    flagged = (is_shifted(shift.p_value(scores)) | shift.is_far(distances)).numpy()
+    flagged, far = is_shifted(shift.p_value(scores)).numpy(), shift.is_far(distances).numpy()
     is_void = shift.test_batch(scores.numpy(), of_cases, patients).p_value <= BATCH_LEVEL
     counts, expected, quality = _units(test, of_cases)
     turned = np.array(
         [bool(thresholds.orientation and thresholds.orientation.objection(one)) for one in signals.layouts]
     )
-    accepted = triage.meets(expected) & ~(flagged | turned)[:, None] & (not is_void)
+    accepted = triage.meets(expected) & ~(flagged | far | turned)[:, None] & (not is_void)
     failed, rows = quality < triage.rule.failure_threshold, np.nonzero(counts)[0]
     shares = {"flagged for shift": flagged[rows], "accepted": accepted[counts], "failed": failed[counts]}
-    shares |= {"failed and accepted": (failed & accepted)[counts], "taken for turned": turned[rows]}
+    shares["failed and accepted"] = (failed & accepted)[counts]
+    shares |= {"not flagged, but grossly unlike": (far & ~flagged)[rows], "taken for turned": turned[rows]}
     if test[0].examination:
         shares["called implausible"] = (expected == 0)[counts]
         shares["called implausible although good"] = ((expected == 0) & ~failed)[counts]
