@@ -1,4 +1,4 @@
-"""Measure what is accepted of real scans with a simulated wrong header or a mild change, and the check of orientation.
+"""Measure what is accepted of real scans with a simulated wrong header or a mild change, and the checks of images.
 
 python scripts/measure_orientation.py DATA
 """
@@ -16,6 +16,7 @@ from nibabel.orientations import apply_orientation, io_orientation
 from resplitting import show
 from scipy import ndimage
 
+from uqmed.calibration.modalities import Modalities, agreement
 from uqmed.calibration.orientation import Orientation, layouts, turns
 from uqmed.calibration.shift import BATCH_LEVEL, PATIENTS_TO_FLAG
 from uqmed.data import Case, assign_splits, find_cases, load_case
@@ -59,6 +60,25 @@ def check_alone(folder: Path) -> dict[str, object]:
     return {name: float(np.mean(values)) for name, values in shares.items()}
 
 
+def modalities_alone(images: torch.Tensor) -> dict[str, object]:
+    """Likewise, for each patient's modalities. All but the first are then replaced or moved."""
+    first, others = images[:, :1], images[:, 1:]
+    versions = {"as they are": others, "another patient's": others.roll(1, 0), "moved by 2 voxels": others.roll(2, 3)}
+    found = {name: agreement(torch.cat([first, version], dim=1)) for name, version in versions.items()}
+    rng, shares = np.random.default_rng(0), defaultdict[str, list[float]](list)
+    for _ in range(RESPLITS):
+        known, new = np.split(rng.permutation(len(images)), [PATIENTS_TO_FLAG])
+        usual = Modalities.fit(list(found["as they are"][known].numpy()), known)
+        for name, values in found.items():
+            shares[name].append(float(usual.is_mismatched(values[new]).any(1).double().mean()) if usual else 0)
+    return {name: float(np.mean(values)) for name, values in shares.items()}
+
+
+def t1_and_t2(folder: Path) -> torch.Tensor:
+    loaded = (load_case(case, labels="image") for case in spread(find_cases(folder, labelled=True).cases, MOST_CASES))
+    return torch.tensor(np.array([[one.image.array[0], one.label[0]] for one in loaded if one.label is not None]))
+
+
 def shipped_model(folder: Path) -> dict[str, object]:
     """Each scan is decided by itself, without the help of the batch's test."""
     job = open_job("mri_t1_t2_bayescap", "infer", ckpt_dir="shipped", device="cpu")
@@ -83,11 +103,17 @@ def shipped_model(folder: Path) -> dict[str, object]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help=f"the folder that holds {', '.join(SETS)}")
+    parser.add_argument("data", type=Path, help=f"the folder that holds {', '.join(SETS)} and upenn_gbm")
     data = parser.parse_args().data
     show("The shipped T1 to T2 model, on IXI's test split", shipped_model(data / "ixi"))
     for name in SETS:
         show(f"Shares of {name} that are objected to", check_alone(data / name))
+    show("Shares of ixi whose T2 is objected to, beside its T1", modalities_alone(t1_and_t2(data / "ixi")))
+    volumes = t1_and_t2(data / "upenn_gbm")
+    pairs = np.array([[float(agreement(torch.stack([a[0], b[1]])[None])) for b in volumes] for a in volumes])
+    own, other = pairs.diagonal(), pairs[~np.eye(len(pairs), dtype=bool)]
+    ranges = {"a patient's own": own, "another's": other}
+    show("The agreement in upenn_gbm", {name: f"{one.min():.2f} to {one.max():.2f}" for name, one in ranges.items()})
 
 
 if __name__ == "__main__":

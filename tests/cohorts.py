@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import torch
 from PIL import Image
+from scipy import ndimage
 
 SPLITS = {"train": 12, "val": 10, "calibration": 20, "test": 8}
 
@@ -40,6 +41,15 @@ def body(shape, rng):
     mask, spot = (np.linalg.norm(offsets - shift, axis=-1) for shift in (0, [0, 0.14, 0.14][: len(shape)]))
     image = 1.0 * (mask < radius) + (spot < 0.18) + rng.normal(0, 0.1, shape)
     return image.astype(np.float32), (mask < radius).astype(np.uint8)
+
+
+def two_modalities(count, seed=0, shape=(24, 24)):
+    """Each patient's own smooth anatomy, in two contrasts, and the mask of where it is bright in the first."""
+    rng = np.random.default_rng(seed)
+    anatomy = ndimage.gaussian_filter(rng.normal(size=(count, 1, *shape)), 1.5, axes=range(2, 2 + len(shape)))
+    anatomy /= anatomy.std()
+    images = np.concatenate([anatomy, -np.tanh(anatomy)], axis=1) + rng.normal(0, 0.1, (count, 2, *shape))
+    return torch.from_numpy(images).float(), torch.from_numpy(anatomy > 0).long()
 
 
 def save(path, array, affine=None):

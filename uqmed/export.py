@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from uqmed import __version__
 from uqmed.calibration.appearance import appearance
+from uqmed.calibration.modalities import agreement
 from uqmed.calibration.orientation import layouts
 from uqmed.calibration.quality import OPTIONAL
 from uqmed.calibration.shift import FEATURES, is_shifted
@@ -124,4 +125,6 @@ class _Graph(nn.Module):
             accept = triage.meets(expected) & ~is_shifted(shift_p) & ~shift.is_far(distances)
             if (usual := self.thresholds.orientation) and (found := layouts(image)).ndim == usual.dims + 2:
                 accept &= ~usual.is_turned(found)
+            if modalities := self.thresholds.modalities:
+                accept &= ~modalities.is_mismatched(agreement(image)).any(1)
         return maps | {"expected_quality": expected.float(), "shift_p": shift_p.float(), "accept": accept}

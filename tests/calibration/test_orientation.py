@@ -10,7 +10,8 @@ from torch import nn
 
 import uqmed
 from tests.cohorts import blob, body
-from uqmed.calibration.orientation import Orientation, layouts, thinned, turns
+from uqmed.calibration.orientation import Orientation, layouts, turns
+from uqmed.calibration.thumbnails import thinned
 from uqmed.data import Case, LoadedCase
 from uqmed.datasets import CaseReader, DegradedReader
 from uqmed.datasets.sample import Sample

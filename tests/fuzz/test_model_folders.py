@@ -76,6 +76,7 @@ def test_manifest_of_a_bundle(tmp_path):
         ("thresholds.spatial_dims", []),
         ("thresholds.orientation.centre", [1]),
         ("thresholds.orientation.limits", [[0.5, 0.5]]),
+        ("thresholds.modalities", {"limits": [[0.5]]}),
     ],
 )
 def test_entries_of_a_calibration_must_fit_together(tmp_path, place, value):

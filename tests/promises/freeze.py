@@ -15,8 +15,8 @@ import pandas as pd
 import torch
 
 import uqmed
-from tests.cohorts import blob, blob_batches, body, save, table, write_table
-from tests.promises.models import network_for, outputs
+from tests.cohorts import blob, blob_batches, body, save, table, two_modalities, write_table
+from tests.promises.models import network_for, network_of_two_modalities, outputs
 from tests.service.makers import eventually, patient, write_labelled, write_mask
 from tests.wrapping.bundles import FORMS, write_bundle
 from uqmed.bundle_folders import BUNDLES
@@ -61,6 +61,14 @@ def freeze_orientation(folder):
     model = uqmed.attach(network_for("segmentation"), task="segmentation", method="last_layer", example=images[:2])
     batches = list(zip(images[4:].split(4), masks[4:].long().split(4), strict=True))
     model.fit(batches[:2], max_epochs=1).calibrate(batches[2:]).save(folder)
+    np.save(folder / "images.npy", images[:4].numpy())
+
+
+def freeze_modalities(folder):
+    images, masks = two_modalities(24)
+    torch.manual_seed(0)
+    model = uqmed.attach(network_of_two_modalities(), task="segmentation", method="plain", example=images[:2])
+    model.calibrate([(images[4:], masks[4:])]).save(folder)
     np.save(folder / "images.npy", images[:4].numpy())
 
 
@@ -147,5 +155,6 @@ if __name__ == "__main__":
     target.mkdir()
     freeze_python(target / "python")
     freeze_orientation(target / "orientation")
+    freeze_modalities(target / "modalities")
     freeze_bundles(target / "bundles")
     freeze_results(target)

@@ -13,6 +13,10 @@ def network_for(task):
     return nn.Sequential(*first, nn.Conv2d(4, 1 if task == "regression" else 2, 3, padding=1))
 
 
+def network_of_two_modalities():
+    return nn.Sequential(nn.Conv2d(2, 2, 3, padding=1))
+
+
 def outputs(result):
     found = {name: getattr(result, name) for name in _OUTPUTS} | {"accept": np.equal(result.decision, "accept")}
     return {name: np.asarray(value.tolist(), np.float32) for name, value in found.items() if value is not None}

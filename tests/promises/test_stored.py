@@ -12,7 +12,7 @@ import torch
 
 import uqmed
 from tests.cohorts import metrics, table
-from tests.promises.models import network_for, outputs
+from tests.promises.models import network_for, network_of_two_modalities, outputs
 from tests.service.makers import eventually, write_mask
 from tests.wrapping.bundles import FORMS, write_bundle
 from uqmed.cli import main
@@ -66,6 +66,14 @@ def test_a_saved_model_still_knows_how_its_images_lie(stored):
     reasons = model.predict(torch.cat([images, images.flip(3)])).reason
     assert ["orientation" in reason for reason in reasons] == [False] * 4 + [True] * 4
     assert model.calibration.structure_model.atlas.alignment[0, 0] > 0.5
+
+
+@folders("v*/modalities")
+def test_a_saved_model_still_knows_how_its_modalities_agree(stored):
+    model, images = uqmed.load(stored, network_of_two_modalities()), torch.from_numpy(np.load(stored / "images.npy"))
+    mixed = torch.cat([images[:, :1], images[:, 1:].roll(1, 0)], dim=1)
+    reasons = model.predict(torch.cat([images, mixed])).reason
+    assert ["of one patient" in reason for reason in reasons] == [False] * 4 + [True] * 4
 
 
 @folders("v*/bundles/*")

@@ -16,7 +16,7 @@ from torch import Tensor
 
 from uqmed.calibration.records import case_weights, doubles
 from uqmed.calibration.shift import FEW, PATIENTS_TO_FLAG
-from uqmed.calibration.thumbnails import SIDES, standardised, thumbnails
+from uqmed.calibration.thumbnails import SIDES, standardised, thinned, thumbnails
 from uqmed.stored import Array, Record, require_shapes
 
 _CELLS = {2: 24, 3: 12}  # a side of a layout, by its dimensions
@@ -82,13 +82,6 @@ def layouts(images: Tensor) -> Tensor:
         weights = (-((in_frames[..., None] - centres) * cells).square() / 2).softmax(2)
         found = (found.flatten(3).transpose(2, 3) @ weights).unflatten(2, found.shape[3:])
     return standardised(found, axes)
-
-
-def thinned(images: Tensor) -> Tensor:
-    """A view with enough of a large volume's voxels for a layout, so that no copy of it is made."""
-    steps = [max(length // 96, 1) for length in images.shape[2:]]
-    spans = [slice((length - 1) % step // 2, None, step) for length, step in zip(images.shape[2:], steps, strict=True)]
-    return images[(slice(None), slice(None), *spans)]
 
 
 class Orientation(Record):

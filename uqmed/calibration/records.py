@@ -23,6 +23,7 @@ class Signals:
     features: np.ndarray
     appearance: np.ndarray
     layouts: tuple[np.ndarray, ...] = ()  # of the images, which a picture and a volume have in different shapes
+    agreements: tuple[np.ndarray, ...] = ()  # of their channels
 
     @property
     def uncertainty(self) -> np.ndarray:
@@ -35,6 +36,7 @@ class Signals:
             np.concatenate([batch.features for batch in batches]),
             np.concatenate([batch.appearance for batch in batches]),
             tuple(layout for batch in batches for layout in batch.layouts),
+            tuple(found for batch in batches for found in batch.agreements),
         )
 
 

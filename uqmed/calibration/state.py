@@ -11,6 +11,7 @@ from uqmed.calibration.bounds import Bound, fit_bounds, warnings_about
 from uqmed.calibration.estimates import FEWEST_TO_ESTIMATE, Estimates, expected_quality
 from uqmed.calibration.guarantees import Guarantee
 from uqmed.calibration.lesions import LesionRule
+from uqmed.calibration.modalities import Modalities
 from uqmed.calibration.orientation import Orientation
 from uqmed.calibration.records import CaseRecord, patient_means, patient_numbers, signals_of
 from uqmed.calibration.shift import PATIENTS_TO_FLAG, ShiftReference
@@ -36,6 +37,7 @@ class Thresholds(Record):
     site_bounds: dict[str, dict[str, Bound]]
     shift: ShiftReference | None
     orientation: Orientation | None = None
+    modalities: Modalities | None = None
     triage: Triage | None  # None in format 1, whose threshold had no guarantee
     warnings: list[str]
     source: str = ""  # the name of the calibration data
@@ -77,7 +79,7 @@ class Thresholds(Record):
         bounds = fitted(records, "")
         site_bounds = {site: fitted([r for r in records if r.site == site], f" at site {site}") for site in sites}
         shift, triage = _fit_triage(records, estimates, rule)
-        kinds, layouts = Counter(record.spatial_dims for record in scored), signals_of(scored).layouts
+        kinds, signals = Counter(record.spatial_dims for record in scored), signals_of(scored)
         return cls(
             guarantee=guarantee,
             patients=patients,
@@ -86,7 +88,8 @@ class Thresholds(Record):
             bounds=bounds,
             site_bounds=site_bounds,
             shift=shift,
-            orientation=Orientation.fit(layouts, patient_numbers(scored)) if layouts else None,
+            orientation=Orientation.fit(signals.layouts, patient_numbers(scored)) if signals.layouts else None,
+            modalities=Modalities.fit(signals.agreements, patient_numbers(scored)) if signals.agreements else None,
             triage=triage,
             warnings=warnings,
             source=source,

@@ -18,6 +18,13 @@ def thumbnails(images: Tensor, side: int) -> Tensor:
     return small
 
 
+def thinned(images: Tensor) -> Tensor:
+    """A view with enough of a large volume's voxels to judge its anatomy, so that no copy of it is made."""
+    steps = [max(length // 96, 1) for length in images.shape[2:]]
+    spans = [slice((length - 1) % step // 2, None, step) for length, step in zip(images.shape[2:], steps, strict=True)]
+    return images[(slice(None), slice(None), *spans)]
+
+
 def standardised(maps: Tensor, axes: tuple[int, ...]) -> Tensor:
     """A constant gives zeros, and not its rounding errors at full contrast."""
     mean = maps.mean(axes, keepdim=True)

@@ -87,6 +87,11 @@ class Sample:
         return [scan.affine if scan and scan.has_spacing and not scan.is_picture else None for scan in scans]
 
     @property
+    def is_coloured(self) -> bool:
+        """Three channels of a picture are taken for colours, and not for modalities."""
+        return self.image.shape[1] == 3 and (self.scan.is_picture if self.scan else self.image.ndim == 4)
+
+    @property
     def voxel_volume(self) -> float | np.ndarray:
         return self.voxel_size if self.voxel_size is not None else self.scan.voxel_volume if self.scan else 1.0
 

@@ -80,8 +80,8 @@ def _result(model: UncertaintyModel, sample: Sample, observation: Observation, s
     doubts = [doubt for doubt in sample.doubts if not isinstance(doubt, Note)]
     doubts += [_caveat(thresholds, prediction.spatial_dims, sample.site), *(case.objection for case in examined[:1])]
     doubts += [model.task.doubt(observation)] if isinstance(model.task, OneObject) else []
-    turned = objections_to_orientation(model, sample, signals)
-    doubts += [turned.pop()] if len(turned) == 1 else []  # a caveat is of a whole batch
+    flaws = _flaws(model, sample, signals)
+    doubts += [flaws.pop()] if len(flaws) == 1 else []  # a caveat is of a whole batch
     result = Result(
         task=model.task,
         distribution=prediction,
@@ -100,9 +100,16 @@ def _result(model: UncertaintyModel, sample: Sample, observation: Observation, s
     for index in range(len(signals.uncertainty)):
         units = _unit_rows(model, sample, result, examined[index], index) if examined else {}
         is_judged = bool(examined and examined[index].verdicts)
-        objections = [result.caveat, *turned[index : index + 1], unlike[index]]
+        objections = [result.caveat, *flaws[index : index + 1], unlike[index]]
         result.decided.append(_decided(model, result, index, units, is_judged, objections))
     return result
+
+
+def _flaws(model: UncertaintyModel, sample: Sample, signals: Signals) -> list[str]:
+    """For each case, what seems wrong with its images."""
+    modalities = (thresholds := model.calibration.thresholds) and thresholds.modalities
+    mixed = [modalities.objection(found) if modalities else "" for found in signals.agreements]
+    return [turn or mix for turn, mix in zip(objections_to_orientation(model, sample, signals), mixed, strict=True)]
 
 
 def _unit_rows(model: UncertaintyModel, sample: Sample, result: Result, case: Examination, index: int) -> Row:

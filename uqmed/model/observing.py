@@ -13,6 +13,7 @@ from torch import Tensor
 from uqmed.calibration.appearance import appearance
 from uqmed.calibration.estimates import with_case_estimate
 from uqmed.calibration.examination import Examination
+from uqmed.calibration.modalities import agreement
 from uqmed.calibration.records import Signals
 from uqmed.datasets.sample import Sample
 from uqmed.errors import InputError, UnscorableError, counted
@@ -86,8 +87,7 @@ def observe(
     device = prediction.features.device if sample.network_grid is None else "cpu"
     covered, stored = (None if maps is None else maps.to(device) for maps in (sample.covered, sample.stored))
     # On the network's grid, signals do not depend on the size of the file's voxels.
-    scores = model.task.scores(prediction, sample.inputs)
-    signals = _signals(scores, *_shown(model, sample, prediction), layouts_of(model, sample))
+    signals = _signals(model, sample, prediction)
     is_networks_own = takes_whole(model.inferer.window, sample.inputs)
     if sample.network_grid is not None:
         regrid = Regrid(sample.network_grid, sample.own_grid)
@@ -171,11 +171,14 @@ def _shown(model: UncertaintyModel, sample: Sample, prediction: Any) -> tuple[Te
     return prediction.features, sample.image if sample.has_image else torch.zeros(1, 1, 2, 2, device="cpu")
 
 
-def _signals(scores: dict[str, Tensor], features: Tensor, image: Tensor, layouts: Tensor) -> Signals:
-    looks = appearance(image)
+def _signals(model: UncertaintyModel, sample: Sample, prediction: Any) -> Signals:
+    scores, (features, image) = model.task.scores(prediction, sample.inputs), _shown(model, sample, prediction)
+    looks, layouts = appearance(image), layouts_of(model, sample)
+    agreements = agreement(image[:, :1] if sample.is_coloured else image)
     table = torch.stack([score.double() for score in scores.values()]).cpu().numpy()  # one wait for a GPU
-    arrays = features.cpu().numpy(), looks.cpu().numpy(), tuple(layouts.cpu().numpy())
-    signals = Signals(dict(zip(scores, table, strict=True)), *arrays)
+    arrays = features.cpu().numpy(), looks.cpu().numpy()
+    by_case = tuple(layouts.cpu().numpy()), tuple(agreements.cpu().numpy())
+    signals = Signals(dict(zip(scores, table, strict=True)), *arrays, *by_case)
     require_finite(table, signals.features, signals.appearance)
     return signals
 

@@ -10,8 +10,9 @@ from nibabel.affines import obliquity
 from nibabel.orientations import io_orientation
 from torch import Tensor
 
-from uqmed.calibration.orientation import Turn, layouts, thinned
+from uqmed.calibration.orientation import Turn, layouts
 from uqmed.calibration.records import Signals
+from uqmed.calibration.thumbnails import thinned
 from uqmed.datasets.sample import Sample
 from uqmed.model.model import UncertaintyModel
 
