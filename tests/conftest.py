@@ -1,5 +1,8 @@
+import gc
 import logging
 import os
+from copy import deepcopy
+from functools import cache
 from pathlib import Path
 from unittest.mock import patch
 
@@ -8,8 +11,10 @@ from hypothesis import settings
 
 from uqmed.cli.run import import_libraries
 
-if "PYTEST_XDIST_WORKER" in os.environ:  # workers that each start a thread a core slow one another down
-    os.environ.setdefault("OMP_NUM_THREADS", "1")
+if "PYTEST_XDIST_WORKER" in os.environ:
+    os.environ.setdefault("OMP_NUM_THREADS", "1")  # workers that each start a thread a core slow one another down
+    import_libraries()
+    gc.set_threshold(50_000)  # the tests leave many objects that live long
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=25, database=None)
 settings.load_profile("seeded")
@@ -21,6 +26,37 @@ def _plots_stay_unrendered():
     import_libraries()
     with patch("uqmed.report.plots.png", lambda *_, **__: b"not rendered"):
         yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _monai_reads_nothing_twice():
+    """For each config it would search all its modules for classes, and parse the same files."""
+    from monai.bundle import ComponentLocator, ConfigParser
+
+    search, load = ComponentLocator._find_classes_or_functions, ConfigParser.load_config_file
+    searched, loaded = cache(lambda names: search(None, names)), cache(lambda path, content: load(path))
+
+    def load_once(path):
+        return deepcopy(loaded(path, Path(path).read_bytes())) if path else {}
+
+    with (
+        patch.object(ComponentLocator, "_find_classes_or_functions", lambda _, names: searched(tuple(names))),
+        patch.object(ConfigParser, "load_config_file", staticmethod(load_once)),
+    ):
+        yield
+
+
+@pytest.fixture
+def without_figures(monkeypatch):
+    """They take much of a small run's time, and are drawn from tables."""
+    monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
+    monkeypatch.setattr("uqmed.workflow.stages.write_figures", lambda folder, findings: ())
+
+
+@pytest.fixture
+def without_mlflow(monkeypatch):
+    """For tests that never look at the store. The runs of shared fixtures are still recorded."""
+    monkeypatch.setattr("uqmed.tracking.Tracker._start", lambda self: None)
 
 
 @pytest.fixture

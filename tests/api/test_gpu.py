@@ -13,7 +13,7 @@ from tests.cohorts import blob_batches, read_map, table
 from tests.devices import GPU, needs_gpu, peak_bytes
 from uqmed import handlers
 
-pytestmark = needs_gpu
+pytestmark = [needs_gpu, pytest.mark.usefixtures("without_figures")]
 
 SIGMA = {"task": "segmentation", "sigma": 0.05}
 # The network's channels, and the options of attach

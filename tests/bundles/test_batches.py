@@ -9,6 +9,8 @@ import pytest
 from tests.cohorts import save, table, write_table
 from uqmed.handlers import MapWriter
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 BUNDLE = "mri_t1_t2_bayescap"
 
 

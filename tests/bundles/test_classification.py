@@ -16,6 +16,8 @@ from uqmed.cli import main
 from uqmed.data import Case, find_cases
 from uqmed.datasets import ClassReader, TrainingSet
 
+pytestmark = pytest.mark.usefixtures("without_mlflow")
+
 # Each would be run, rewritten or taken for markup somewhere on its way.
 NAMES = ["007", "$print(1)", "@grade #1 <b>"]
 SMALL = {"max_epochs": 3, "width": 2, "batch_size": 8, "learning_rate": 0.02, "method": "last_layer", "sigma": 0.05}

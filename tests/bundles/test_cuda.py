@@ -11,18 +11,11 @@ from tests.torchrun import torchrun
 from tests.wrapping.bundles import ARGMAX, FORMS, INVERT, LOAD, WINDOWS, step, unet, write_bundle
 from uqmed.cli import main
 
-pytestmark = needs_gpu
+pytestmark = [needs_gpu, pytest.mark.usefixtures("without_figures", "without_mlflow")]
 
 SPLITS = {"train": 4, "val": 5, "calibration": 4, "test": 2}
 SEGMENTATION = {"filters": [4, 4, 4], "image_size": [16, 16], "batch_size": 2, "learning_rate": 0.02, "sigma": 0.05}
 AFFINE = np.array([[0, -1.25, 0, 9], [1, 0, 0, 5], [0, 0, 1.5, 0], [0, 0, 0, 1]])
-
-
-@pytest.fixture(autouse=True)
-def _without_figures(monkeypatch):
-    """They take most of a small run's time, and are drawn from tables."""
-    monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
-    monkeypatch.setattr("uqmed.workflow.stages.write_figures", lambda folder, findings: ())
 
 
 def write_volumes(folder, classes=2, *, images=1, stored=False):

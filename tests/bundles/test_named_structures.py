@@ -17,6 +17,8 @@ from tests.io import makers
 from uqmed.cli import main
 from uqmed.io import read_image
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 BUNDLE, SHAPE = "stored_predictions", (12, 12, 8)
 LABELS = {"background": 0, "kidney": 7, "cyst": 500}
 VALUES = np.array([0, 7, 500], np.uint16)

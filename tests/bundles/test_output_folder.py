@@ -20,13 +20,6 @@ BUNDLE = "mri_t1_t2_bayescap"
 
 
 @pytest.fixture(autouse=True)
-def _without_figures(monkeypatch):
-    """They take most of a small run's time."""
-    monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
-    monkeypatch.setattr("uqmed.workflow.stages.write_figures", lambda folder, findings: ())
-
-
-@pytest.fixture(autouse=True)
 def _no_batch_is_void(monkeypatch):
     """The scans here are noise, so the words in their rows would depend on how many arrive together."""
     monkeypatch.setattr("uqmed.summary.guarantees.BATCH_LEVEL", -1)
@@ -178,6 +171,8 @@ KILLED = """
 import os, signal, sys
 from uqmed import io
 from uqmed.cli import main
+
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 def write_map(stem, *arguments, write=io.write_map):
     if (stem.parent.name, stem.name) == ("c", "lower"):

@@ -11,6 +11,8 @@ from scipy import ndimage
 import uqmed
 from tests.cohorts import metrics, table
 
+pytestmark = pytest.mark.usefixtures("without_mlflow")
+
 BUNDLE = "restoration_bayescap"
 QUICK = {"max_epochs": 1, "steps_per_epoch": 4, "width": 4, "patch_size": 24, "batch_size": 4}
 SPLITS = ["train"] * 3 + ["val"] * 2 + ["calibration"] * 12 + ["test"] * 2

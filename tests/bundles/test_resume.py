@@ -8,6 +8,8 @@ from tests.cohorts import write_pictures
 from uqmed.handlers import Schedule
 from uqmed.model.folder import ModelFolder
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 MRI = {
     "max_epochs": 4,
     "width": 4,

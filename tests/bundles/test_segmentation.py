@@ -6,6 +6,8 @@ import pytest
 from tests.cohorts import metrics, read_map, save, table, write_pictures, write_table
 from uqmed.model.folder import ModelFolder
 
+pytestmark = pytest.mark.usefixtures("without_mlflow")
+
 SMALL = {"max_epochs": 4, "batch_size": 2, "filters": [4, 8, 8], "image_size": [32, 32], "learning_rate": 0.02}
 
 

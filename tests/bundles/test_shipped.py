@@ -10,6 +10,8 @@ from uqmed.bundle_folders import BUNDLES
 from uqmed.data import assign_splits, find_cases
 from uqmed.model.folder import ModelFolder
 
+pytestmark = pytest.mark.usefixtures("without_mlflow")
+
 
 @pytest.mark.parametrize("bundle", ["mri_t1_t2_bayescap", "lidc_nodule_vvl", "isic_lesion_vvl"])
 def test_the_shipped_weights_are_calibrated_on_fifty_patients(bundle):

@@ -8,6 +8,8 @@ from scipy import ndimage
 from tests.cohorts import blob, metrics, read_map, save, table, write_table
 from uqmed.model.folder import ModelFolder
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 BUNDLE = "stored_predictions"
 AFFINE = np.array([[0, -2, 0, 9], [1, 0, 0, 5], [0, 0, 1.5, 0], [0, 0, 0, 1]])
 

@@ -10,6 +10,8 @@ from tests.tracking.models import STORED, write_patients
 from uqmed.cli import main
 from uqmed.cohort.means import Group, estimate
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 TRUE = np.random.default_rng(0).gamma(11, 1000, 100)
 PREDICTED = (TRUE * np.random.default_rng(1).normal(0.8, 0.03, 100)).round()
 

@@ -1,4 +1,5 @@
 import shutil
+from unittest.mock import patch
 
 import pandas as pd
 import pytest
@@ -12,9 +13,18 @@ from uqmed.comparison.table import like_for_like, medians
 from uqmed.inferers import EnsembleInferer
 from uqmed.workflow.stages import run_stages
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 SMALL = ["--max_epochs", "2", "--filters", "[4,8]", "--image_size", "[16,16]", "--batch_size", "2", "--sigma", "0.1"]
 METHODS = ["--methods", "plain", "vvl_last_frozen"]
 SHIFT = ["--corruptions", "gaussian_noise,saturation", "--severities", "5", "--seeds", "2"]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _a_quick_autoencoder():
+    """What it finds is tested in ``test_plan.py``."""
+    with patch("uqmed.comparison.autoencoder._STEPS", 5):
+        yield
 
 
 @pytest.fixture(scope="module")

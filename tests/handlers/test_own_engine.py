@@ -10,11 +10,7 @@ import uqmed
 from tests.cohorts import blob_batches, metrics, read_map, table
 from uqmed import handlers
 
-
-@pytest.fixture(autouse=True)
-def _without_figures(monkeypatch):
-    """They take most of a small run's time."""
-    monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 
 @pytest.mark.parametrize("decollate", [True, False])

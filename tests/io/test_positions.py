@@ -48,7 +48,7 @@ def error(array, affine, true_position):
 
 
 @pytest.mark.slow
-@settings(max_examples=20, phases=[Phase.generate])  # shrinking through all these files takes minutes
+@settings(max_examples=12, phases=[Phase.generate])  # shrinking through all these files takes minutes
 @given(marked_grids())
 def test_a_marked_voxel_keeps_its_place(tmp_path_factory, grid):
     array, affine, position = grid

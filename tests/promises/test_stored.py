@@ -21,6 +21,8 @@ from uqmed.io import DicomSeries
 from uqmed.model.folder import ModelFolder
 from uqmed.service.service import Service
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 HERE = Path(__file__).parent
 
 

@@ -19,7 +19,10 @@ from uqmed.data import Case
 from uqmed.regrid import Regrid
 from uqmed.workflow.opening import open_job
 
-pytestmark = pytest.mark.filterwarnings("ignore:monai.transforms.spatial")
+pytestmark = [
+    pytest.mark.filterwarnings("ignore:monai.transforms.spatial"),
+    pytest.mark.usefixtures("without_figures", "without_mlflow"),
+]
 
 SOFTMAX = step("Activationsd", "pred", softmax=True)
 RESAMPLE = [step("Orientationd", axcodes="RAS"), step("Spacingd", pixdim=[1.5, 1.5, 1.5], mode="bilinear")]

@@ -44,6 +44,8 @@ JOIN = """
 import numpy as np
 from monai.transforms import MapTransform
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 class Join(MapTransform):
     def __call__(self, data):
         return data | {"image": np.vstack([data[key] for key in self.keys]), "image_meta_dict": data["early_meta_dict"]}

@@ -15,6 +15,8 @@ from tests.wrapping.bundles import ARGMAX, FORMS, LOAD, forget_scripts, on, run_
 from uqmed.bundle_folders import make_importable
 from uqmed.cli import main
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 AFFINE = np.array([[0, -1.25, 0, 9], [1, 0, 0, 5], [0, 0, 1.5, 0], [0, 0, 0, 1]])
 
 
