@@ -36,8 +36,8 @@ def _monai_reads_nothing_twice():
     search, load = ComponentLocator._find_classes_or_functions, ConfigParser.load_config_file
     searched, loaded = cache(lambda names: search(None, names)), cache(lambda path, content: load(path))
 
-    def load_once(path):
-        return deepcopy(loaded(path, Path(path).read_bytes())) if path else {}
+    def load_once(filepath):
+        return deepcopy(loaded(filepath, Path(filepath).read_bytes())) if filepath else {}
 
     with (
         patch.object(ComponentLocator, "_find_classes_or_functions", lambda _, names: searched(tuple(names))),

@@ -16,6 +16,8 @@ from tests.cohorts import metrics, save, table, write_table
 from tests.io.makers import make_affine, make_volume, write_dicom_series
 from uqmed.cli import main
 
+pytestmark = pytest.mark.usefixtures("without_figures")
+
 BUNDLE = "mri_t1_t2_bayescap"
 
 
@@ -171,8 +173,6 @@ KILLED = """
 import os, signal, sys
 from uqmed import io
 from uqmed.cli import main
-
-pytestmark = pytest.mark.usefixtures("without_figures")
 
 def write_map(stem, *arguments, write=io.write_map):
     if (stem.parent.name, stem.name) == ("c", "lower"):

@@ -12,6 +12,8 @@ from tests.wrapping.bundles import ARGMAX, INVERT, LOAD, RESAMPLE, WINDOWS, run_
 from tests.wrapping.test_wrap import AFFINE
 from uqmed.cli import main
 
+pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
+
 SEARCHED = {
     "config": {
         "code_path": "$@bundle_root + '/models/search_code.pt'",
@@ -43,8 +45,6 @@ PHASES = ["early", "late"]
 JOIN = """
 import numpy as np
 from monai.transforms import MapTransform
-
-pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
 
 class Join(MapTransform):
     def __call__(self, data):
