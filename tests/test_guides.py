@@ -3,17 +3,26 @@
 import json
 import shlex
 import shutil
+import subprocess
+import time
+from functools import cache
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pydicom
 import pytest
 from mlflow import MlflowClient
 
 from tests.cohorts import blob, save, table, write_table
+from tests.io.makers import make_affine, make_volume, write_dicom_series
+from tests.service.makers import free_port
+from tests.service.test_node import DCMTK, archive
 from tests.test_docs import blocks
 from uqmed.cli import main
 from uqmed.service.service import Service
+
+pytestmark = pytest.mark.usefixtures("without_figures")
 
 SHAPE = (12, 12, 8)
 
@@ -24,12 +33,12 @@ def follow(run, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setenv("MLFLOW_TRACKING_URI", run.store)
 
-    def follow(page, which=slice(None)):
+    def follow(page, which=slice(None), training=""):
         lines = "".join(blocks(page, "bash")[which]).splitlines()
         commands = [shlex.split(line)[1:] for line in lines if line.startswith("uqmed ") and line != "uqmed demo"]
         assert commands
         for command in commands:
-            assert main(command) == 0, command
+            assert main([*command, *training.split() * ("all" in command)]) == 0, command
 
     return follow
 
@@ -111,18 +120,83 @@ def test_mlflow_and_a_cohort(follow, run):
     assert pd.read_csv("OUT/cohort.csv")["mean"].notna().sum() == 8
 
 
-def test_the_service_and_its_monitor(follow, mri_data, monkeypatch):
-    step, scans = Service.step, shutil.copytree(mri_data / "new", "inbox")
+def test_classification(follow):
+    rng = np.random.default_rng(0)
+    arrays = {}
+    for split, count in {"train": 16, "val": 12, "test": 4}.items():
+        labels = np.arange(count)[:, None] % 2
+        images = rng.integers(0, 100, (count, 28, 28, 3)) + 100 * labels[..., None, None]
+        arrays |= {f"{split}_images": images.astype(np.uint8), f"{split}_labels": labels}
+    np.savez("dermamnist.npz", **arrays)
+    save(Path("PICTURES/mole.png").absolute(), arrays["test_images"][0])
+    follow("classification.md", training="--max_epochs 1 --width 2")
+    assert table(Path("OUT"))["predicted_class"].notna().tolist() == [True]
 
-    def until_all_have_rows(service):
-        if not step(service) and Path("out/cases.csv").exists() and len(table(Path("out"))) == 6:
-            service.stop.set()
 
-    monkeypatch.setattr(Service, "step", until_all_have_rows)
+def test_restoration(follow):
+    rng = np.random.default_rng(0)
+    for folder, count in {"CLEAN": 10, "BLURRED": 1}.items():
+        for number in range(count):
+            save(Path(folder, f"{number}.nii").absolute(), blob((26, 24, 2), rng)[0])
+    follow("restoration.md", slice(1), training="--max_epochs 1 --steps_per_epoch 1 --width 4 --patch_size 24")
+    assert table(Path("OUT"))["status"].tolist() == ["ok"]
+
+
+@pytest.fixture
+def serve_until(monkeypatch):
+    """Ends ``uqmed serve`` once a condition holds while it is idle."""
+    step = Service.step
     for unwanted in ("signal.signal", "uqmed.cli.serve.log_to_terminal", "gc.freeze"):
         monkeypatch.setattr(unwanted, lambda *_: None)
+
+    def serve_until(is_done):
+        deadline = time.monotonic() + 300
+
+        def step_or_stop(service):
+            assert time.monotonic() < deadline
+            if not step(service) and is_done():
+                service.stop.set()
+
+        monkeypatch.setattr(Service, "step", step_or_stop)
+
+    return serve_until
+
+
+def rows_served():
+    return len(table(Path("out"))) if Path("out/cases.csv").exists() else 0
+
+
+def test_the_service_its_monitor_and_a_new_calibration(follow, serve_until, mri_data):
+    """To the shipped model, simulated scans are another scanner's."""
+    scans = sorted(path.name for path in (mri_data / "labelled/t1").iterdir())[:13]
+    for folder, source in (("inbox", "t1"), ("labels", "t2")):
+        Path(folder).mkdir()
+        for name in scans[1:]:
+            shutil.copy(mri_data / "labelled" / source / name, folder)
+    serve_until(lambda: rows_served() == 12)
     follow("service.md", slice(1))
-    assert set(table(Path("out"))["status"]) == {"ok"}
-    shutil.copytree(scans, "labels")
     follow("monitoring.md", slice(1))
-    assert json.loads(Path("out/monitor.json").read_text())["patients"] == 6
+    found = json.loads(Path("out/monitor.json").read_text())
+    assert found["patients"] == 12 and found["drift_alarm"]
+
+    old_model = table(Path("out"))["model"][0]
+    shutil.copy(mri_data / "labelled/t1" / scans[0], "inbox")
+    serve_until(lambda: rows_served() == 1)
+    follow("monitoring.md", slice(1, 2))
+    (row,) = table(Path("out")).itertuples()
+    assert row.status == "ok" and row.model != old_model and "drifted" not in row.reason
+
+
+@pytest.mark.skipif(not shutil.which("storescu", path=DCMTK), reason="DCMTK is not installed")
+def test_a_series_goes_to_the_node_and_its_results_to_the_archive(follow, serve_until):
+    node, destination = free_port(), free_port()
+    block = blocks("service.md", "bash")[1].replace("11112", str(node)).replace("4242", str(destination))
+    serve, store = block.splitlines()
+    write_dicom_series(Path("series"), make_volume((12, 12, 4)), make_affine(), ImagesInAcquisition=4)
+    Path("inbox").mkdir()
+    send_once = cache(lambda: subprocess.run(store, shell=True, check=True, env={"PATH": DCMTK}))
+    with archive(destination) as got:
+        serve_until(lambda: send_once() and len(got) == 5)
+        assert main(shlex.split(serve)[1:]) == 0
+    written = {pydicom.dcmread(path).SOPInstanceUID for path in Path("out/cases").rglob("*.dcm")}
+    assert {one.SOPInstanceUID for one in got} == written

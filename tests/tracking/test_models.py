@@ -1,6 +1,7 @@
 """The model that a job logs, as MLflow's users load it."""
 
 import json
+import re
 import shutil
 import socket
 import sys
@@ -12,6 +13,7 @@ import pandas as pd
 import pytest
 import yaml
 from mlflow import MlflowClient
+from mlflow.pyfunc.scoring_server import invocations
 
 import uqmed
 from tests.cohorts import table, write_table
@@ -104,6 +106,13 @@ def test_a_registered_model_is_evaluated_by_alias_and_gets_the_figures(logged, r
     names = {"images": logged.inputs["image"][:2], "masks": logged.inputs["prediction"][:2]}
     exec(blocks("mlflow.md", "python")[0], names)
     assert len(names["cases"]) == 2 and len(names["structures"]) == 4
+
+    request = json.loads(re.search(r"-d '(.*)'", blocks("mlflow.md", "bash")[-1])[1])
+    request["dataframe_records"][0] = {name: logged.inputs[name][0] for name in request["dataframe_records"][0]}
+    model = mlflow.pyfunc.load_model("models:/head_neck@champion")
+    answer = invocations(json.dumps(request), "application/json", model, model.metadata.get_input_schema())
+    (row,) = json.loads(answer.response)["predictions"]
+    assert row["uncertainty"] == pytest.approx(names["cases"]["uncertainty"][0])
     client.delete_registered_model("head_neck")
 
 
