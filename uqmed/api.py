@@ -15,7 +15,7 @@ import torch
 from monai.data import MetaTensor
 from monai.inferers import Inferer, SlidingWindowInferer
 from torch import Tensor, nn
-from torch.utils.data import IterableDataset
+from torch.utils.data import Dataset, IterableDataset
 
 from uqmed.calibration import Guarantee, TriageRule
 from uqmed.calibration.guarantees import Form
@@ -30,7 +30,7 @@ from uqmed.export import export_onnx
 from uqmed.inferers import METHODS
 from uqmed.model import Result, UncertaintyModel
 from uqmed.model.assessment import assess
-from uqmed.model.folder import ModelFolder
+from uqmed.model.folder import ModelFolder, keep_foreign_weights
 from uqmed.tasks import TASKS, OneObject
 
 
@@ -69,8 +69,8 @@ class Model(UncertaintyModel):
         """
         if max_epochs < 1:
             raise InputError(f"max_epochs must be at least 1, got {max_epochs}.")
-        training = _rereadable(loader, "training")
-        held_out = None if validation is None else _rereadable(validation, "validation")
+        training = self._batches(loader, "training")
+        held_out = None if validation is None else self._batches(validation, "validation")
         self.calibration = Calibration()
         if views is None and isinstance(training, list) and self.inferer.window is None:
             views = 1
@@ -110,10 +110,10 @@ class Model(UncertaintyModel):
         bounds: dict[str, Any] = {"alpha": alpha, "form": form, "share": share, "per_site": per_site, "delta": delta}
         rates: dict[str, Any] = {"escape_rate": escape_rate, "failure_rate": failure_rate, "delta": delta}
         calibrator = Calibrator(self, Guarantee(**bounds), TriageRule(failure_threshold=failure_threshold, **rates))
-        batches = _rereadable(loader, "calibration")
+        batches = self._batches(loader, "calibration")
         calibration = _Samples(batches)
         if validation is not None:
-            calibrator.estimate(_Samples(_rereadable(validation, "validation")))
+            calibrator.estimate(_Samples(self._batches(validation, "validation")))
         elif not has_estimates(self.calibration, self.task.structures):
             patients = sorted({sample.patient_id for sample in calibration})
             sizes = sizes_without_split(len(patients), Counter(), "adapt")[0]
@@ -154,8 +154,28 @@ class Model(UncertaintyModel):
         return export_onnx(self, path, size=size, site=site)
 
     def save(self, folder: str | Path) -> None:
-        """Write the network's weights, the method's and the calibration, in place of any model in that folder."""
-        self.stored().write(Path(folder))
+        """Write the network's weights, the method's and the calibration, in place of any model in that folder.
+
+        An earlier calibration, or a ``model.pt`` that uqmed did not write, is kept in ``earlier/``.
+        """
+        if (folder := Path(folder)).is_file():
+            raise InputError(f"{folder} is a file, and a model is saved as a folder. Give another name.")
+        keep_foreign_weights(folder)
+        self.stored().write(folder)
+
+    def _batches(self, loader: Iterable, role: str) -> Any:
+        """That can be read more than once."""
+        streams = not isinstance(loader, Sized) or isinstance(getattr(loader, "dataset", None), IterableDataset)
+        batches: Any = [batch for batch in loader] if streams else loader  # noqa: C416 (list() would ask for its length)
+        if isinstance(batches, Tensor | dict) or not len(batches):
+            raise InputError(f"The {role} data must be a loader or a list of batches, and hold at least one.")
+        is_indexed = isinstance(batches, Sequence | Dataset)  # a loader is not started just to look
+        if is_indexed and (first := image_and_label(batches[0])[0]).ndim <= len(self.manifest.input_shape):
+            raise InputError(
+                f"The {role} data holds images shaped {tuple(first.shape)}, which lack the batch or channel axis. "
+                "Pass a DataLoader, or a list of batches."
+            )
+        return batches
 
 
 def attach(
@@ -243,14 +263,6 @@ def _copy(network: object) -> nn.Module:
 
 def _sliding(roi_size: int | Sequence[int] | None) -> Inferer | None:
     return None if roi_size is None else SlidingWindowInferer(roi_size, mode="gaussian")
-
-
-def _rereadable(loader: Iterable, role: str) -> Any:
-    streams = not isinstance(loader, Sized) or isinstance(getattr(loader, "dataset", None), IterableDataset)
-    batches: Any = [batch for batch in loader] if streams else loader  # noqa: C416 (list() would ask for its length)
-    if isinstance(batches, Tensor | dict) or not len(batches):
-        raise InputError(f"The {role} data must be a loader or a list of batches, and hold at least one.")
-    return batches
 
 
 class _Samples:

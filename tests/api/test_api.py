@@ -10,11 +10,12 @@ from monai.inferers import SlidingWindowInferer
 from monai.networks.nets import DynUNet, SegResNetDS
 from monai.transforms import LoadImage
 from torch import nn
-from torch.utils.data import DataLoader
+from torch.utils.data import DataLoader, TensorDataset
 
 import uqmed
 from tests.cohorts import blob_batches
 from tests.devices import GPU, needs_gpu
+from uqmed.datasets.sample import samples_of
 from uqmed.inferers import Windows
 from uqmed.inferers.crops import stacked
 from uqmed.networks import TranslationNet
@@ -358,3 +359,32 @@ def test_an_export_leaves_out_bounds_that_were_set_for_other_masks_and_holds_no_
     assert model.predict(batches[0]["image"]).upper is not None and not {"lower", "upper", "volume_upper"} & set(names)
     assert not onnxruntime.InferenceSession(path).run(["accept"], {"image": np.ones((1, 1, 8, 8), np.float32)})[0]
     assert not any(name.encode() in path.read_bytes() for name in model.manifest.fitted_on)
+
+
+def test_pairs_keep_the_geometry_of_their_metatensors_as_dictionaries_do():
+    affines = torch.diag_embed(torch.tensor([[2.0, -2, 3, 1], [1, 1, 5, 1]]))
+    images, labels = MetaTensor(torch.rand(2, 1, 4, 4, 4), affine=affines), torch.zeros(2, 1, 4, 4, 4)
+    for batch in ((images, labels), [images, labels], {"image": images, "label": labels}):
+        assert np.array_equal([sample.affines[0] for sample in samples_of(batch)], affines)
+
+
+def test_saving_keeps_a_checkpoint_of_the_users_own(tmp_path):
+    network = small_network()
+    model = uqmed.attach(network, task="segmentation", example=blob_batches(1)[0])
+    torch.save({"model": network.state_dict(), "epoch": 7}, tmp_path / "model.pt")
+    own = (tmp_path / "model.pt").read_bytes()
+    for _ in range(2):
+        model.save(tmp_path)
+    assert [path.read_bytes() for path in tmp_path.glob("earlier/*/*")] == [own]
+    with pytest.raises(uqmed.InputError, match="is a file"):
+        model.save(tmp_path / "model.pt")
+
+
+def test_a_data_set_without_a_loader_and_a_whole_batch_to_predict_get_a_message():
+    (batch,) = blob_batches(2, size=2)
+    model = uqmed.attach(small_network(), task="segmentation", example=batch)
+    for use in (model.fit, model.calibrate):
+        with pytest.raises(uqmed.InputError, match="Pass a DataLoader"):
+            use(TensorDataset(batch["image"], batch["label"]))
+    with pytest.raises(uqmed.InputError, match="is a dictionary"):
+        model.predict(batch)

@@ -111,20 +111,25 @@ def bytes_hash(image: Tensor) -> str:
 
 
 def image_and_label(batch: Any) -> tuple[Tensor, Tensor | None]:
-    """From ``{"image": ..., "label": ...}``, ``(image, label)`` or a bare image."""
-    if isinstance(batch, Mapping) and "image" in batch:
-        image, label = batch["image"], batch.get("label")
-    elif isinstance(batch, Sequence) and len(batch) == 2 and not isinstance(batch[0], Mapping | str):
-        image, label = batch
-    elif isinstance(batch, Tensor | np.ndarray):
-        image, label = batch, None
-    else:
-        found = f"the keys {list(batch)}" if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
-        raise InputError(f'Expected a batch as {{"image": ..., "label": ...}} or (image, label), got {found}.')
+    image, label = _as_given(batch)
     return plain(image, "An image"), None if label is None else plain(label, "A label")
 
 
+def _as_given(batch: Any) -> tuple[Any, Any]:
+    """The image and the label of ``{"image": ..., "label": ...}``, ``(image, label)`` or a bare image."""
+    if isinstance(batch, Mapping) and "image" in batch:
+        return batch["image"], batch.get("label")
+    if isinstance(batch, Sequence) and len(batch) == 2 and not isinstance(batch[0], Mapping | str):
+        return batch[0], batch[1]
+    if isinstance(batch, Tensor | np.ndarray):
+        return batch, None
+    found = f"the keys {list(batch)}" if isinstance(batch, Mapping) else f"a {type(batch).__name__}"
+    raise InputError(f'Expected a batch as {{"image": ..., "label": ...}} or (image, label), got {found}.')
+
+
 def plain(values: Any, what: str) -> Tensor:
+    if isinstance(values, Mapping):
+        raise InputError(f'{what} is a dictionary. Pass the tensor itself, such as batch["image"].')
     entries = values.flat[:1] if isinstance(values, np.ndarray) else values if isinstance(values, Sequence) else ()
     if any(isinstance(entry, str) for entry in entries):
         raise InputError(f"{what} is text. Pass numbers; for a class, its place among the network's outputs.")
@@ -138,7 +143,7 @@ def plain(values: Any, what: str) -> Tensor:
 def samples_of(batch: Any) -> Iterator[Sample]:
     """The cases of a batch. One without a ``patient_id`` is a patient of its own."""
     images, labels = image_and_label(batch)
-    source = batch["image"] if isinstance(batch, Mapping) else None
+    source = _as_given(batch)[0]
     for index, image in enumerate(images.split(1)):
         scan, values = geometry_of(source, image, index), image[0].detach().cpu().float().numpy()
         as_file = Scan(values, scan.affine if scan else np.eye(4))

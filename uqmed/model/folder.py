@@ -6,7 +6,7 @@ import logging
 import math
 import shutil
 from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
 from datetime import datetime
 from inspect import signature
@@ -21,7 +21,7 @@ from torch import Tensor, nn
 from uqmed import __version__
 from uqmed.calibration.state import Calibration
 from uqmed.errors import InputError
-from uqmed.files import whole_file
+from uqmed.files import file_digest, whole_file
 from uqmed.inferers import METHODS
 from uqmed.io.scan import Limits
 from uqmed.stored import Record, StoredFile
@@ -160,15 +160,27 @@ class ModelFolder:
                     (folder / name).unlink(missing_ok=True)
 
 
+def keep_foreign_weights(folder: Path) -> None:
+    """A user's own checkpoint has the same name as ours, and may hold an optimiser's state too."""
+    if not (path := folder / NETWORK_FILE).is_file():
+        return
+    with suppress(InputError):
+        if read_manifest(folder).network == digest(read_weights(path)):
+            return
+    with whole_file(kept := _earlier_folder(path) / NETWORK_FILE) as partial:
+        shutil.copy2(path, partial)
+    logger.warning("uqmed did not write %s, so it is kept as %s.", path, kept)
+
+
+def _earlier_folder(path: Path) -> Path:
+    return path.parent / "earlier" / f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d}-{file_digest(path)[:8]}"
+
+
 def _keep_earlier(folder: Path, successor: bytes | None) -> None:
     """A calibration took labelled patients that may be gone, so it is kept, with its weights, as a model folder."""
-    if not (path := folder / CALIBRATION_FILE).exists() or (content := path.read_bytes()) == successor:
+    if not (path := folder / CALIBRATION_FILE).exists() or path.read_bytes() == successor:
         return
-    kept = (
-        folder
-        / "earlier"
-        / f"{datetime.fromtimestamp(path.stat().st_mtime):%Y-%m-%d}-{hashlib.sha256(content).hexdigest()[:8]}"
-    )
+    kept = _earlier_folder(path)
     for name in (NETWORK_FILE, UNCERTAINTY_FILE, MANIFEST_FILE, CALIBRATION_FILE):
         if (folder / name).exists():
             with whole_file(kept / name) as partial:
