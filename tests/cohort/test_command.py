@@ -104,6 +104,23 @@ def test_a_pseudonym_is_another_patient_in_each_folder_unless_it_stands_for_the_
     assert cohort()["unlabelled_patients"][0] == 80
 
 
+def test_a_labelled_patient_is_known_again_by_nnunets_name_for_their_image(cohort, tmp_path):
+    results(tmp_path / "out", range(100), labelled=False, ids="p{}_0000")
+    (table := tmp_path / "groups.csv").write_text("patient_id,arm\n" + "".join(f"p{n},a\n" for n in range(100)))
+    assert cohort("--by", "arm", "--table", table)["unlabelled_patients"].tolist() == [80, 80]
+    table.write_text("patient_id,arm\np50,a\n")
+    assert "no labelled patient" in cohort("--by", "arm", "--table", table)
+
+
+@pytest.mark.parametrize(("patient", "is_counted"), [("c20_0-2", False), ("p20", False), ("someone else", True)])
+def test_a_case_that_was_predicted_again_does_not_count_twice(cohort, tmp_path, patient, is_counted):
+    for name in ("cases", "structures"):
+        rows = pd.read_csv(tmp_path / f"out/{name}.csv")
+        again = rows[:1].assign(case_id="c20_0-2", patient_id=patient, listed_as="c20_0")
+        pd.concat([rows, again]).to_csv(tmp_path / f"out/{name}.csv", index=False)
+    assert cohort()["unlabelled_patients"][0] == 81 if is_counted else "several rows for c20_0" in cohort()
+
+
 def test_what_casts_doubt_stands_in_the_row(cohort, tmp_path):
     results(tmp_path / "out", range(20, 100), labelled=False, scale=2, guarantee="void")
     with (tmp_path / "out/cases.csv").open("a") as cases:

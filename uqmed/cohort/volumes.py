@@ -79,10 +79,22 @@ def _read(folder: Path, prefix: str, by: str | None, is_one: bool) -> pd.DataFra
     if cases["case_id"].duplicated().any() or units.duplicated(["case_id", "structure"]).any():
         raise InputError(f"A row stands twice in {path} or in the table of its cases. Remove the copy.")
     units = units[units["case_id"].isin(cases["case_id"][cases["status"] == "ok"]) & units["volume"].notna()]
-    cases["person"] = _unambiguous(cases["patient_id"], folder, Pseudonyms(folder / "pseudonyms.json").patient_ids)
     names = cases["listed_as"].where(cases["listed_as"] != "", cases["case_id"])
-    cases["name"] = names.str.removeprefix("'") if is_one else _unambiguous(names, folder, {})
+    _require_each_once(cases.assign(name=names)[cases["status"] == "ok"], folder / f"{prefix}cases.csv")
+    cases["person"] = _unambiguous(cases["patient_id"], folder, Pseudonyms(folder / "pseudonyms.json").patient_ids)
+    cases["name"] = names.map(_bare) if is_one else _unambiguous(names, folder, {})
     return cases.merge(units, how="left", on="case_id")
+
+
+def _require_each_once(cases: pd.DataFrame, path: Path) -> None:
+    """Rows accumulate, so a case that was predicted anew has two. Only its own patient id tells a namesake from it."""
+    has_no_patient = (cases["patient_id"] == cases["case_id"]) & cases.duplicated("name")
+    if len(repeated := cases["name"][has_no_patient | cases.duplicated(["name", "patient_id"])].unique()):
+        raise InputError(
+            f"{path} has several rows for {listed(repeated, most=3)}, as after new predictions, and each would count. "
+            "Judge the cases again, into a new output folder. If they are different patients, give each a "
+            "patient_id in that table."
+        )
 
 
 def _csv(path: Path, *needed: str) -> pd.DataFrame:
@@ -98,9 +110,12 @@ def _csv(path: Path, *needed: str) -> pd.DataFrame:
 def _unambiguous(ids: pd.Series, folder: Path, identifiers: Mapping[str, str]) -> pd.Series:
     """A pseudonym means someone else in another folder."""
     place = folder.resolve()
-    return ids.map(
-        lambda name: identifiers.get(name, f"{place}/{name}") if is_pseudonym(name) else name.removeprefix("'")
-    )
+    return ids.map(lambda name: _bare(identifiers.get(name, f"{place}/{name}") if is_pseudonym(name) else name))
+
+
+def _bare(name: str) -> str:
+    """Without the mark that keeps it text in a spreadsheet, or the ending that nnU-Net gives an image's file."""
+    return name.removeprefix("'").removesuffix("_0000")
 
 
 def _groups(units: pd.DataFrame, path: Path, by: str) -> pd.Series:
@@ -111,13 +126,15 @@ def _groups(units: pd.DataFrame, path: Path, by: str) -> pd.Series:
     for column, names in (("case_id", units["name"]), ("patient_id", units["person"])):
         groups: dict[str, str] = {}
         rows = [row for row in table.rows if row.cells.get(column) and row.cells[table.further]]
-        if not names.isin({row.cells[column] for row in rows}).any():
+        if not names.isin({_bare(row.cells[column]) for row in rows}).any():
             continue
         for row in rows:
-            if groups.setdefault(row.cells[column], group := row.cells[table.further]) != group:
+            if groups.setdefault(_bare(row.cells[column]), group := row.cells[table.further]) != group:
                 raise InputError(
                     f"Line {row.line} of {path} puts a {column} into a second group. Correct it, or give each "
                     "case a row with its case_id."
                 )
+        if not names[units["is_labelled"]].isin(groups).any():
+            raise InputError(f"{path} gives no labelled patient a value in {by!r}. List them there too.")
         return names.map(groups).fillna("")
     raise InputError(f"No case_id or patient_id in {path} is among the results, with a value in {by!r}.")
