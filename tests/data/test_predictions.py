@@ -33,7 +33,7 @@ def test_outputs_pair_by_name_and_probabilities_come_first(raw, tmp_path):
     touch(tmp_path / "out", "c.nii", "c.npz", "c.pkl", "d.nii", "plans.json")
     assert paired(raw, tmp_path / "out") == {"c": "c.npz", "d": "d.nii"}
     cohort = find_cases(raw, labelled=True, prediction_dir=tmp_path / "out")
-    assert [case.split for case in cohort.cases] == [None, None] and "want of a prediction: 2" in cohort.notes[-1]
+    assert [case.split for case in cohort.cases] == [None, None] and "prediction: 2 cases (a, b)" in cohort.notes[-1]
 
 
 @pytest.mark.parametrize("named", ["", "imagesTs", "labelsTs"])
@@ -42,6 +42,14 @@ def test_nnunets_folders_need_no_description(raw, tmp_path, named):
     touch(tmp_path / "out", "c.nii", "d.nii")
     first, _ = find_cases(raw / named, labelled=True, prediction_dir=tmp_path / "out").cases
     assert [path.name for path in first.sources] == ["c_0000.nii", "c_0001.nii", "c.nii", "c.nii"]
+
+
+def test_modalities_in_a_plain_folder_are_one_case_where_the_outputs_name_says_so(tmp_path):
+    touch(tmp_path / "new", "a_0000.nii", "a_0001.nii", "scan_0000.nii", "scan_0001.nii")
+    touch(tmp_path / "out", "a.nii", "scan_0000.nii", "scan_0001.nii")
+    cohort = find_cases(tmp_path / "new", labelled=False, prediction_dir=tmp_path / "out")
+    images = [[path.stem for path in case.images] for case in cohort.cases]
+    assert images == [["a_0000", "a_0001"], ["scan_0000"], ["scan_0001"]] and not cohort.notes
 
 
 def test_masks_alone_need_no_table(tmp_path):

@@ -51,7 +51,7 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
         ids |= search.ids(ids) if search.holds_dicom(folder) else {}
         deployed |= {name: path for path, name in ids.items()}
         inputs = [Case(name, name, (path,), has_image=False) for path, name in ids.items()]
-    naming = find_naming([folder], search)
+    naming, inputs = find_naming([folder], search), _with_modalities(inputs, deployed)
     cases = [
         replace(_paired(case, name, deployed, members, search), prediction_naming=naming)
         for case in inputs
@@ -67,8 +67,9 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
         raise InputError(f"An output in {folder} fits several cases. Name each after its case_id.")
     if search.labelled and any(case.prediction in case.labels for case in cases):
         search.problems.append(f"--prediction_dir {folder} holds the references themselves. Give the model's outputs.")
-    without = len(inputs) - len(cases)
-    notes = [f"Left out for want of a prediction: {counted(without, 'case')}."] if without else []
+    paired, notes = {case.case_id for case in cases}, []
+    if without := [case.case_id for case in inputs if case.case_id not in paired]:
+        notes.append(f"Left out for want of a prediction: {counted(len(without), 'case')} ({listed(without)}).")
     if learnt := _learnt(cases, folder, search) if search.labelled and not is_cross_validation else set():
         cases = [case for case in cases if case.case_id not in learnt]
         if not cases:
@@ -84,6 +85,22 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
     if len({case.split for case in cases}) == 1:
         cases = [replace(case, split=None) for case in cases]
     return replace(cohort, cases=tuple(cases), notes=(*cohort.notes, *notes), is_cross_validation=is_cross_validation)
+
+
+def _with_modalities(cases: list[Case], outputs: _Outputs) -> list[Case]:
+    """In a plain folder, ``a_0000`` and ``a_0001`` are one case of nnU-Net's if its output is named ``a``."""
+    by_name: dict[Path, list[tuple[Path, Case]]] = defaultdict(list)
+    for case in cases:
+        if len(case.images) > 1 or case.labels or not isinstance(path := case.images[0], Path):
+            continue
+        if (parts := re.fullmatch(r"(.+)_0\d{3}", stem(path))) and parts[1] in outputs and stem(path) not in outputs:
+            by_name[path.with_name(parts[1])].append((path, case))
+    joined: dict[str, Case | None] = {}
+    for files in by_name.values():
+        paths, (first, *others) = zip(*sorted(files, key=lambda file: file[0]), strict=True)
+        if [int(stem(path)[-4:]) for path in paths] == [*range(len(paths))]:
+            joined |= {first.case_id: replace(first, images=paths)} | dict.fromkeys(one.case_id for one in others)
+    return [one for case in cases if (one := joined.get(case.case_id, case))]
 
 
 def _learnt(cases: list[Case], folder: Path, search: Search) -> set[str]:
