@@ -113,5 +113,22 @@ def test_each_lesion_is_kept_doubted_or_counted_as_missed(judged):
     assert rows(judged, "missed_nodule")["loss_missed"]["nodule"] == 0.5
 
 
+@pytest.mark.parametrize("as_folder", [False, True])
+def test_a_lesion_that_the_program_does_not_list_is_not_taken_for_absent(run, calibrated, tmp_path, as_folder):
+    label, _ = case(np.random.default_rng(1), nodules=0)
+    for kind, names in (("listed", NAMES), ("unlisted", {name: NAMES[name] for name in NAMES if name != "nodule"})):
+        if as_folder:
+            for name, value in names.items():
+                save(tmp_path / kind / f"p/{name}.nii", (label == value).astype(np.uint8), AFFINE)
+        else:
+            save(tmp_path / kind / "p.nii", label, AFFINE)
+            (tmp_path / kind / "dataset.json").write_text(json.dumps({"labels": {"background": 0} | names}))
+        places = {"prediction_dir": tmp_path / kind, "ckpt_dir": calibrated}
+        found = rows(run("stored_predictions", "infer", tmp_path / kind, tmp_path / f"{kind}_out", **places), "p")
+        assert found["status"]["nodule"] == {"listed": "not_found", "unlisted": "missing"}[kind]
+    assert found["decision"]["nodule"] == "review" and "not have been looked for" in found["reason"]["nodule"]
+    assert table(tmp_path / "unlisted_out")["decision"].item() == "review"
+
+
 def test_stored_masks_train_nothing(calibrated):
     assert json.loads((calibrated / "models/uqmed.json").read_text())["method"]["name"] == "as_stored"

@@ -22,6 +22,7 @@ _FAIR = 0.5  # the Dice from which a prediction shows what its structure is like
 _ATLAS_FOLDS = 8
 _FULLNESS = {"volume": 1, "compactness": -1, "likeness": -1}  # a mask that is large, smooth and ends at an edge
 _ODD = 2.0  # standard deviations, beyond which a trait counts towards the sum of all
+_UNLISTED = "has no label or file in the prediction, so it may not have been looked for."
 
 
 def dice_logit(dice: np.ndarray) -> np.ndarray:
@@ -133,6 +134,8 @@ class StructureModel(Record):
         for index in np.flatnonzero(is_missing).tolist():
             usual = f"{self.atlas.presence[index]:.0%} of such scans have it"
             objections[index] = f"{structures.spoken(index)} is missing, although {usual}."
+        for index in units.unlisted:
+            is_missing[index], objections[index] = True, f"{structures.spoken(index)} {_UNLISTED}"
         kept = np.where(units.is_found & np.equal(objections, ""), 1, np.nan)
         expected = units.evidence[OF_CASE] if OF_CASE in self.evidence else self.quality(table)
         return Verdicts(

@@ -1,5 +1,6 @@
 """What calibration keeps of a case's structures. A unit is one structure in one case."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -41,6 +42,7 @@ class Units:
     is_metric: bool  # in millimetres and the patient's directions, else in hundredths of a picture's side
     lesions: dict[int, Candidates] = field(default_factory=dict)
     truths: Truths | None = None
+    unlisted: Sequence[int] = ()  # as in ``Observation``
 
     @property
     def is_found(self) -> np.ndarray:

@@ -92,6 +92,7 @@ class StoredReader(CaseReader):
             folds=[cut(fold.masks) for fold in folds],
             label_map=stored.label_map if scan.shape == grid.shape else None,
             image=scan.array if sample.has_image else None,
+            unlisted=stored.unlisted,
         )
         doubts = doubts_about("prediction", stored) + tuple(one for fold in folds for one in doubts_about("fold", fold))
         # Without an image, a case is known by its prediction's file. Those of empty ones are alike.

@@ -32,6 +32,7 @@ class StoredOutputs:
     folds: Sequence[Sequence[Mask]] = ()
     image: np.ndarray | None = None
     label_map: np.ndarray | None = None  # what is written as the prediction, if not the masks
+    unlisted: Sequence[int] = ()  # as in ``StoredSegmentation``
 
 
 class AsStoredInferer(UncertaintyInferer):

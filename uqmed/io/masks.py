@@ -28,6 +28,7 @@ class Drawn(NamedTuple):
     ignored: Mask | None
     structures: Structures  # with the file's own values
     doubts: tuple[str, ...]
+    unlisted: list[int]  # the structures that the file, or the list of its labels, has no entry for
 
 
 def read_masks(file: LabelFile, like: Scan, wanted: Structures, naming: Structures | None = None) -> Drawn:
@@ -41,7 +42,8 @@ def read_masks(file: LabelFile, like: Scan, wanted: Structures, naming: Structur
     masks = [mask if mask and (mask.count or not file.is_named) else None for mask in masks]
     ignored = drawn[found.ignored[0]] if found.ignored else None
     doubts = logged(file.source, replace(like, doubts=file.doubts)).doubts
-    return Drawn(masks, ignored, wanted.named_by(naming).valued_as(found.values), doubts)
+    unlisted = [index for index, own in enumerate(found.segments) if own is None]
+    return Drawn(masks, ignored, wanted.named_by(naming).valued_as(found.values), doubts, unlisted)
 
 
 def open_labels(source: Source, limits: Limits = Limits()) -> LabelFile:

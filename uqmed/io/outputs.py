@@ -1,6 +1,6 @@
 """Reading what another program has predicted. It is never interpolated, as that would change the prediction."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -31,6 +31,7 @@ class StoredSegmentation:
     logits: list[tuple[np.ndarray, Box]] | None = None
     label_map: np.ndarray | None = None  # the file's own, where regions share its values
     read_whole: Callable[[], np.ndarray] | None = None  # gives the probabilities as (channel, ...)
+    unlisted: Sequence[int] = ()  # the structures that the program seems not to have looked for
 
 
 def is_array_file(path: Path) -> bool:
@@ -87,7 +88,9 @@ def _of_label_file(file: LabelFile, like: Scan, wanted: Structures, naming: Stru
         own = label_map(
             file.draw(range(len(file.segments)), like), [one.value or 0 for one in file.segments], like.shape
         )
-    return StoredSegmentation(masks, drawn.structures, drawn.doubts, label_map=own)
+    # Files with names often leave out an empty structure. For a lesion, no other check would notice that.
+    unlisted = [index for index in drawn.unlisted if not file.is_named or wanted[index].is_lesion]
+    return StoredSegmentation(masks, drawn.structures, drawn.doubts, label_map=own, unlisted=unlisted)
 
 
 def read_stored_probabilities(

@@ -28,6 +28,7 @@ class Observation(Generic[P]):
     is_networks_own: bool = True  # no window, resampling or postprocessing lay between the network and the prediction
     affines: Sequence[np.ndarray | None] = (None,)  # of each case, to RAS millimetres
     has_image: bool = True  # else ``image`` is only for show
+    unlisted: Sequence[int] = ()  # the structures that a stored prediction has no entry for
     _derived: dict[str, Any] = field(default_factory=dict, init=False, repr=False)
 
     def once(self, key: str, derive: Callable[[], T]) -> T:

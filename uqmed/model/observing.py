@@ -102,8 +102,8 @@ def observe(
         if sample.outputs is not None and isinstance(prediction, SegmentationPrediction):
             masks = [Crop.of(mask, prediction.size) for mask in sample.outputs.masks]
             prediction = prediction.with_masks(masks, is_postprocessed=True, folds=sample.outputs.folds)
-    seen = Observation(prediction, sample.image, label, covered, is_networks_own, sample.affines, sample.has_image)
-    return seen, signals
+    of_sample = sample.affines, sample.has_image, sample.outputs.unlisted if sample.outputs else ()
+    return Observation(prediction, sample.image, label, covered, is_networks_own, *of_sample), signals
 
 
 def examine(model: UncertaintyModel, observation: Observation, signals: Signals) -> list[Examination]:

@@ -38,7 +38,8 @@ def measure_units(observation: Observation[SegmentationPrediction], structures: 
         if structures[index].is_lesion
     }
     truths = None if observation.label is None else _truths(observation, pairs, space, image, affine is not None)
-    return Units(shapes, _evidence(prediction, shapes, space), space, affine is not None, lesions, truths)
+    evidence = _evidence(prediction, shapes, space)
+    return Units(shapes, evidence, space, affine is not None, lesions, truths, observation.unlisted)
 
 
 def _evidence(prediction: SegmentationPrediction, shapes: np.ndarray, space: Space) -> dict[str, np.ndarray]:
