@@ -3,6 +3,7 @@
 import json
 import warnings
 from collections.abc import Sequence
+from contextlib import suppress
 from copy import copy
 from pathlib import Path
 
@@ -54,6 +55,7 @@ def export_onnx(
     graph = _Graph(model, site).eval()
     window, model.inferer.window = model.inferer.window, None
     try:
+        _require_replaceable(Path(path))
         with torch.no_grad(), warnings.catch_warnings(action="ignore"):
             names = list(graph(example))
             program = torch.onnx.export(graph, (example,), input_names=["image"], output_names=names, verbose=False)
@@ -77,6 +79,18 @@ def export_onnx(
     with whole_file(Path(path)) as partial:
         program.save(partial, external_data=False)
     return names
+
+
+def _require_replaceable(path: Path) -> None:
+    import onnx
+    from google.protobuf.message import DecodeError
+
+    if not path.is_file() or not path.stat().st_size:
+        return
+    with suppress(DecodeError):
+        if any(entry.key == "uqmed" for entry in onnx.load_from_string(path.read_bytes()).metadata_props):
+            return
+    raise InputError(f"{path} exists, and is no earlier export of uqmed's. Choose another name.")
 
 
 class _Graph(nn.Module):

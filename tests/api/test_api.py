@@ -16,6 +16,7 @@ import uqmed
 from tests.cohorts import blob_batches
 from tests.devices import GPU, needs_gpu
 from uqmed.datasets.sample import samples_of
+from uqmed.export import _require_replaceable
 from uqmed.inferers import Windows
 from uqmed.inferers.crops import stacked
 from uqmed.networks import TranslationNet
@@ -359,6 +360,11 @@ def test_an_export_leaves_out_bounds_that_were_set_for_other_masks_and_holds_no_
     assert model.predict(batches[0]["image"]).upper is not None and not {"lower", "upper", "volume_upper"} & set(names)
     assert not onnxruntime.InferenceSession(path).run(["accept"], {"image": np.ones((1, 1, 8, 8), np.float32)})[0]
     assert not any(name.encode() in path.read_bytes() for name in model.manifest.fitted_on)
+    _require_replaceable(path)
+    model.save(tmp_path)
+    for name in ("model.pt", "uqmed.json"):
+        with pytest.raises(uqmed.InputError, match="no earlier export"):
+            model.export(tmp_path / name)
 
 
 def test_pairs_keep_the_geometry_of_their_metatensors_as_dictionaries_do():

@@ -227,6 +227,9 @@ def _export(options: argparse.Namespace, settings: list[str]) -> None:
     outputs = export_onnx(model, options.file, size=options.size, site=options.site)
     print(f"Wrote {options.file}. It takes preprocessed images and gives: {', '.join(outputs)}.")
     if "upper" not in outputs:
-        print("It has no bounds, as none was calibrated for the network's output without resampling or postprocessing.")
+        print(
+            "It has no bounds, as none was calibrated for the network's bare output, without windows, resampling or "
+            "postprocessing. uqmed.Pipeline has them."
+        )
     if "accept" in outputs:
         print("It accepts no case, as the check for shift needs the image before preprocessing. uqmed.Pipeline has it.")
