@@ -1,12 +1,13 @@
 import os
 import shutil
+from dataclasses import replace
 from importlib import import_module
 
 import nibabel as nib
 import numpy as np
 import pytest
 import torch
-from monai.bundle import create_workflow, verify_metadata, verify_net_in_out
+from monai.bundle import ConfigParser, create_workflow, verify_metadata, verify_net_in_out
 from PIL import Image
 
 import uqmed
@@ -14,6 +15,7 @@ from tests.cohorts import blob, read_map, save, table, write_table
 from tests.wrapping.bundles import ARGMAX, FORMS, LOAD, forget_scripts, on, run_with_monai, step, unet, write_bundle
 from uqmed.bundle_folders import make_importable
 from uqmed.cli import main
+from uqmed.model.folder import ModelFolder
 
 pytestmark = pytest.mark.usefixtures("without_figures", "without_mlflow")
 
@@ -168,3 +170,23 @@ def test_each_bundle_gets_its_own_scripts_with_or_without_an_init_file(tmp_path)
         assert name == import_module("scripts.steps").NAME
     for folder in tmp_path.iterdir():
         forget_scripts(folder)
+
+
+def test_a_calibration_goes_with_a_copy_of_its_bundle_and_with_no_other(run, tmp_path):
+    form = FORMS[name := "inverted probabilities"]
+    write_cases(tmp_path / "data", name)
+    theirs, ours = write_bundle(tmp_path / "theirs", form), tmp_path / "ours"
+    assert main(["wrap", str(theirs), str(ours)]) == 0
+    models = run(ours, "all", tmp_path / "data", tmp_path / "out", max_epochs=1, alpha=0.3) / "models"
+    copy, retrained, edited = (shutil.copytree(ours, tmp_path / kind) for kind in ("copy", "retrained", "edited"))
+    assert uqmed.Pipeline(models, bundle=copy, device="cpu").model.calibration.thresholds
+
+    weights = ModelFolder.read(ours / "models")
+    replace(weights, network={key: value + 1 for key, value in weights.network.items()}).write(retrained / "models")
+    (path,) = edited.glob("original/configs/inference.*")
+    config = ConfigParser.load_config_file(path)
+    config["postprocessing"]["transforms"].insert(0, {"_target_": "Identityd", "keys": "pred"})
+    ConfigParser.export_config_file(config, path, fmt=path.suffix[1:])
+    for bundle in (retrained, edited):
+        with pytest.raises(uqmed.InputError, match="other weights or steps"):
+            uqmed.Pipeline(models, bundle=bundle, device="cpu")

@@ -73,6 +73,7 @@ class Manifest(StoredFile):
     structures: Structures | None = None  # of a segmentation; those of format 1 are numbered
     output: str | int | None = None  # which of the network's outputs is meant
     bundle: str = ""  # the name of the one that made the model
+    wrapped: str = ""  # a digest of the wrapped bundle's weights and steps, as they were at calibration
     roi_size: int | list[int] | None = None  # of the sliding windows that ``attach`` was given
     has_own_window: bool = False  # ``attach`` was given an inferer, which is code and cannot be stored
     input_shape: list[PositiveInt] = []  # noqa: RUF012 (of one input that the network takes)

@@ -1,5 +1,6 @@
 """One run of a bundle: its model, its cases and its MLflow run."""
 
+import json
 import logging
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
@@ -18,9 +19,10 @@ from uqmed.data.structures import require_raters
 from uqmed.engines.calibrator import has_estimates
 from uqmed.engines.fitting import TrainingSettings
 from uqmed.errors import InputError
+from uqmed.files import digest_of
 from uqmed.io.scan import Limits
 from uqmed.model import UncertaintyModel
-from uqmed.model.folder import Manifest, digest
+from uqmed.model.folder import Manifest, digest, read_manifest
 from uqmed.results import names_in_use
 from uqmed.structures import Structures
 from uqmed.tracking import Tracker
@@ -28,7 +30,7 @@ from uqmed.tracking.stores import choose_store
 from uqmed.tracking.tracker import SilentTracker
 from uqmed.workflow.config import Config
 from uqmed.workflow.models import ModelStore
-from uqmed.workflow.packing import portable_config, require_same_model
+from uqmed.workflow.packing import Wrapping, portable_config, require_same_model
 from uqmed.workflow.run_names import run_name
 from uqmed.workflow.selection import Selection, refuse_inputs_below
 from uqmed.workflow.settings import CALIBRATION_FIELDS, RunSettings, is_plain
@@ -218,7 +220,22 @@ class Job(Config):
         assert stored is not None
         if model.manifest.method is None:
             model.restore(stored, self.models.place)
+        comes_with_its_bundle = self.models.fetched or self.models.place == self.root / "models"
+        is_checked = stored.manifest.wrapped and not (comes_with_its_bundle or "calibrate" in self.stages)
+        if is_checked and stored.manifest.wrapped != self.wrapped:
+            raise InputError(
+                f"{self.models.origin} was calibrated with other weights or steps than those that {self.root} wraps. "
+                "Give the bundle that made it, or run the stage all with this one."
+            )
         return model
+
+    @cached_property
+    def wrapped(self) -> str:
+        """A digest of what the bundle wraps, if anything."""
+        if "window" not in self.config or not isinstance(window := self.get("window"), Wrapping):
+            return ""
+        steps = json.dumps(window.config_in_use()[1], sort_keys=True, default=repr)
+        return digest_of(steps, read_manifest(self.root / "models").network)
 
     @property
     def facts(self) -> dict[str, str]:

@@ -138,6 +138,7 @@ def calibrate(job: Job) -> None:
     source += ", degraded by simulation" * getattr(reader, "simulate", False)
     source += ", each predicted by one fold" * job.selection.cohort.is_cross_validation
     thresholds = calibrator.set_thresholds(calibration, source)
+    model.note(wrapped=job.wrapped)
     # As it will be read from its folder, so that it has the same digest in this job and in later ones.
     model.calibration = model.calibration.model_copy(update={"weights": model.stored().digest})
     job.models.keep(model.stored(), "calibrate")
