@@ -113,6 +113,8 @@ def test_a_registered_model_is_evaluated_by_alias_and_gets_the_figures(logged, r
     answer = invocations(json.dumps(request), "application/json", model, model.metadata.get_input_schema())
     (row,) = json.loads(answer.response)["predictions"]
     assert row["uncertainty"] == pytest.approx(names["cases"]["uncertainty"][0])
+    with pytest.raises(mlflow.MlflowException, match="Choose from"):  # the only kind whose message a caller gets
+        invocations(json.dumps(request | {"params": {"table": "x"}}), "application/json", model, None)
     client.delete_registered_model("head_neck")
 
 

@@ -7,6 +7,7 @@ from threading import Lock
 from typing import Any
 
 import pandas as pd
+from mlflow.exceptions import BAD_REQUEST, MlflowException
 
 from uqmed.data import Case, Pseudonyms, find_cases
 from uqmed.datasets import CaseSet
@@ -22,6 +23,10 @@ _IDS = ("case_id", "patient_id")
 _TABLES = {"cases": None, "structures": STRUCTURES, "lesions": LESIONS}
 
 
+class _Refusal(MlflowException, InputError):
+    """A server tells its caller the message of no other kind of error."""
+
+
 class TableModel:
     """From the rows of a ``dataset.csv`` to those that the stage infer gives them, as one batch. It writes no maps."""
 
@@ -32,6 +37,12 @@ class TableModel:
         self._lock = Lock()  # a server calls from several threads, and methods keep state during a pass
 
     def predict(self, inputs: pd.DataFrame, params: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        try:
+            return self._table(inputs, params)
+        except InputError as error:
+            raise _Refusal(str(error), BAD_REQUEST) from None
+
+    def _table(self, inputs: pd.DataFrame, params: Mapping[str, Any] | None) -> pd.DataFrame:
         key = choose("table", (params or {}).get("table", "cases"), _TABLES)
         pseudonyms, rows = Pseudonyms(), []
         if len(inputs):
