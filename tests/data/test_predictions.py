@@ -142,3 +142,12 @@ def test_many_values_with_gaps_are_structures_of_all_splits(tmp_path):
     cases = find_cases(tmp_path, labelled=True).cases
     assert label_kind(cases, Limits()) == "mask"
     assert find_structures(cases, Limits()).values == [*range(3, 450, 3), 65535]
+
+
+def test_outputs_for_training_cases_are_doubted_and_those_of_fold_all_refused(raw, tmp_path):
+    touch(tmp_path, "copied/a.nii", "fold_0/validation/a.nii", "fold_all/validation/a.nii")
+    for folder, is_doubted in (("copied", True), ("fold_0/validation", False)):
+        notes = find_cases(raw, labelled=True, prediction_dir=tmp_path / folder).notes
+        assert ("labelsTr gives 1 case" in notes[-1]) == is_doubted
+    with pytest.raises(InputError, match="fold_all has learnt"):
+        find_cases(raw, labelled=True, prediction_dir=tmp_path / "fold_all/validation")

@@ -78,6 +78,8 @@ def with_predictions(cohort: Cohort, folder: Path, search: Search) -> Cohort:
                 "is. Give its results folder, with fold_0 to fold_4, or predict patients in imagesTs and labelsTs."
             )
         notes.append(f"Left out, as nnU-Net was trained on them: {counted(len(learnt), 'case')} of imagesTr.")
+    elif search.labelled and not is_cross_validation:
+        notes += _doubt_about_training_cases(cases, folder)
     if is_cross_validation:
         notes.append(
             "Each prediction is of one fold, so the guarantees are for single folds, and not for their ensemble."
@@ -117,6 +119,16 @@ def _learnt(cases: list[Case], folder: Path, search: Search) -> set[str]:
         and read_json(path, search.limits) == description
     }
     return {case_id for case_id, place in places.items() if place in own}
+
+
+def _doubt_about_training_cases(cases: list[Case], folder: Path) -> list[str]:
+    """Outputs that were copied elsewhere no longer show what their network has learnt from."""
+    fold = FOLD.fullmatch(folder.parent.name) if folder.name == "validation" else None
+    if fold and fold[2] == "all":
+        raise InputError(f"nnU-Net's fold_all has learnt from the cases in {folder}. Predict other patients with it.")
+    count = sum(first_file(label).parent.name == "labelsTr" for case in cases for label in case.labels[:1])
+    doubt = f"labelsTr gives {counted(count, 'case')}. If the network learnt from those, the promises are too bold."
+    return [doubt] if count and not fold else []
 
 
 def _sorted_outputs(folder: Path, cases: list[Case], search: Search) -> tuple[_Outputs, list[_Outputs], bool]:

@@ -115,7 +115,10 @@ class CaseReader:
 
     def require_image(self, case: Case) -> None:
         if not case.has_image and self.needs_image and not case.problem:
-            raise InputError("The case has no image, and this model reads one. Name it in the column image.")
+            raise InputError(
+                "The case has no image, and this model reads one. Name it in the column image, or give the images as "
+                "--dataset_dir and the outputs as --prediction_dir."
+            )
 
     def _load(self, case: Case, labelled: bool) -> LoadedCase:
         self.require_image(case)

@@ -6,10 +6,10 @@ from pathlib import Path
 
 import numpy as np
 
-from uqmed.errors import InputError
+from uqmed.errors import InputError, listed
 from uqmed.io.grids import reoriented
 from uqmed.io.images import read_image
-from uqmed.io.label_files import LabelFile, LabelImage
+from uqmed.io.label_files import LabelFile, LabelImage, MaskFolder
 from uqmed.io.masks import open_labels, read_masks
 from uqmed.io.nnunet import label_map_beside, open_probabilities, orientation, read_channels
 from uqmed.io.refusals import size_text
@@ -82,6 +82,11 @@ def read_stored_masks(
 
 def _of_label_file(file: LabelFile, like: Scan, wanted: Structures, naming: Structures | None) -> StoredSegmentation:
     drawn = read_masks(file, like, wanted, naming)
+    if isinstance(file, MaskFolder) and len(drawn.unlisted) == len(wanted):
+        raise InputError(
+            f"No file in {file.source} is named after a structure ({listed(wanted.names)}). Name each after its "
+            "structure, or put a label map in the folder's place."
+        )
     masks = [mask or Mask.empty(len(like.shape)) for mask in drawn.masks]
     own = None
     if drawn.structures.has_regions and not file.is_named:
@@ -103,7 +108,12 @@ def read_stored_probabilities(
             f"The channels of {path} are not the model's structures in its order. Pass label maps instead."
         )
     if not is_array_file(path):
-        return _of_channels(path, read_output_scan(path, like, limits), wanted)
+        if len((scan := read_output_scan(path, like, limits)).array) == 1 < len(wanted):
+            raise InputError(
+                f"{path} has one channel, and the model was calibrated on probabilities. Save one for each of "
+                f"{len(wanted)} structures, as nnU-Net does with --save_probabilities."
+            )
+        return _of_channels(path, scan, wanted)
     logits, masks, first = _cropped(path, read_channels(path, like, limits), count_channels(path, limits), wanted)
     beside = read_stored_masks(path, like, wanted, naming, limits) if label_map_beside(path) else None
     places = range(1, len(wanted) + 1)
