@@ -126,6 +126,21 @@ def test_an_image_waits_for_its_own_prediction(serve, inbox, predictions):
     assert (read_map(service.out, "a-2", "prediction") == patient(2)[2]).all()
 
 
+@pytest.mark.parametrize("mask_is_first", [False, True])
+def test_namesakes_get_no_prediction_that_may_be_the_others(serve, inbox, predictions, mask_is_first):
+    service = serve(prediction_dir=predictions)
+    for seed, day in enumerate(("mon", "tue")):
+        save(inbox / day / "p.nii", patient(seed)[0])
+    assert mask_is_first or service.wait().empty
+    write_mask(predictions / "p.nii", 1)
+    assert service.wait()["message"].str.contains("fits several images").tolist() == [True, True]
+
+
+def test_a_label_map_in_a_folder_is_not_taken_for_an_empty_prediction(serve, inbox):
+    write_mask(inbox / "p/seg.nii", 0)
+    assert "named after a structure (rind, core)" in serve().wait()["message"].item()
+
+
 def test_a_folder_of_masks_that_goes_on_after_a_pause_keeps_one_row(serve, inbox):
     service, prediction = serve(), patient(0)[2]
     save(inbox / "p/rind.nii", (prediction == 1).astype("uint8"))

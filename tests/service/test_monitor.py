@@ -6,15 +6,19 @@ import shutil
 import numpy as np
 import pandas as pd
 import pytest
+import SimpleITK as sitk
 from mlflow import MlflowClient
 
 from tests.cohorts import save, table
 from tests.report.conftest import browser  # noqa: F401
 from tests.service.makers import patient, write_mask
 from uqmed.cli import main
+from uqmed.data import Case
 from uqmed.model.folder import ModelFolder
+from uqmed.service.audit_inputs import keep_inputs
 from uqmed.service.corrections import Corrections
 from uqmed.service.monitor import assess_folder
+from uqmed.structures import Structures
 
 
 @pytest.fixture
@@ -148,3 +152,46 @@ def test_a_misnamed_correction_is_not_named_where_the_cases_have_pseudonyms(tmp_
     write_mask(tmp_path / "Zwicky_Heidrun.nii.gz", 0)
     (hidden,), (shown,) = (Corrections.find(tmp_path, {case: True}).problems for case in ("series-0001", "p1"))
     assert "Zwicky" not in hidden and "Zwicky" in shown
+
+
+def test_corrections_must_say_that_they_share_the_predictions_other_values(serve, inbox, tmp_path):
+    swapped, labels = np.array([0, 2, 1], np.uint8), tmp_path / "labels"
+    (inbox / "labels.json").write_text(names := json.dumps({"2": "rind", "1": "core"}))
+    save(inbox / "p.nii", swapped[patient(0)[2]])
+    service = serve(audit_rate=1)
+    service.wait()
+    save(labels / "p.nii", patient(0)[1])
+    for said in (None, {"1": "rind", "2": "core"}):
+        if said:
+            (labels / "labels.json").write_text(json.dumps(said))
+        status, (problem,) = assess_folder(service.out, labels)
+        assert '{"rind": [2], "core": [1]}' in problem and not status.audits.cases
+    save(labels / "p.nii", swapped[patient(0)[1]])
+    (labels / "labels.json").write_text(names)
+    status, problems = assess_folder(service.out, labels)
+    assert not problems and status.promises["outer"].observed < 0.1
+
+
+def test_predictions_are_no_corrections_and_an_edited_table_is_kept(serve, inbox, monitor, tmp_path, without_figures):
+    service = serve(audit_rate=1)
+    for seed in range(5):
+        write_mask(inbox / f"p{seed}.nii", seed)
+        save(tmp_path / f"labels/p{seed}.nii", patient(seed)[1])
+    service.wait()
+    before = monitor("--corrections", tmp_path / "labels")["audit"]
+    with pytest.raises(ValueError, match="correction equals its prediction"):
+        assess_folder(service.out, inbox)
+    assert monitor()["audit"] == before and not (service.out / "earlier").exists()
+    (service.out / "audited/dataset.csv").write_text("my notes")
+    monitor()
+    assert (service.out / "earlier/audited/dataset.csv").read_text() == "my notes"
+
+
+def test_an_audits_copies_take_no_patients_name_from_their_files(tmp_path):
+    sitk.WriteImage(sitk.GetImageFromArray(patient(0)[0]), image := tmp_path / "Zwicky.mhd")
+    for name in ("rind", "Zwicky_body"):
+        write_mask(tmp_path / f"masks/{name}.nii", 0)
+    case, structures = Case("a", "a", (image,), prediction=tmp_path / "masks"), Structures.numbered(1, ["rind"])
+    files = keep_inputs(case, kept := tmp_path / "kept", structures)["files"]
+    assert not list(kept.rglob("*Zwicky*")) and (kept / files["prediction"] / "rind.nii").exists()
+    assert (sitk.GetArrayFromImage(sitk.ReadImage(kept / files["image"])) == patient(0)[0]).all()

@@ -11,8 +11,9 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from uqmed.data import Pseudonyms, find_cases
+from uqmed.data import Case, Pseudonyms, find_cases
 from uqmed.data.identity import content_digest
+from uqmed.data.naming import find_naming
 from uqmed.data.pseudonyms import is_pseudonym
 from uqmed.data.search import Search
 from uqmed.data.text_files import read_text
@@ -20,17 +21,19 @@ from uqmed.datasets.cases import CaseSet, Unreadable, failure_text
 from uqmed.errors import InputError
 from uqmed.files import whole_file, writing
 from uqmed.handlers.recorder import model_digest
-from uqmed.io import Limits
+from uqmed.io import Limits, open_labels
 from uqmed.io.formats import is_plain, stem
 from uqmed.model import UncertaintyModel
 from uqmed.model.assessment import assess
 from uqmed.results.ids import folder_name
 from uqmed.results.records import ARRIVAL, AUDIT
 from uqmed.service.notes import Audits, Judged, Notes, Promised
+from uqmed.structures import Structures
 from uqmed.structures.rows import STRUCTURES, Row
 from uqmed.summary import promises
 
 TRIAGE = "triage"
+_TOO_MANY_TO_BE_UNCHANGED = 3
 
 
 @dataclass
@@ -38,6 +41,7 @@ class Corrections:
     """A folder with a file or a folder for each case, named by its id."""
 
     of_audited: dict[str, Path] = field(default_factory=dict)
+    naming: Structures | None = None
     volunteered: int = 0  # of cases that were not drawn
     problems: list[str] = field(default_factory=list)
 
@@ -47,7 +51,7 @@ class Corrections:
         if not folder.is_dir():
             raise InputError(f"--corrections {folder} is no folder. Give the one that holds the corrected labels.")
         search, ids = Search(folder, False, Limits(), Pseudonyms()), {folder_name(name): name for name in audited}
-        found, paths = cls(), defaultdict(list)
+        found, paths = cls(naming=find_naming([folder], search)), defaultdict(list)
         # Where the cases have pseudonyms, a file that is named otherwise may well be named after its patient.
         hides_names = any(map(is_pseudonym, audited)) or search.holds_dicom(folder)
         for number, entry in enumerate(search.entries(folder), start=1):
@@ -91,21 +95,46 @@ def judged(output_dir: Path, rows: Mapping[str, Row], corrections: Corrections) 
     model, reader = job.ready_model(), job.get("evaluator").dataset.reader
     if model_digest(model) != rows[new[0]]["model"]:
         raise InputError(f"The bundle no longer builds the model that gave the results in {output_dir}. Restore it.")
-    promised = _promised(model)
+    promised, copies = _promised(model), 0
     for name in new:
         try:
             label = _cell(corrections.of_audited[name])
             with writing(notes.folder), tempfile.TemporaryDirectory(dir=notes.folder) as folder:
                 table = write_table(Path(folder), output_dir, [rows[name]], {name: label})
-                listed = find_cases(table, labelled=True, limits=job.limits).cases
-            if isinstance(sample := CaseSet(listed, reader)[0], Unreadable):
+                (case,) = find_cases(table, labelled=True, limits=job.limits).cases
+            case = _with_naming(case, corrections.naming, model.task.structures, job.limits)
+            if isinstance(sample := CaseSet([case], reader)[0], Unreadable):
                 raise InputError(sample.message)
             # A doubt about the correction's file must not turn a case that was accepted into one that was not.
-            losses = _losses(model, assess(model, replace(sample, doubts=())).row, promised)
-            cases[name] = Judged(label=label, content=contents[name], losses=losses)
+            row = assess(model, replace(sample, doubts=())).row
+            copies += {unit["dice"] for unit in row.get(STRUCTURES, ()) if "dice" in unit} == {1}
+            cases[name] = Judged(label=label, content=contents[name], losses=_losses(model, row, promised))
         except Exception as error:
             corrections.problems.append(f"The correction of {name} cannot be used. {job.scrub(failure_text(error))}")
+    if copies >= max(len(new), len(contents) / 2, _TOO_MANY_TO_BE_UNCHANGED):
+        raise InputError(
+            "Every new correction equals its prediction, so the audit would find no fault. Give the true labels."
+        )
     return Audits(promises=promised, cases=audits.cases | cases)
+
+
+def _with_naming(case: Case, naming: Structures | None, structures: Structures | None, limits: Limits) -> Case:
+    """``naming`` is that of the corrections. The table to recalibrate on has one for both them and the predictions."""
+    if case.problem or not (structures and structures.is_named):
+        return case
+    used = case.naming or structures
+
+    def values(names: Structures) -> dict[str, tuple[int, ...]]:
+        places = {member.name: names.find(*member.names) for member in structures.members}
+        return {name: names[place].values for name, place in places.items() if place is not None}
+
+    is_other = used.has_values and values(naming or structures) != values(used)
+    if is_other and not open_labels(case.labels[0], limits).is_named:
+        raise InputError(
+            "Its values may mean other structures than the prediction's. Number the corrections as the predictions "
+            f"are, and say so in a labels.json among them: {json.dumps(values(used), ensure_ascii=False)}"
+        )
+    return replace(case, naming=naming, prediction_naming=used) if naming else case
 
 
 def _cell(path: Path) -> str:

@@ -108,6 +108,7 @@ class Intake:
         last_pair = ledger.entries("prediction", candidate.prediction_place)[:1] if is_paired else []
         if any(map(candidate.is_half_replaced, last_pair)):
             candidate = self._without_partner(candidate, _HALF_REPLACED)
+            logger.info("Only the image or the prediction of %s is new. Waiting for both.", last_pair[0].case_id)
         if monotonic() - changed < candidate.wait:
             return candidate.wait
         if (outcome := self._run(candidate, earlier, delivery, changed)) is None:

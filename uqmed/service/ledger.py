@@ -152,6 +152,10 @@ class Ledger:
         """The latest few, the newest first."""
         return _entries(self._column(f"SELECT entry FROM cases WHERE {column} = ? ORDER BY rowid DESC LIMIT 64", value))
 
+    def has_result(self, delivery: Delivery) -> bool:
+        query = "SELECT 1 FROM cases WHERE delivery = ? AND json_extract(entry, '$.is_ok') LIMIT 1"
+        return bool(self._column(query, delivery.stored))
+
     def failures(self, delivery: Delivery) -> list[Entry]:
         query = "SELECT entry FROM cases WHERE delivery = ? AND NOT json_extract(entry, '$.is_ok')"
         return _entries(self._column(query, delivery.stored))

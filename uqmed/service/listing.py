@@ -22,6 +22,10 @@ from uqmed.service.ledger import Delivery, Ledger
 from uqmed.workflow import Job
 
 _NAMINGS = ("labels.json", "dataset.json")
+_CONTESTED = (
+    "Its stored prediction fits several images by name, so it may be another's. Deliver them again under names of "
+    "their own."
+)
 
 
 @dataclass
@@ -93,15 +97,27 @@ class Lister:
             self._ledger.add_partner(candidate, delivery)
         if any(self._inbox.last_change(candidate) for candidate in candidates):
             return None
-        files = next(filter(None, map(self._ledger.files, candidates)), [])
-        if not any(is_plain(path) or may_be_dicom(path) for path in files):
+        found = next(filter(self._ledger.files, candidates), None)
+        files = self._ledger.files(found) if found else []
+        if not found or not any(is_plain(path) or may_be_dicom(path) for path in files):
             return None
+        if self._is_contested(found, delivery):
+            return replace(case, problem=_CONTESTED)
         for path in (*files, folder / stem(files[0])) if is_pseudonym(case.case_id) else ():
             self._job.pseudonyms.hide(path, f"the prediction of {case.case_id}")
         try:
             return with_predictions(Cohort((case,), ""), folder, self._excerpt(folder, files)).cases[0]
         except InputError as error:
             return replace(case, problem=str(error))
+
+    def _is_contested(self, prediction: Delivery, delivery: Delivery) -> bool:
+        """Whether it could as well be that of another image, which has no result yet."""
+        ledger = self._ledger
+        namesakes = (
+            ledger.file(path) for ending in ("", "_0000") for path in ledger.namesakes(prediction.key + ending)
+        )
+        others = {*ledger.partners(prediction), *(one[1] for one in namesakes if one and one[1].kind == "file")}
+        return any(ledger.files(other) and not ledger.has_result(other) for other in others - {delivery})
 
     def _excerpt(self, folder: Path, files: Sequence[Path]) -> _Excerpt:
         namesakes = self._ledger.namesakes(stem(files[0]))

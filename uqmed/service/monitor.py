@@ -1,6 +1,7 @@
 """``monitor.json``, ``monitor.html``, and the curves in MLflow. It may run while the service does."""
 
 import json
+import logging
 import math
 import tempfile
 from collections import Counter
@@ -10,16 +11,19 @@ from pathlib import Path
 import numpy as np
 
 from uqmed.errors import InputError
-from uqmed.files import whole_file, writing
+from uqmed.files import file_digest, whole_file, writing
 from uqmed.monitoring import arrivals_among
 from uqmed.monitoring.stream import now
 from uqmed.results import inferred_rows
+from uqmed.results.earlier import EARLIER, free
 from uqmed.results.records import ARRIVAL, AUDIT
 from uqmed.service.corrections import Corrections, judged, write_table
 from uqmed.service.monitor_page import figures, render_page
 from uqmed.service.notes import AuditAlarm, Notes
 from uqmed.service.status import Status
 from uqmed.tracking import Tracker
+
+logger = logging.getLogger(__name__)
 
 STATUS_FILE, PAGE_FILE, RECALIBRATION = "monitor.json", "monitor.html", "audited"
 _COLUMNS = ("case_id", "patient_id", "status", "decision", "folder", "model", "audit", ARRIVAL, AUDIT)
@@ -51,11 +55,7 @@ def assess_folder(output_dir: Path, corrections_dir: Path | None) -> tuple[Statu
 
 def publish(status: Status, output_dir: Path, tracker: Tracker) -> None:
     """The files come first, so that they do not wait for a server."""
-    table = output_dir / RECALIBRATION / "dataset.csv"
-    if rows := status.to_recalibrate:
-        write_table(table.parent, output_dir, rows, {name: case.label for name, case in status.audits.cases.items()})
-    else:
-        table.unlink(missing_ok=True)
+    _list_for_recalibration(status, output_dir)
     plots, content = figures(status), status.as_json()
     with whole_file(output_dir / STATUS_FILE) as partial:
         partial.write_text(json.dumps(content | {"time": now()}, indent=1) + "\n", encoding="utf-8")
@@ -73,6 +73,20 @@ def publish(status: Status, output_dir: Path, tracker: Tracker) -> None:
             for plot in plots:
                 (path := Path(folder, f"{plot.name}.png")).write_bytes(plot.png)
                 tracker.log_file(path, private=False)
+
+
+def _list_for_recalibration(status: Status, output_dir: Path) -> None:
+    """A table that someone has edited is kept."""
+    table = output_dir / RECALIBRATION / "dataset.csv"
+    written = table.with_name(".as_written")
+    with writing(table):
+        if table.exists() and not (written.exists() and written.read_text() == file_digest(table)):
+            table.rename(kept := free(output_dir / EARLIER / RECALIBRATION / table.name))
+            logger.warning("%s is written anew. The one with your changes is kept as %s.", table, kept)
+        table.unlink(missing_ok=True)
+        if rows := status.to_recalibrate:
+            write_table(table.parent, output_dir, rows, {name: one.label for name, one in status.audits.cases.items()})
+            written.write_text(file_digest(table))
 
 
 def _log_curves(status: Status, tracker: Tracker) -> None:

@@ -109,7 +109,7 @@ class Worker:
         else:
             row["audit"] = before.get("audit", 0)
         if row["audit"]:
-            row[AUDIT] = keep_inputs(candidate.case, self.results.workspace(row["case_id"]))
+            row[AUDIT] = keep_inputs(candidate.case, self.results.workspace(row["case_id"]), self.model.task.structures)
         for cause in filter(None, [drift and _DRIFT, audit and _BROKEN]):
             row = objected(row, str(cause)) | {"guarantee": "void", "message": f"{row['message']} {cause}".strip()}
         return row
