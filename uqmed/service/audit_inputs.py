@@ -64,11 +64,12 @@ def _copy_file(source: Path, target: Path) -> Path:
     beside = label_map_beside(source) if is_array_file(source) else None
     files = [*source_files(source), *filter(None, [beside])]
     copies = {file: target.with_name(target.name + file.name.removeprefix(stem(file))) for file in files}
-    if len(files) > 2:  # a file for each slice, which the header may name by a pattern
+    is_named_by_header = source.suffix.lower() in (".mhd", ".nhdr")
+    if is_named_by_header and len(files) > 2:  # a file for each slice, which the header may name by a pattern
         copies |= {file: target.with_name(file.name) for file in files[1:]}
     for file, copy in copies.items():
         shutil.copyfile(file, copy)
-    if source.suffix.lower() in (".mhd", ".nhdr"):
+    if is_named_by_header:
         header = source.read_bytes()
         for file in copies.keys() - {source}:
             header = header.replace(os.fsencode(file.name), os.fsencode(copies[file].name))
