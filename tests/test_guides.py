@@ -175,6 +175,7 @@ def test_the_service_its_monitor_and_a_new_calibration(follow, serve_until, mri_
             shutil.copy(mri_data / "labelled" / source / name, folder)
     serve_until(lambda: rows_served() == 12)
     follow("service.md", slice(1))
+    assert set(table(Path("out"))["status"]) == {"ok"}
     follow("monitoring.md", slice(1))
     found = json.loads(Path("out/monitor.json").read_text())
     assert found["patients"] == 12 and found["drift_alarm"]

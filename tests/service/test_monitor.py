@@ -33,10 +33,8 @@ def monitor(run, tmp_path, monkeypatch):
 
 
 @pytest.fixture
-def without_figures(monkeypatch):
+def without_figures(without_figures, monkeypatch):
     monkeypatch.setattr("uqmed.service.monitor.figures", lambda status: [])
-    monkeypatch.setattr("uqmed.report.page.plots", lambda findings: ())
-    monkeypatch.setattr("uqmed.workflow.stages.write_figures", lambda folder, findings: ())
 
 
 def test_drift_sends_cases_to_review_until_the_audited_ones_have_recalibrated_it(
